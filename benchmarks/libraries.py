@@ -1,0 +1,135 @@
+"""How each library takes inputs, runs a step and gives results. Each is imported only when constructed."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from benchmarks.workload import Array, Step, Workload
+
+Tensors = tuple[Any, ...]
+
+
+class Library(ABC):
+    module: Any
+
+    @abstractmethod
+    def tensor(self, array: Array, dtype: str, requires_grad: bool) -> Any: ...
+
+    @abstractmethod
+    def build(self, workload: Workload) -> Step: ...
+
+    @abstractmethod
+    def mode(self, workload: Workload) -> AbstractContextManager[Any]:
+        """The context that the workload's steps run in."""
+
+    @abstractmethod
+    def realize(self, tensors: Tensors) -> None:
+        """Compute the tensors, or on a GPU at least queue their kernels."""
+
+    @abstractmethod
+    def synchronize(self, latest: Tensors) -> None:
+        """Wait for the device to finish everything up to the latest results."""
+
+    @abstractmethod
+    def to_numpy(self, tensor: Any) -> Array:
+        """A float32 copy, which later steps cannot change."""
+
+
+class Eager(Library):
+    module_name = "torch"
+
+    def __init__(self, device: str) -> None:
+        self.module = import_module(self.module_name)
+        self.device = device
+        if device == "cuda" and not self.module.cuda.is_available():
+            raise RuntimeError(f"{self.module_name} finds no CUDA device")
+
+    def tensor(self, array: Array, dtype: str, requires_grad: bool) -> Any:
+        tensor = self.module.tensor(array).to(self.device)
+        if array.dtype.kind == "f":
+            tensor = tensor.to(getattr(self.module, dtype))
+        return tensor.requires_grad_(requires_grad)
+
+    def build(self, workload: Workload) -> Step:
+        return workload.build(self.module, self.device)
+
+    def mode(self, workload: Workload) -> AbstractContextManager[Any]:
+        return nullcontext() if workload.needs_autograd else self.module.no_grad()
+
+    def realize(self, tensors: Tensors) -> None:
+        pass
+
+    def synchronize(self, latest: Tensors) -> None:
+        if self.device == "cuda":
+            self.module.cuda.synchronize()
+
+    def to_numpy(self, tensor: Any) -> Array:
+        # Export a clone: sharing a parameter's memory with NumPy would change how braze updates it.
+        return np.array(tensor.detach().clone().float().cpu().numpy())
+
+
+class Braze(Eager):
+    module_name = "braze"
+
+    def realize(self, tensors: Tensors) -> None:
+        self.module.realize(*tensors)
+
+
+class Compile(Eager):
+    def build(self, workload: Workload) -> Step:
+        # Workloads share code objects, and past its recompile limit torch.compile falls back to eager.
+        self.module.compiler.reset()
+        # Without this the graph breaks at backward() and autograd.grad().
+        import_module("torch._dynamo").config.trace_autograd_ops = True
+        compiled: Step = self.module.compile(super().build(workload), dynamic=False)
+        return compiled
+
+
+class Jax(Library):
+    def __init__(self, device: str) -> None:
+        # By default JAX takes most of the GPU's memory, which the other processes need too.
+        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+        self.module = import_module("jax")
+        self.module.config.update("jax_platforms", device)
+        # Exact float32 products, as in PyTorch.
+        self.module.config.update("jax_default_matmul_precision", "highest")
+        # Handing each call to another thread only adds latency when the caller waits for it.
+        self.module.config.update("jax_cpu_enable_async_dispatch", False)
+        self.module.devices()
+        self.device = device
+
+    def tensor(self, array: Array, dtype: str, requires_grad: bool) -> Any:
+        return self.module.numpy.array(array, dtype=dtype if array.dtype.kind == "f" else None)
+
+    def build(self, workload: Workload) -> Step:
+        assert workload.jax_form is not None
+        compiled: Step = self.module.jit(partial(workload.jax_form, self.module))
+        return compiled
+
+    def mode(self, workload: Workload) -> AbstractContextManager[Any]:
+        return nullcontext()
+
+    def realize(self, tensors: Tensors) -> None:
+        if self.device == "cpu":
+            self.synchronize(tensors)
+
+    def synchronize(self, latest: Tensors) -> None:
+        for tensor in latest:
+            tensor.block_until_ready()
+
+    def to_numpy(self, tensor: Any) -> Array:
+        return np.array(tensor, dtype=np.float32)
+
+
+LIBRARIES: dict[str, Callable[[str], Library]] = {
+    "braze": Braze,
+    "eager": Eager,
+    "compile": Compile,
+    "jax": Jax,
+}

@@ -1,0 +1,69 @@
+"""Check one workload on every library, then time the libraries in turns."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from statistics import median
+
+from benchmarks.check import WrongResult, check
+from benchmarks.runner import Runner
+from benchmarks.worker import Worker, WorkerError
+from benchmarks.workload import Workload
+
+ROUNDS = 7
+
+
+@dataclass
+class Measurement:
+    """Each dictionary is keyed by library. A library that failed has an error and no rounds."""
+
+    workload: Workload
+    first_call: dict[str, float] = field(default_factory=dict)
+    rounds: dict[str, list[float]] = field(default_factory=dict)
+    errors: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def seconds(self) -> dict[str, float]:
+        return {library: median(times) for library, times in self.rounds.items()}
+
+    def speedup(self, peers: Sequence[str]) -> float | None:
+        """How many times faster braze is than the fastest of these peers."""
+        seconds = self.seconds
+        times = [seconds[peer] for peer in peers if peer in seconds]
+        return min(times) / seconds["braze"] if times and "braze" in seconds else None
+
+    @contextmanager
+    def recording_failure(self, library: str) -> Iterator[None]:
+        try:
+            yield
+        except (WorkerError, WrongResult) as error:
+            self.errors[library] = str(error)
+            self.rounds.pop(library, None)
+
+
+def measure(
+    workload: Workload, workers: Sequence[Worker], seconds: float, *, checked: bool = True
+) -> Measurement:
+    """Spends about `seconds` on timing, shared evenly among the libraries."""
+    measurement = Measurement(workload)
+    workers = [worker for worker in workers if worker.library != "jax" or workload.jax_form]
+    estimates = {}
+    expected = None
+    for worker in sorted(workers, key=lambda worker: worker.library != "eager"):
+        with measurement.recording_failure(worker.library):
+            measurement.first_call[worker.library] = worker.call(Runner.load, workload.name)
+            if checked and worker.library == "eager":
+                expected = worker.call(Runner.results)
+            elif expected is not None:
+                check(worker.call(Runner.results), expected, workload.tolerance)
+            estimates[worker.library] = worker.call(Runner.turn, 2)
+
+    for _ in range(ROUNDS):
+        for worker in workers:
+            if worker.library in measurement.errors:
+                continue
+            with measurement.recording_failure(worker.library):
+                iterations = max(1, round(seconds / ROUNDS / len(workers) / estimates[worker.library]))
+                estimates[worker.library] = worker.call(Runner.turn, iterations)
+                measurement.rounds.setdefault(worker.library, []).append(estimates[worker.library])
+    return measurement

@@ -1,0 +1,64 @@
+"""What a workload is. Each process builds its own copy from the same definition and the same seed."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Shape = tuple[int, ...]
+# Takes one set of inputs. Returns a tensor, or a tuple of every tensor that has to be computed.
+Step = Callable[..., Any]
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    # Makes the step from a module with PyTorch's API and a device; a model's state lives in its closure.
+    build: Callable[[Any, str], Step]
+    draw_inputs: Callable[[np.random.Generator], list[Array]]
+    flops: int
+    # Each input read once and each result written once.
+    minimum_bytes: int
+    # Takes the `jax` module, then the inputs.
+    jax_form: Step | None = None
+    dtype: str = "float32"
+    input_sets: int = 2
+    # How many leading inputs require a gradient.
+    differentiable_inputs: int = 0
+    needs_autograd: bool = False
+    # The largest error allowed, as a share of the largest expected magnitude.
+    tolerance: float = 1e-4
+
+
+@dataclass(frozen=True)
+class Group:
+    name: str
+    # The geometric mean of speed-ups over the faster of eager and torch.compile that braze aims for.
+    target: float
+    workloads: Callable[[str], list[Workload]]
+
+
+def kernel(
+    name: str, shapes: Sequence[Shape], torch_form: Step, jax_form: Step, *, flops: int, **options: Any
+) -> Workload:
+    """A workload with no state, on normal random inputs. Each form takes its library, then the inputs."""
+    return Workload(
+        name,
+        build=lambda torch, device: partial(torch_form, torch),
+        draw_inputs=lambda random: [normal(random, shape) for shape in shapes],
+        flops=flops,
+        jax_form=jax_form,
+        **options,
+    )
+
+
+def normal(random: np.random.Generator, shape: Shape) -> Array:
+    return random.standard_normal(shape, dtype=np.float32)
+
+
+def sizes(*extents: int) -> str:
+    return "x".join(map(str, extents))

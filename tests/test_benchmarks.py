@@ -1,0 +1,97 @@
+"""The benchmark harness works and can be trusted. Nothing here depends on how fast anything runs."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from benchmarks.check import WrongResult, check
+from benchmarks.workloads import GROUPS, find
+
+ROOT = Path(__file__).parent.parent
+
+# Stands in for braze: PyTorch, but with a softmax that the test supplies.
+STAND_IN = """
+import os
+import types
+import torch
+
+debug = types.SimpleNamespace(peak_flops=lambda: 1e11)
+realize = lambda *tensors: None
+softmax = lambda x, axis: {softmax}
+__getattr__ = lambda name: getattr(torch, name)
+"""
+
+
+def run(*arguments, modules=None):
+    environment = {**os.environ, "PYTHONPATH": str(modules)} if modules else None
+    command = [sys.executable, "-m", "benchmarks", "--peers", "eager", "--seconds", "0.01", *arguments]
+    return subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True, timeout=300)
+
+
+def test_one_workload_end_to_end(tmp_path):
+    process = run("matmul/square 64x", "--json", tmp_path / "figures.json")
+    assert process.returncode == 0, process.stderr
+    assert "square 64x64x64" in process.stdout
+
+    (group,) = json.loads((tmp_path / "figures.json").read_text())["groups"]
+    (workload,) = group["workloads"]
+    seconds = workload["seconds"]
+    assert set(seconds) == set(workload["first_call_seconds"]) == {"braze", "eager"}
+    assert workload["speedup_over_pytorch"] == pytest.approx(seconds["eager"] / seconds["braze"])
+    assert group["speedup_over_pytorch"] == pytest.approx(workload["speedup_over_pytorch"])
+    assert workload["ceiling"] in ("flops", "bandwidth")
+
+
+@pytest.mark.parametrize(
+    ("softmax", "message"),
+    [("torch.softmax(x, axis) * 1.01", "wrong result"), ("os._exit(3)", "died with exit code 3")],
+)
+def test_a_failure_is_reported_untimed_and_the_run_goes_on(tmp_path, softmax, message):
+    (tmp_path / "braze.py").write_text(STAND_IN.format(softmax=softmax))
+    (tmp_path / "jax.py").write_text("raise ModuleNotFoundError(\"No module named 'jax'\")")
+    figures = tmp_path / "figures.json"
+    process = run("(softmax|sum axis 0) 1024x", "--peers", "jax", "--json", figures, modules=tmp_path)
+    assert process.returncode == 1
+    assert message in process.stderr
+    assert "skipping jax" in process.stderr
+
+    (group,) = json.loads(figures.read_text())["groups"]
+    failed, following = group["workloads"]
+    assert message in failed["errors"]["braze"]
+    assert set(failed["seconds"]) == {"eager"}
+    assert set(following["seconds"]) == {"braze", "eager"}
+    assert group["speedup_over_pytorch"] is None
+
+
+@pytest.mark.parametrize("actual", [[[1.0, 2.0, 3.01]], [[1.0, np.nan, 3.0]], [[[1.0, 2.0, 3.0]]], []])
+def test_check_rejects_wrong_values_shapes_and_counts(actual):
+    with pytest.raises(WrongResult):
+        check([np.array(values) for values in actual], [np.array([1.0, 2.0, 3.0])], tolerance=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["no such thing"], "no workload matches"),
+        (["("], "not a regular expression"),
+        (["--peers", "numpy"], "unknown peer 'numpy'"),
+        (["--seconds", "0"], "positive"),
+        (["--json", "no/such/folder.json"], "existing folder"),
+    ],
+)
+def test_bad_arguments_are_explained(arguments, message):
+    process = run(*arguments)
+    assert process.returncode == 2
+    assert message in process.stderr
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_every_workload_has_a_name_of_its_own(device):
+    for group in GROUPS:
+        for workload in group.workloads(device):
+            assert find(workload.name, device).flops == workload.flops
