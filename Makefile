@@ -1,0 +1,32 @@
+# Each target installs what it needs into the virtual environment. Use another with VENV=path.
+VENV ?= .venv
+PYTHON ?= python3
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint bench
+
+demo: $(VENV)/.installed-demo
+	$(BIN)/python examples/digits.py
+
+test: $(VENV)/.installed-test
+	$(BIN)/python -m pytest -n 2 $(ARGS)
+
+# mypy cannot follow the package-dir mapping in pyproject.toml, so it reads a tree of links.
+lint: $(VENV)/.installed-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	rm -rf build/src
+	mkdir -p build/src/braze
+	cd build/src/braze && ln -s ../../../frontend/* ../../../ir ../../../backends ../../../runtime .
+	MYPYPATH=build/src $(BIN)/mypy --strict -p braze
+
+bench: $(VENV)/.installed-bench
+	$(BIN)/python -m benchmarks $(ARGS)
+
+$(BIN)/pip:
+	$(PYTHON) -m venv $(VENV)
+
+# One marker per extra, so that the demo never waits for PyTorch to install.
+$(VENV)/.installed-%: pyproject.toml | $(BIN)/pip
+	$(BIN)/python -m pip install -e '.[$*]'
+	touch $@
