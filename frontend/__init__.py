@@ -1,0 +1,31 @@
+"""braze: a lazy tensor compiler with PyTorch's API."""
+
+from typing import TYPE_CHECKING, Any
+
+from braze import autograd, ops, registry
+from braze.autograd import public as _autograd_names
+from braze.devices import device
+from braze.ir.dtypes import bfloat16, dtype, float16, float32, float64, int8, int16, int32, int64, uint8
+from braze.ir.dtypes import bool_ as _bool
+from braze.modes import (
+    enable_grad,
+    inference_mode,
+    is_grad_enabled,
+    is_inference_mode_enabled,
+    no_grad,
+    set_grad_enabled,
+)
+from braze.runtime.memory import OutOfMemoryError
+from braze.size import Size
+from braze.tensors import Tensor
+
+__version__ = "0.1.0"
+
+vars(autograd).update({name: getattr(_autograd_names, name) for name in _autograd_names.__all__})
+# Set by name, since several would hide Python's own in this file.
+globals().update(registry.functions)
+globals().update(bool=_bool, half=float16, float=float32, double=float64, short=int16, int=int32, long=int64)
+
+if TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any: ...

@@ -1,0 +1,1 @@
+"""Passes. Each file has one public function; `pipeline` lists them in order."""

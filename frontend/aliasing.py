@@ -1,0 +1,308 @@
+"""Views and writes. Both end here: the IR sees only pure values."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+from weakref import ref
+
+from braze import ir, sharing
+from braze.autograd.tape import Entry, Leaf, Output
+from braze.calls import Call
+from braze.ir import Index, Value, dtypes
+from braze.layout import (
+    EXPAND,
+    LONGEST_CHAIN,
+    NARROW,
+    Layout,
+    Step,
+    dense,
+    remember,
+    strided,
+    write_through,
+)  # fmt: skip
+from braze.modes import modes
+from braze.recording import edge_of, storage_call, track_only
+from braze.runtime.realize import record
+from braze.tensors import Tensor, alias, from_node
+
+_new = object.__new__
+
+
+@dataclass(slots=True)
+class Transition:
+    """Where a view leads from one layout. `flattened` is set if its chain was replaced by strides."""
+
+    layout: Layout
+    flattened: Layout | None
+    call: Call | None = None
+
+
+def _transition(parent: Layout, step: Step, name: str) -> Transition | None:
+    try:
+        layout = parent.stepped(step)
+    except (RuntimeError, IndexError) as error:
+        raise type(error)(f"{name}: {error}") from None
+    transition = None
+    if layout is not None:
+        geometry = (layout.type, layout.strides, layout.start_strides)
+        for ancestor in parent.ancestors():
+            if (ancestor.type, ancestor.strides, ancestor.start_strides) == geometry:
+                layout = ancestor
+        # A write cannot pass back through a broadcast, though it may touch each element only once.
+        unwritable = parent.overlaps and not layout.overlaps and any(s[0] is EXPAND for s in layout.steps)
+        if (unwritable or len(layout.steps) > LONGEST_CHAIN) and layout.dtype is layout.root.dtype:
+            transition = Transition(strided(layout.root, layout.shape, layout.strides), layout)
+        else:
+            transition = Transition(layout, None)
+    remember(parent.views, step, transition)
+    return transition
+
+
+def view(tensor: Tensor, name: str, step: Step, start: int | None = None, tracked: bool = True) -> Any:
+    """Return a view of `tensor`, or None for a reshape that its strides do not allow.
+
+    The caller checks that `start` keeps the view within the tensor.
+    """
+    parent = tensor._layout
+    transition = parent.views.get(step) or _transition(parent, step, name)
+    if transition is None:
+        return None
+    result = _new(Tensor)
+    result._cell = tensor._cell
+    result._counter = tensor._counter
+    result._layout = transition.layout
+    result._starts = tensor._starts if start is None else (*tensor._starts, start)
+    if transition.flattened is not None:
+        result._starts = (transition.flattened.offset(result._starts),)
+    result._base = base = tensor if tensor._base is None else tensor._base
+    result._base_edge = base._edge
+    result._edge = None
+    if tracked and base._edge is not None and modes.grad_enabled:
+        if transition.call is None:
+            transition.call = _view_call(name, dense(parent.type), step)
+        track_only(transition.call, (tensor,), () if start is None else (start,), (result,))
+    return result
+
+
+def _view_call(name: str, parent: Layout, step: Step) -> Call:
+    kind, options, own_sizes = step
+
+    def body(values: Sequence[Value], numbers: Sequence[Value], sizes: Sequence[Index]) -> list[Value]:
+        return [kind.read(values[0], numbers[0] if numbers else None, options, sizes)]
+
+    family = (kind, options, len(own_sizes))
+    return Call(name, family, body, [parent], [dtypes.int64] * kind.takes_start, own_sizes)
+
+
+def strided_view(tensor: Tensor, shape: Sequence[int], strides: Sequence[int], offset: int) -> Tensor:
+    """Return any view of a tensor's storage."""
+    root = tensor._layout.root
+    last = offset + sum((extent - 1) * stride for extent, stride in zip(shape, strides))
+    if len(shape) != len(strides) or min((*shape, *strides, offset)) < 0:
+        raise RuntimeError(f"as_strided: invalid sizes {shape}, strides {strides} or offset {offset}")
+    if 0 not in shape and last >= dense(root).numel:
+        raise RuntimeError(
+            f"as_strided: sizes {shape}, strides {strides} and offset {offset} "
+            f"are out of bounds for storage of {dense(root).numel} elements"
+        )
+    if tensor.dtype is not root.dtype:
+        raise NotImplementedError("as_strided of a tensor viewed as another dtype is not supported")
+    result: Tensor = alias(tensor)
+    result._layout, result._starts = strided(root, shape, strides), (offset,)
+    result._base = tensor if tensor._base is None else tensor._base
+    result._base_edge = None if modes.grad_enabled else result._base._edge
+    return result
+
+
+def split_views(tensor: Tensor, name: str, dim: int, lengths: Sequence[int] | None) -> tuple[Tensor, ...]:
+    """Cut a tensor along `dim` into views of these lengths or, with None, into its single positions.
+
+    They share one tape entry, whose gradient is one concat.
+    """
+    pieces, start = [], 0
+    for length in [None] * tensor.shape[dim] if lengths is None else lengths:
+        step = (NARROW, (dim, 1), () if length is None else (length,))
+        pieces.append(view(tensor, name, step, start, tracked=False))
+        start += 1 if length is None else length
+    if pieces and modes.grad_enabled and edge_of(tensor) is not None:
+        parent, key = dense(tensor._layout.type), (name, dim, None if lengths is None else tuple(lengths))
+        if key not in parent.views:
+            family = (name, dim, len(pieces), lengths is None)
+            body = _splitter(dim, len(pieces), lengths is None)
+            remember(parent.views, key, Call(name, family, body, [parent], (), lengths or ()))
+        track_only(parent.views[key], (tensor,), (), pieces)
+    return tuple(pieces)
+
+
+def _splitter(dim: int, count: int, unbinds: bool) -> Callable[..., list[Value]]:
+    def body(values: Sequence[Value], numbers: Sequence[Value], sizes: Sequence[Index]) -> list[Value]:
+        start: Index = 0
+        pieces = []
+        for length in [1] * count if unbinds else sizes:
+            pieces.append(values[0].narrow(dim, start, length))
+            start = start + length
+        pieces = ir.with_gradients(pieces, values, join)
+        return [piece.squeeze(dim) if unbinds else piece for piece in pieces]
+
+    def join(grads: Sequence[Value | None], pieces: Sequence[Value], x: Value) -> list[Value]:
+        return [ir.concat([ir.full_like(p, 0) if g is None else g for g, p in zip(grads, pieces)], dim)]
+
+    return body
+
+
+_write_calls: dict[Any, Call] = {}
+
+
+def _write_call(target: Layout, source: Layout, name: str) -> Call:
+    """Return the call from a target's storage and a source to the new storage."""
+
+    def body(values: Sequence[Value], numbers: Sequence[Value], sizes: Sequence[Index]) -> list[Value]:
+        return [write_through(values[0], values[1], target.bound(iter(numbers), iter(sizes)))]
+
+    if target.device != source.device:
+        raise RuntimeError(f"{name}: cannot write a tensor on {source.device} into one on {target.device}")
+    starts = [dtypes.int64] * len(target.start_strides)
+    try:
+        call = Call(
+            "write", ("write", target.family), body, [dense(target.root), source], starts, target.sizes
+        )
+    except RuntimeError as error:
+        raise RuntimeError(f"{name}: {error}") from None
+    remember(_write_calls, (target, source), call, 4096)
+    return call
+
+
+def check_writable(target: Tensor, name: str) -> None:
+    if target._layout.overlaps:
+        raise RuntimeError(
+            f"{name}: more than one element of the written-to tensor refers to a single memory location; "
+            "clone() it first"
+        )
+    base = target if target._base is None else target._base
+    if type(base._edge) is Leaf and modes.grad_enabled:
+        what = "a leaf Variable" if base is target else "a view of a leaf Variable"
+        raise RuntimeError(f"{name}: {what} that requires grad is being used in an in-place operation.")
+
+
+def assign(target: Tensor, source: Tensor, name: str = "copy_", fresh: bool = False) -> None:
+    """Write `source`, broadcast and cast, into `target`. `fresh` says that no one else holds the source."""
+    check_writable(target, name)
+    cell, layout = target._cell, target._layout
+    whole = source._layout is layout and not layout.steps
+    if source._cell.node is None and sharing.is_shared(source._cell):
+        value = sharing.private_copy(source)
+    else:
+        value = source
+    if cell.node is None and sharing.is_shared(cell):
+        _assign_shared(target, value, name)
+    elif whole:
+        if fresh:
+            value._cell.node.previous = ref(cell.node)
+        cell.node = value._cell.node
+    else:
+        call = _write_calls.get((layout, value._layout)) or _write_call(layout, value._layout, name)
+        node = record(call, (cell.node, value._cell.node), value._starts + target._starts)
+        node.previous = ref(cell.node)
+        cell.node = node
+    target._counter.version += 1
+    if modes.grad_enabled:
+        _track_write(target, source, fresh and whole)
+
+
+def _assign_shared(target: Tensor, source: Tensor, name: str) -> None:
+    if target._layout.device != "cpu":
+        return sharing.write_on_device(target, lambda stand_in: assign(stand_in, alias(source), name))
+    stand_in = sharing.private_copy(target) if source._layout.type is not target._layout.type else None
+    if stand_in is not None:
+        assign(stand_in, alias(source), name)
+    sharing.write_shared(target, sharing.dense_node(source if stand_in is None else stand_in))
+
+
+def _track_write(target: Tensor, source: Tensor, takes_over: bool) -> None:
+    base = target if target._base is None else target._base
+    edge = edge_of(source)
+    if (edge is None and base._edge is None) or not base.dtype.is_floating_point:
+        return
+    old = base._edge
+    if takes_over and base is target and isinstance(edge, (Entry, Output)):
+        base._edge = edge
+        # A gradient that reads the result must notice later writes to the target.
+        entry = edge.entry if isinstance(edge, Output) else edge
+        for position, saved in enumerate(entry.saved):
+            if saved._cell is source._cell and saved is not source:
+                saved._counter, entry.versions[position] = target._counter, target._counter.version
+    else:
+        call = storage_call("copy", base._layout, target._layout, dense(source._layout.type))
+        track_only(call, (base, source), base._starts + target._starts, (base,))
+    if base.retains_grad and old is not None and old.hooks is not None:
+        old.hooks.pop("retain")
+        base.retains_grad = False
+        base.retain_grad()
+
+
+def frozen(tensor: Tensor) -> Tensor:
+    """Return a stand-in with the tensor's history, which later writes to the tensor do not reach."""
+    if sharing.is_shared(tensor._cell):
+        copy = sharing.private_copy(tensor)
+    else:
+        copy = from_node(tensor._cell.node, tensor._layout)
+        copy._starts = tensor._starts
+    copy._edge = edge_of(tensor)
+    return copy
+
+
+def in_place(function: Callable[..., Tensor], name: str) -> Callable[..., Tensor]:
+    """Return the form of `function` that writes its result into its first argument."""
+
+    def method(self: Tensor, /, *arguments: Any, **options: Any) -> Tensor:
+        if modes.grad_enabled:
+            # The tape may save the old value, or another view of it, so neither may be the cell itself.
+            cell = self._cell
+            arguments = tuple(
+                frozen(x) if isinstance(x, Tensor) and x._cell is cell else x for x in arguments
+            )
+            result = function(frozen(self), *arguments, **options)
+        else:
+            result = function(self, *arguments, **options)
+        if result._layout is not self._layout:
+            check_result(self, result, name)
+        assign(self, result, name, fresh=True)
+        return self
+
+    method.__name__ = method.__qualname__ = name
+    method.__doc__ = f"The in-place form of `{name[:-1]}`."
+    return method
+
+
+def check_result(target: Tensor, result: Tensor, name: str) -> None:
+    if result.shape != target.shape:
+        raise RuntimeError(
+            f"{name}: output with shape {list(target.shape)} doesn't match the broadcast shape {list(result.shape)}"
+        )
+    if not dtypes.can_cast(result.dtype, target.dtype):
+        raise RuntimeError(
+            f"{name}: result type {result.dtype} can't be cast to the output type {target.dtype}"
+        )
+
+
+def write_out(out: Any, result: Any, name: str) -> Any:
+    """Deliver a result through `out=`, resizing as PyTorch does."""
+    if not isinstance(result, Tensor):
+        if not isinstance(out, (tuple, list)) or len(out) != len(result):
+            raise TypeError(f"{name}: out must be a tuple of {len(result)} tensors")
+        items = [write_out(*pair, name) for pair in zip(out, result)]
+        return type(result)(*items) if hasattr(result, "_fields") else tuple(items)
+    if not isinstance(out, Tensor):
+        raise TypeError(f"{name}: out must be a tensor, not {type(out).__name__}")
+    if modes.grad_enabled and (edge_of(result) is not None or edge_of(out) is not None):
+        raise RuntimeError(
+            f"{name}: functions with out=... arguments don't support automatic differentiation, "
+            "but one of the arguments requires grad."
+        )
+    if out.shape != result.shape:
+        out.resize_(result.shape)
+    check_result(out, result, name)
+    assign(out, result, name)
+    return out

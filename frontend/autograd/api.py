@@ -1,0 +1,263 @@
+"""`backward`, `grad`, and the autograd attributes of a tensor."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+from weakref import ref
+
+from braze import sharing
+from braze.autograd.engine import accumulate, as_tensor, run_backward, unit_seed
+from braze.autograd.inspection import proxy_of
+from braze.autograd.tape import Edge, Leaf
+from braze.recording import edge_of
+from braze.registry import attribute, method
+from braze.tensors import Cell, Tensor, alias, rebind
+
+Tensors = Tensor | Sequence[Tensor]
+Seeds = Tensor | Sequence[Tensor | None] | None
+
+
+def _listed(tensors: Any) -> list[Any]:
+    return [tensors] if isinstance(tensors, Tensor) else list(tensors)
+
+
+def _edges(tensors: Sequence[Tensor], role: str) -> list[Edge]:
+    edges = []
+    for position, tensor in enumerate(tensors):
+        if (edge := edge_of(tensor)) is None:
+            raise RuntimeError(
+                f"element {position} of {role} does not require grad and does not have a grad_fn"
+            )
+        edges.append(edge)
+    return edges
+
+
+def _seed(output: Tensor, given: Tensor | None, create_graph: bool) -> Any:
+    if given is None:
+        if output._layout.numel != 1:
+            raise RuntimeError(
+                f"grad can be implicitly created only for scalar outputs, not for shape {list(output.shape)}"
+            )
+        node = unit_seed(output._layout)
+        return as_tensor(node) if create_graph else node
+    if given.shape != output.shape or given.device != output.device:
+        raise RuntimeError(
+            f"Mismatch in shape or device: the gradient is {list(given.shape)} on {given.device} "
+            f"and the output is {list(output.shape)} on {output.device}"
+        )
+    return given.to(output.dtype) if create_graph else sharing.dense_node(alias(given).to(output.dtype))
+
+
+def _run(
+    outputs: Tensors, given: Seeds, retain_graph: bool | None, create_graph: bool, wanted: set[Edge] | None
+) -> dict[Edge, Any]:
+    tensors = _listed(outputs)
+    seeds = [None] * len(tensors) if given is None else _listed(given)
+    if len(seeds) != len(tensors):
+        raise RuntimeError(f"got {len(tensors)} tensors and {len(seeds)} gradients")
+    roots = _edges(tensors, "tensors")
+    seeds = [_seed(tensor, seed, create_graph) for tensor, seed in zip(tensors, seeds)]
+    return run_backward(
+        roots, seeds, create_graph if retain_graph is None else retain_graph, create_graph, wanted
+    )
+
+
+def backward(
+    tensors: Tensors,
+    grad_tensors: Seeds = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    inputs: Tensors | None = None,
+) -> None:
+    """Add the gradient of `tensors` to the `.grad` of each leaf, or only of `inputs`."""
+    if inputs is None:
+        _run(tensors, grad_tensors, retain_graph, create_graph, None)
+        return
+    targets = _listed(inputs)
+    if not targets:
+        raise RuntimeError("'inputs' argument to backward() cannot be empty.")
+    owners = dict(zip(_edges(targets, "inputs"), targets))
+    for edge, gradient in _run(tensors, grad_tensors, retain_graph, create_graph, set(owners)).items():
+        accumulate(owners[edge], gradient)
+
+
+def grad(
+    outputs: Tensors,
+    inputs: Tensors,
+    grad_outputs: Seeds = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    only_inputs: bool = True,
+    allow_unused: bool | None = None,
+    is_grads_batched: bool = False,
+    materialize_grads: bool = False,
+) -> tuple[Any, ...]:
+    """Return the gradient of `outputs` by each of `inputs`, leaving `.grad` alone."""
+    if is_grads_batched or not only_inputs:
+        raise NotImplementedError("grad: is_grads_batched and only_inputs=False are not supported")
+    targets = _listed(inputs)
+    edges = _edges(targets, "inputs")
+    captured = _run(outputs, grad_outputs, retain_graph, create_graph, set(edges))
+    if not (allow_unused or materialize_grads) and any(edge not in captured for edge in edges):
+        raise RuntimeError(
+            "One of the differentiated Tensors appears to not have been used in the graph. "
+            "Set allow_unused=True if this is the desired behavior."
+        )
+    return tuple(
+        as_tensor(captured[edge]) if edge in captured else x.new_zeros(x.shape) if materialize_grads else None
+        for edge, x in zip(edges, targets)
+    )
+
+
+def _backward_method(
+    self: Tensor,
+    gradient: Tensor | None = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    inputs: Tensors | None = None,
+) -> None:
+    edge = edge_of(self)
+    if edge is None or create_graph or inputs is not None:
+        backward(self, gradient, retain_graph, create_graph, inputs)
+    else:
+        run_backward((edge,), (_seed(self, gradient, False),), bool(retain_graph), False)
+
+
+@method
+def requires_grad_(self: Tensor, requires_grad: bool = True) -> Tensor:
+    edge = edge_of(self)
+    if requires_grad and edge is None:
+        if not self.dtype.is_floating_point:
+            raise RuntimeError(
+                f"only tensors of floating point dtype can require gradients, not {self.dtype}"
+            )
+        # Hooks outlive a spell without gradients.
+        self._edge, self._base = self.__dict__.pop("_idle_edge", None) or Leaf(self), None
+    elif not requires_grad and edge is not None:
+        if type(edge) is not Leaf:
+            raise RuntimeError(
+                "you can only change requires_grad flags of leaf variables; use detach() instead"
+            )
+        self._idle_edge, self._edge = edge, None
+    return self
+
+
+@method
+def detach(self: Tensor) -> Tensor:
+    result: Tensor = alias(self)
+    return result
+
+
+@method
+def detach_(self: Tensor) -> Tensor:
+    if self._base is not None:
+        raise RuntimeError("Can't detach views in-place. Use detach() instead.")
+    self._edge = None
+    return self
+
+
+@attribute
+def is_leaf(self: Tensor) -> bool:
+    edge = edge_of(self)
+    return edge is None or type(edge) is Leaf
+
+
+@attribute
+def grad_fn(self: Tensor) -> Any:
+    edge = edge_of(self)
+    return None if edge is None or type(edge) is Leaf else proxy_of(edge)
+
+
+def _data(self: Tensor) -> Tensor:
+    result: Tensor = alias(self)
+    result._counter = Cell()
+    result._counter.version = 0
+    return result
+
+
+def _set_data(self: Tensor, source: Tensor) -> None:
+    if not isinstance(source, Tensor):
+        raise TypeError(f"data must be a tensor, not {type(source).__name__}")
+    if self._edge is not None and not source.dtype.is_floating_point:
+        raise RuntimeError("data set to a tensor that requires gradients must be floating point")
+    if source._cell is self._cell:
+        self._layout, self._starts = source._layout, source._starts
+    else:
+        rebind(self, source)
+
+
+def _set_grad(self: Tensor, gradient: Tensor | None) -> None:
+    if gradient is not None:
+        if not isinstance(gradient, Tensor):
+            raise TypeError(f"assigned grad expected to be a Tensor or None, not {type(gradient).__name__}")
+        if gradient._layout.type is not self._layout.type:
+            raise RuntimeError(
+                f"assigned grad is {gradient.dtype} {list(gradient.shape)} on {gradient.device}, "
+                f"but the tensor is {self.dtype} {list(self.shape)} on {self.device}"
+            )
+    self._grad = gradient
+
+
+class RemovableHandle:
+    """Removes a hook from the dictionaries that hold it under this handle's `id`."""
+
+    def __init__(self, *holders: dict[Any, Any]) -> None:
+        self.holders = holders
+        self.id = object()
+
+    def remove(self) -> None:
+        for holder in self.holders:
+            holder.pop(self.id, None)
+
+    def __enter__(self) -> RemovableHandle:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.remove()
+
+
+def _hooks_of(tensor: Tensor, purpose: str) -> dict[Any, Any]:
+    edge = edge_of(tensor)
+    if edge is None:
+        raise RuntimeError(f"cannot {purpose} on a tensor that doesn't require gradient")
+    if edge.hooks is None:
+        edge.hooks = {}
+    return edge.hooks
+
+
+def add_hook(hooks: dict[Any, Any], hook: Callable[..., Any]) -> RemovableHandle:
+    handle = RemovableHandle(hooks)
+    hooks[handle.id] = hook
+    return handle
+
+
+@method
+def register_hook(self: Tensor, hook: Callable[[Tensor], Tensor | None]) -> RemovableHandle:
+    return add_hook(_hooks_of(self, "register a hook"), hook)
+
+
+@method
+def register_post_accumulate_grad_hook(self: Tensor, hook: Callable[[Tensor], None]) -> RemovableHandle:
+    if type(self._edge) is not Leaf:
+        raise RuntimeError("post accumulate grad hooks need a leaf tensor that requires grad")
+    return add_hook(self._edge.after_hooks, hook)
+
+
+@method
+def retain_grad(self: Tensor) -> None:
+    hooks = _hooks_of(self, "retain_grad")
+    if type(self._edge) is not Leaf:
+        hooks["retain"], self.retains_grad = ref(self), True
+
+
+_members = {
+    "backward": _backward_method,
+    "data": property(_data, _set_data),
+    "grad": property(lambda self: self._grad, _set_grad, lambda self: _set_grad(self, None)),
+    "requires_grad": property(
+        lambda self: edge_of(self) is not None, lambda self, flag: requires_grad_(self, flag)
+    ),
+}
+for _name, _member in _members.items():
+    setattr(Tensor, _name, _member)

@@ -1,0 +1,60 @@
+"""What `grad_fn` shows: the tape under PyTorch's names. Made on demand, so that recording stays light."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+from braze.autograd.derivative import Derivative
+from braze.autograd.tape import Edge, Entry, Leaf, Output
+
+
+class GradientNode:
+    def __init__(self, edge: Edge) -> None:
+        self._edge = edge
+
+    def name(self) -> str:
+        return type(self).__name__
+
+    @property
+    def variable(self) -> Any:
+        if not isinstance(self._edge, Leaf):
+            raise AttributeError(f"{self.name()} has no variable")
+        return self._edge.tensor()
+
+    @property
+    def next_functions(self) -> tuple[tuple[GradientNode | None, int], ...]:
+        if not isinstance(self._edge, Entry):
+            return ()
+        edges = dict(zip(self._edge.rule.needed, self._edge.edges))
+        return tuple(
+            (proxy_of(edges[position]), getattr(edges[position], "position", 0))
+            if position in edges
+            else (None, 0)
+            for position in range(self._edge.rule.input_count)
+        )
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, GradientNode) and other._edge is self._edge
+
+    def __hash__(self) -> int:
+        return id(self._edge)
+
+    def __repr__(self) -> str:
+        return f"<{self.name()} object at {id(self._edge):#x}>"
+
+
+@functools.cache
+def _node_class(name: str) -> type[GradientNode]:
+    return type(name, (GradientNode,), {})
+
+
+def proxy_of(edge: Edge) -> GradientNode:
+    edge = edge.entry if isinstance(edge, Output) else edge
+    if not isinstance(edge, Entry):
+        return _node_class("AccumulateGrad")(edge)
+    rule = edge.rule
+    if not isinstance(rule, Derivative):
+        return _node_class(f"{rule.name}Backward")(edge)
+    plain_product = rule.name == "matmul" and all(len(layout.shape) == 2 for layout in rule.call.layouts)
+    return _node_class(("mm" if plain_product else rule.name).title().replace("_", "") + "Backward0")(edge)

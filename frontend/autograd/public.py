@@ -1,0 +1,33 @@
+"""The names of `braze.autograd`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from braze.autograd.api import backward, grad
+from braze.autograd.function import Function
+from braze.modes import enable_grad, inference_mode, no_grad, set_grad_enabled
+from braze.tensors import Tensor
+
+__all__ = [
+    "Function",
+    "Variable",
+    "backward",
+    "enable_grad",
+    "grad",
+    "inference_mode",
+    "no_grad",
+    "set_grad_enabled",
+]
+
+
+class _VariableType(type):
+    def __instancecheck__(cls, instance: object) -> bool:
+        return isinstance(instance, Tensor)
+
+
+class Variable(metaclass=_VariableType):
+    """The old spelling of `tensor.detach().requires_grad_(...)`."""
+
+    def __new__(cls, data: Tensor, requires_grad: bool = False) -> Any:
+        return data.detach().requires_grad_(requires_grad)

@@ -1,0 +1,207 @@
+"""`tensor[key]`, to read and to write."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from braze import aliasing, ir, sharing
+from braze.composite import composite
+from braze.ir import Value, dtypes
+from braze.layout import NARROW, RESHAPE
+from braze.ops.creation import filled
+from braze.ops.creation import tensor as make_tensor
+from braze.ops.views import select, unsqueeze
+from braze.registry import method, publish
+from braze.runtime.settings import counters
+from braze.tensors import Tensor
+
+MASK_TYPES = (dtypes.bool_, dtypes.uint8)
+
+
+def _sliced(tensor: Tensor, dim: int, key: slice) -> Any:
+    if key.start is None and key.stop is None and key.step is None:
+        return tensor
+    start, stop, step = key.indices(tensor._layout.type.shape[dim])
+    if step < 0:
+        raise ValueError("step must be greater than zero")
+    return aliasing.view(tensor, "slice", (NARROW, (dim, step), (len(range(start, stop, step)),)), start)
+
+
+def _as_key(item: Any, device: str) -> Any:
+    """Return one item of a key as None, Ellipsis, a slice, an int, or a tensor of indices or of truths."""
+    if item is None or item is Ellipsis or type(item) in (slice, int):
+        return item
+    if isinstance(item, (bool, np.bool_, list, tuple, range, np.ndarray)):
+        item = make_tensor(item, dtype=dtypes.int64 if isinstance(item, (list, tuple)) and not item else None)
+    if not isinstance(item, Tensor):
+        if not hasattr(item, "__index__"):
+            raise IndexError(
+                f"only integers, slices, ..., None and index tensors are valid indices, not {item!r}"
+            )
+        return operator.index(item)
+    if item.dtype.is_floating_point:
+        raise IndexError(f"tensors used as indices must be long, int, byte or bool tensors, not {item.dtype}")
+    if item.dtype not in MASK_TYPES and not item.ndim:
+        return item.item()
+    if item._layout.device not in ("cpu", device):
+        raise RuntimeError(f"indices on {item.device} cannot index a tensor on {device}")
+    return item.to(device)
+
+
+def _split_key(tensor: Tensor, key: Any) -> tuple[Any, dict[int, Tensor]]:
+    """Apply the parts of a key that give a view. Return it, and the index tensors by first dimension."""
+    if type(key) is list and any(
+        isinstance(item, (slice, list, tuple, Tensor)) and _is_axis(item) for item in key
+    ):
+        key = tuple(key)
+    items = [_as_key(item, tensor._layout.device) for item in (key if isinstance(key, tuple) else (key,))]
+    widths = [0 if item is None or item is Ellipsis else item.ndim if _is_mask(item) else 1 for item in items]
+    if sum(widths) > tensor.ndim:
+        raise IndexError(f"too many indices for tensor of dimension {tensor.ndim}")
+    spare, dim = tensor.ndim - sum(widths), 0
+    advanced: dict[int, Tensor] = {}
+    for item, width in zip(items, widths):
+        if type(item) is int:
+            tensor = select(tensor, dim, item)
+        elif type(item) is slice:
+            tensor, dim = _sliced(tensor, dim, item), dim + 1
+        elif item is Ellipsis:
+            dim, spare = dim + spare, 0
+        elif item is None:
+            tensor, dim = unsqueeze(tensor, dim), dim + 1
+        else:
+            if not width:
+                tensor, item = unsqueeze(tensor, dim), unsqueeze(item, 0)
+            if _is_mask(item) and item.shape != tensor.shape[dim : dim + item.ndim]:
+                raise IndexError(
+                    f"The shape of the mask {list(item.shape)} does not match the shape "
+                    f"of the indexed tensor {list(tensor.shape)} at dimension {dim}"
+                )
+            advanced[dim] = item
+            dim += max(width, 1)
+    return tensor, advanced
+
+
+def _is_axis(item: Any) -> bool:
+    """Whether an item makes a short list stand for a tuple of keys, as it does in PyTorch."""
+    return not isinstance(item, Tensor) or item.ndim > 0
+
+
+def _is_mask(item: Any) -> bool:
+    return isinstance(item, Tensor) and item.dtype in MASK_TYPES
+
+
+def true_positions(mask: Tensor) -> list[Tensor]:
+    """Return the coordinates of the non-zero elements. Their count depends on data, so this runs at once."""
+    counters.host_calls += 1
+    found = np.nonzero(np.atleast_1d(sharing.read(mask)))
+    return [sharing.from_array(axis, dtypes.int64, mask._layout.device) for axis in found]
+
+
+def _per_dimension(advanced: dict[int, Tensor]) -> list[Tensor | None]:
+    indices: list[Tensor | None] = []
+    for dim, index in advanced.items():
+        indices += [None] * (dim - len(indices))
+        indices += true_positions(index) if _is_mask(index) else [index]
+    return indices
+
+
+def _coordinates(x: Value, indices: Sequence[Value | None]) -> list[Value]:
+    """Return, for each dimension of `x`, the coordinate that each element of `x[indices]` comes from."""
+    indexed = {dim: index for dim, index in enumerate(indices) if index is not None}
+    try:
+        common = ir.broadcast_shapes(*(index.shape for index in indexed.values()))
+    except RuntimeError as error:
+        raise IndexError(
+            f"shape mismatch: indexing tensors could not be broadcast together: {error}"
+        ) from None
+    # Indexed dimensions that are neighbours stay in place; others move to the front.
+    place = min(indexed) if max(indexed) - min(indexed) + 1 == len(indexed) else 0
+    rest = [dim for dim in range(x.ndim) if dim not in indexed]
+    extents = [x.shape[dim] for dim in rest]
+    shape = (*extents[:place], *common, *extents[place:])
+    at = {dim: ir.iota(shape, slot + len(common) * (slot >= place)) for slot, dim in enumerate(rest)}
+    for dim, index in indexed.items():
+        message = f"index {{value}} is out of bounds for dimension {dim} with size {{size}}"
+        safe = ir.checked_index(index.expand(common), x.shape[dim], IndexError, message, negative=True)
+        at[dim] = safe.reshape(common + (1,) * (len(rest) - place)).expand(shape)
+    return [at[dim] for dim in range(x.ndim)]
+
+
+@composite
+def _index(input: Value, indices: Sequence[Value | None]) -> Value:
+    return ir.gather(input, _coordinates(input, indices))
+
+
+def _without_leading_ones(value: Any, ndim: int) -> Any:
+    while value.ndim > ndim and value.shape[0] == 1:
+        value = value.reshape(value.shape[1:])
+    return value
+
+
+@composite
+def _index_put(input: Value, indices: Sequence[Value | None], values: Value, accumulate: bool) -> Value:
+    if values.dtype is not input.dtype:
+        raise RuntimeError(
+            f"the source and destination dtypes must match, got {values.dtype} and {input.dtype}"
+        )
+    at = _coordinates(input, indices)
+    values = _without_leading_ones(values, at[0].ndim).expand(at[0].shape)
+    return ir.scatter(input, values, at, "sum" if accumulate else None)
+
+
+@composite(name="index_put")
+def _fill_where(input: Value, mask: Value, value: Value, dim: int) -> Value:
+    spread = mask.to(dtypes.bool_).reshape(mask.shape + (1,) * (input.ndim - dim - mask.ndim))
+    return ir.where(spread, value.reshape(()).to(input.dtype), input)
+
+
+@publish(inplace=True)
+def index_put(input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False) -> Any:
+    advanced, dim = {}, 0
+    for index in indices:
+        advanced[dim] = index.to(input.device)
+        dim += index.ndim if _is_mask(index) else 1
+    if dim > input.ndim or any(index.dtype.is_floating_point for index in indices):
+        raise IndexError(f"index_put: expected at most {input.ndim} long, int, byte or bool index tensors")
+    return _index_put(input, _per_dimension(advanced), values, accumulate)
+
+
+@method
+def __getitem__(self: Tensor, key: Any) -> Any:
+    if type(key) is slice and self._layout.shape:
+        result = _sliced(self, 0, key)
+    else:
+        result, advanced = _split_key(self, key)
+        if advanced:
+            return _index(result, _per_dimension(advanced))
+    return aliasing.view(self, "alias", (RESHAPE, (), self._layout.type.shape)) if result is self else result
+
+
+_put_in_place = aliasing.in_place(_index_put, "index_put_")
+_fill_in_place = aliasing.in_place(_fill_where, "index_put_")
+
+
+@method
+def __setitem__(self: Tensor, key: Any, value: Any) -> None:
+    target, advanced = _split_key(self, key)
+    layout = target._layout
+    if isinstance(value, (int, float, np.generic)):
+        value = filled((), value, layout.dtype, device=layout.device)
+    elif not isinstance(value, Tensor):
+        raise TypeError(f"can't assign a {type(value).__name__} to a tensor; wrap it in tensor() first")
+    elif value._layout.device != layout.device:
+        value = value.to(layout.device)
+    if len(advanced) == 1 and value.numel() == 1 and _is_mask(mask := next(iter(advanced.values()))):
+        _fill_in_place(target, mask, value, next(iter(advanced)))
+    elif advanced:
+        _put_in_place(
+            target, _per_dimension(advanced), value if value.ndim else value.to(layout.dtype), False
+        )
+    # `x[i] += y` ends by assigning the view to itself.
+    elif (value._cell, value._layout, value._starts) != (target._cell, layout, target._starts):
+        aliasing.assign(target, _without_leading_ones(value, target.ndim), "setitem")

@@ -1,0 +1,247 @@
+"""Tensors and host memory: reading values, and sharing memory with NumPy.
+
+While memory is shared its cell has no node: a write runs at once and in place, and a read copies the
+part it needs or runs at once. When the last exported array dies, the cell is private again.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+from weakref import ref
+
+import numpy as np
+from numpy.typing import NDArray
+
+from braze.calls import Call
+from braze.ir import dtypes
+from braze.layout import PERMUTE, checked_type, dense, strided
+from braze.runtime import memory
+from braze.runtime.executors import executor_for
+from braze.runtime.lazy import Node, TensorType, stored_node
+from braze.runtime.realize import lock, realize, record, record_array
+from braze.tensors import Cell, Tensor, from_node
+
+# A read of shared memory up to this size is always copied, since running it at once costs more.
+SNAPSHOT_BYTES = 256 << 10
+# A small part of pending storage past this size is computed on its own when read.
+PARTIAL_READ_BYTES = 4 << 20
+
+
+@dataclass
+class SharedMemory:
+    buffer: memory.Buffer
+    type: TensorType
+    # What keeps exported views of the memory valid. Imported memory has none, and stays shared.
+    export: ref[Any] | None
+
+
+def is_shared(cell: Cell) -> bool:
+    if cell.node is None and cell.shared.export is not None and cell.shared.export() is None:
+        cell.shared.buffer.extremes = None
+        cell.node = stored_node(cell.shared.buffer, cell.shared.type)
+        del cell.shared
+    return cell.node is None
+
+
+def from_array(array: Any, dtype: dtypes.dtype | None = None, device: str = "cpu") -> Tensor:
+    """Return a tensor that holds a copy of a NumPy array, converted to `dtype` if one is given."""
+    type = checked_type(array.shape, dtype or dtype_of(array), device)
+    return from_node(record_array(array, type), dense(type))
+
+
+def dtype_of(array: Any) -> dtypes.dtype:
+    dtype = dtypes.FROM_NUMPY.get(
+        array.dtype.newbyteorder("=") if array.dtype.byteorder == ">" else array.dtype
+    )
+    if dtype is None:
+        if array.dtype.kind == "c":
+            raise NotImplementedError("braze does not support complex tensors")
+        raise TypeError(f"can't convert an array of type {array.dtype}: braze has no such dtype")
+    return dtype
+
+
+def _view(buffer: memory.Buffer, tensor: Tensor) -> NDArray[Any]:
+    layout = tensor._layout
+    if not layout.steps or not layout.numel:
+        return buffer.array(layout.dtype.numpy, layout.shape)
+    width = layout.dtype.itemsize
+    strides = [stride * width for stride in layout.strides]
+    return buffer.array(layout.dtype.numpy, layout.shape, layout.offset(tensor._starts) * width, strides)
+
+
+def read(tensor: Tensor) -> NDArray[Any]:
+    """Compute a tensor and return its elements, to be used at once: the memory may soon be reused."""
+    node, layout = tensor._cell.node, tensor._layout
+    if layout.device != "cpu":
+        node = dense_node(tensor)
+        realize([node])
+        assert node.buffer is not None
+        return executor_for(layout.device).download(node.buffer, layout.type)
+    if node is None:
+        return _view(tensor._cell.shared.buffer, tensor)
+    if node.buffer is None:
+        if layout.root.nbytes > max(PARTIAL_READ_BYTES, 4 * layout.type.nbytes):
+            part = from_node(dense_node(tensor), dense(layout.type))
+            return read(part).copy()
+        realize([node])
+    return _view(node.buffer, tensor)
+
+
+def dense_node(tensor: Tensor) -> Node:
+    """Return a node of the tensor's elements in row-major order."""
+    layout = tensor._layout
+    if is_shared(tensor._cell):
+        return dense_node(private_copy(tensor))
+    node: Node = tensor._cell.node
+    if not layout.steps:
+        return node
+    if "dense" not in layout.views:
+        layout.views["dense"] = Call("contiguous", "contiguous", lambda values, *_: list(values), [layout])
+    return record(layout.views["dense"], (node,), tensor._starts)
+
+
+def private_copy(tensor: Tensor) -> Tensor:
+    """Copy the elements of a tensor in shared memory, keeping the order of its dimensions."""
+    layout = tensor._layout
+    if layout.device != "cpu":
+        with lent([tensor]):
+            node = record(layout.type.copy, (dense_node(tensor),), ())
+            realize([node])
+        return from_node(node, dense(layout.type))
+    if layout.contiguous or layout.overlaps:
+        return from_array(read(tensor))
+    order = tuple(np.argsort([-stride for stride in layout.strides], kind="stable").tolist())
+    copy = from_array(read(tensor).transpose(order))
+    whole = copy._layout
+    if order not in whole.views:
+        whole.views[order] = whole.stepped((PERMUTE, tuple(np.argsort(order).tolist()), ()))
+    copy._layout = whole.views[order]
+    return copy
+
+
+@contextlib.contextmanager
+def lent(tensors: Sequence[Tensor]) -> Iterator[None]:
+    """Let calls read shared memory where it lies. They must be realized before the block ends."""
+    with lock:
+        cells = {id(tensor._cell): tensor._cell for tensor in tensors if tensor._cell.node is None}.values()
+        for cell in cells:
+            cell.shared.buffer.extremes = None
+            cell.node = stored_node(cell.shared.buffer, cell.shared.type)
+        try:
+            yield
+        finally:
+            for cell in cells:
+                cell.node = None
+
+
+def write_shared(tensor: Tensor, node: Node) -> None:
+    """Write a node of the tensor's own type into its shared memory, now."""
+    realize([node])
+    assert node.buffer is not None
+    layout = tensor._layout
+    np.copyto(read(tensor), node.buffer.array(layout.dtype.numpy, layout.shape))
+
+
+def own_buffer(tensor: Tensor) -> memory.Buffer:
+    """Compute a tensor's storage into a buffer that no other value reads."""
+    cell = tensor._cell
+    with lock:
+        if cell.node is None:
+            return cell.shared.buffer
+        if cell.node.buffer is None:
+            realize([cell.node])
+        if sys.getrefcount(cell.node) > _SOLE_COUNT:
+            cell.node = record(tensor._layout.root.copy, (cell.node,), ())
+            realize([cell.node])
+        buffer: memory.Buffer = cell.node.buffer
+        return buffer
+
+
+def _sole_count() -> int:
+    cell = Cell()
+    cell.node = Node()
+    return sys.getrefcount(cell.node)
+
+
+_SOLE_COUNT = _sole_count()
+
+
+def export(tensor: Tensor) -> tuple[int, Any]:
+    """Share a tensor's storage. Return its address, and an object whose life keeps it shared and valid."""
+    cell = tensor._cell
+    with lock:
+        owner = cell.shared.export() if cell.node is None and cell.shared.export is not None else None
+        if owner is None:
+            imported, buffer = is_shared(cell), own_buffer(tensor)
+            owner = memory.ArrayOwner(buffer.address, tensor._layout.root.nbytes, buffer)
+            if not imported:
+                cell.shared, cell.node = SharedMemory(buffer, tensor._layout.root, ref(owner)), None
+        return cell.shared.buffer.address, owner
+
+
+def export_array(tensor: Tensor) -> NDArray[Any]:
+    """Return an array that shares a CPU tensor's memory."""
+    address, owner = export(tensor)
+    exported = memory.Buffer()
+    exported.block = (address, np.asarray(owner))
+    return _view(exported, tensor)
+
+
+def import_memory(
+    address: int,
+    shape: Sequence[int],
+    strides: Sequence[int],
+    dtype: dtypes.dtype,
+    device: str,
+    owner: object,
+) -> Tensor:
+    """Return a tensor over memory that `owner` keeps valid. Strides count elements and are not negative."""
+    layout = dense(checked_type(shape, dtype, device))
+    if layout.numel and tuple(strides) != layout.strides:
+        span = 1 + sum((extent - 1) * stride for extent, stride in zip(shape, strides))
+        layout = strided(checked_type((span,), dtype, device), shape, strides)
+    tensor = from_node(None, layout)
+    tensor._starts = (0,) if layout.steps else ()
+    tensor._cell.shared = SharedMemory(memory.borrow(address, layout.root.nbytes, owner), layout.root, None)
+    return tensor
+
+
+def import_array(array: NDArray[Any]) -> Tensor:
+    """Return a tensor that shares an array's memory."""
+    dtype = dtype_of(array)
+    if not array.dtype.isnative:
+        raise ValueError("the array's byte order is not native; convert it with astype()")
+    strides = [
+        0 if extent == 1 and stride < 0 else stride for extent, stride in zip(array.shape, array.strides)
+    ]
+    if any(stride < 0 or stride % dtype.itemsize for stride in strides):
+        raise ValueError(
+            f"the array's strides {array.strides} are negative or not a multiple of its element size, "
+            "which tensors do not support; copy it with array.copy()"
+        )
+    if not array.size:
+        return from_array(array)
+    steps = [stride // dtype.itemsize for stride in strides]
+    return import_memory(array.ctypes.data, array.shape, steps, dtype, "cpu", array)
+
+
+def check_indices(call: Call, tensors: Sequence[Tensor]) -> None:
+    """Raise now for bad indices that are already in host memory. Kernels find the rest."""
+    for position, bounds, complaint in call.index_checks:
+        tensor = tensors[position]
+        buffer, root = tensor._cell.node.buffer, tensor._layout.root
+        if buffer is None or root.device != "cpu" or not tensor._layout.numel:
+            continue
+        # Batches are usually slices of one array of labels, whose extremes then answer for all of them.
+        if buffer.extremes is None and root.nbytes <= SNAPSHOT_BYTES + 64 * tensor._layout.type.nbytes:
+            whole = buffer.array(root.dtype.numpy, root.shape)
+            buffer.extremes = (whole.min().item(), whole.max().item())
+        if buffer.extremes is None or buffer.extremes[0] < bounds.low or buffer.extremes[1] >= bounds.high:
+            indices = _view(buffer, tensor).astype(np.int64, copy=False)
+            bad = indices[((indices < bounds.low) | (indices >= bounds.high)) & (indices != bounds.exempt)]
+            if bad.size:
+                raise complaint.error(f"{call.name}: {complaint.about(bad[0], int(complaint.size))}")

@@ -1,0 +1,1 @@
+"""The operations that graphs are made of, by family."""

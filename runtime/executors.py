@@ -1,0 +1,73 @@
+"""What runs each device's plans."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Protocol, TypeAlias
+
+from numpy.typing import NDArray
+
+from braze.ir.evaluator import evaluate_graph
+from braze.ir.graph import Graph
+from braze.ir.value import Kind
+from braze.runtime import memory, settings
+from braze.runtime.lazy import TensorType
+from braze.runtime.memory import Buffer
+
+# Takes the input buffers and the run-time numbers, and returns the output buffers.
+Launch: TypeAlias = Callable[[Sequence[Buffer], Sequence[Any]], Sequence[Buffer]]
+
+
+class Plan(Protocol):
+    def bind(self, sizes: Mapping[str, int]) -> Launch: ...
+
+
+class Executor:
+    """A device's memory and its way to run a graph. This base keeps tensors in host memory."""
+
+    takes_symbols = True
+
+    def plan(self, graph: Graph, donated: Sequence[int]) -> Plan:
+        raise NotImplementedError
+
+    def upload(self, array: NDArray[Any], type: TensorType) -> Buffer:
+        return memory.buffer_of(array, type.dtype.numpy)
+
+    def download(self, buffer: Buffer, type: TensorType) -> NDArray[Any]:
+        return buffer.array(type.dtype.numpy, type.shape)
+
+
+class ReferencePlan:
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.host_calls = sum(node.kind is Kind.HOST for node in graph.nodes)
+
+    def bind(self, sizes: Mapping[str, int]) -> Launch:
+        return self.run
+
+    def run(self, inputs: Sequence[Buffer], numbers: Sequence[Any]) -> list[Buffer]:
+        graph = self.graph
+        arrays = [b.array(x.dtype.numpy, tuple(map(int, x.shape))) for b, x in zip(inputs, graph.inputs)]
+        results = evaluate_graph(graph, arrays, numbers)
+        settings.counters.host_calls += self.host_calls
+        return [memory.buffer_of(array, array.dtype) for array in results]
+
+
+class ReferenceExecutor(Executor):
+    takes_symbols = False
+
+    def plan(self, graph: Graph, donated: Sequence[int]) -> Plan:
+        return ReferencePlan(graph)
+
+
+@functools.cache
+def executor_for(device: str) -> Executor:
+    """Return a device's executor. Its module loads only now, since compilers are slow to import."""
+    name = settings.backend if device == "cpu" else "cuda"
+    if name == "reference":
+        return ReferenceExecutor()
+    module = {"llvm": "cpu.executor", "triton-interpreter": "interpreter", "cuda": "cuda.executor"}[name]
+    executor: Executor = importlib.import_module(f"braze.runtime.{module}").create_executor(device)
+    return executor

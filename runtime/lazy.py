@@ -1,0 +1,114 @@
+"""The light nodes that calls record. They become an IR graph only when a plan must be built."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import threading
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, TypeAlias
+from weakref import WeakValueDictionary, ref
+
+from braze.ir import Index, Value, dtypes
+from braze.runtime.memory import Buffer
+
+Expansion: TypeAlias = Callable[[Sequence[Value], Sequence[Value], Sequence[Index]], list[Value]]
+
+_serials = itertools.count()
+
+
+class Signature:
+    """What a node computes, with all types settled. Nodes of equal calls share one.
+
+    `expand(operands, numbers, sizes)` builds its primitives. Two signatures of one `family` differ only
+    in `sizes`. One with several results has `picks`, a signature that selects each.
+    """
+
+    expand: Expansion | None = None
+    number_types: tuple[dtypes.dtype, ...] = ()
+    picks: tuple[Signature, ...] = ()
+    position: int | None = None
+    cost = 0  # Per element, if it is elementwise work that may be repeated rather than stored.
+    cheap = False
+    multiplies = False
+    fallible = False
+    error: Exception | None = None
+    stored = False
+
+    def __init__(
+        self, name: str, family: Hashable, sizes: tuple[int, ...], results: Sequence[TensorType]
+    ) -> None:
+        self.name = name
+        self.family = family
+        self.sizes = sizes
+        self.results = tuple(results)
+        self.type = results[0]
+        self.serial = next(_serials)
+        if len(results) > 1:
+            self.picks = tuple(Signature("pick", ("pick", i), (), [t]) for i, t in enumerate(results))
+            for position, pick in enumerate(self.picks):
+                pick.position, pick.cheap = position, True
+
+
+class TensorType:
+    """Shape, dtype and device. Get one from `tensor_type`, which shares equal ones."""
+
+    def __init__(self, shape: tuple[int, ...], dtype: dtypes.dtype, device: str) -> None:
+        self.shape = shape
+        self.dtype = dtype
+        self.device = device
+        self.nbytes = math.prod(shape) * dtype.itemsize
+        self.layout: Any = None  # The frontend's view of the whole, kept here to share this one's life.
+        self.stored = Signature("stored", (dtype, len(shape)), shape, [self])
+        self.stored.stored = True
+        self.copy = Signature("copy", "copy", (), [self])
+        self.copy.expand, self.copy.cheap = (lambda operands, numbers, sizes: list(operands)), True
+
+
+_types: WeakValueDictionary[Hashable, TensorType] = WeakValueDictionary()
+
+
+def tensor_type(shape: tuple[int, ...], dtype: dtypes.dtype, device: str) -> TensorType:
+    key = (shape, dtype, device)
+    return _types.get(key) or _types.setdefault(key, TensorType(shape, dtype, device))
+
+
+class Node:
+    """A pure value: pending while `buffer` is None, and then stripped of its operands.
+
+    Liveness is read from reference counts, so no two nodes may share one non-empty `operands` tuple.
+    """
+
+    __slots__ = ("__weakref__", "buffer", "numbers", "operands", "previous", "signature", "site")
+    signature: Signature
+    operands: tuple[Node, ...]
+    numbers: tuple[Any, ...]
+    buffer: Buffer | None
+    previous: ref[Node]  # Set on a write: the value to fall back to if this one fails.
+    site: str  # Set on a call that may fail late: the user's line.
+
+
+def stored_node(buffer: Buffer, type: TensorType) -> Node:
+    node = Node()
+    node.signature, node.operands, node.numbers, node.buffer = type.stored, (), (), buffer
+    return node
+
+
+class Pending:
+    """One thread's unfinished work, held weakly."""
+
+    __slots__ = ("anchor", "dormant", "log", "pinned_bytes")
+
+    def __init__(self) -> None:
+        self.log: list[ref[Node]] = []  # Recorded since the last realize, oldest first.
+        self.dormant: list[ref[Node]] = []  # Held by tensors, and passed over by a realize.
+        self.anchor: Signature | None = None
+        self.pinned_bytes = 0
+
+
+class _PerThread(threading.local):
+    def __init__(self) -> None:
+        self.pending = Pending()
+
+
+this_thread = _PerThread()

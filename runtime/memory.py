@@ -1,0 +1,145 @@
+"""Host buffers, from a caching allocator: a page fault on fresh memory can cost more than a kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+ALIGNMENT = 64
+LARGE_BYTES = 1 << 16
+CACHED_LARGE_BYTES = 1 << 30
+CACHED_SMALL_BLOCKS = 512  # Of each size class.
+HUGE_PAGE = 1 << 21
+
+Block = tuple[int, NDArray[np.uint8]]
+
+
+class OutOfMemoryError(RuntimeError):
+    """A buffer could not be allocated."""
+
+
+class Buffer:
+    """Memory that holds one tensor's elements in row-major order."""
+
+    __slots__ = ("address", "block", "extremes", "home")
+    address: int
+    block: Any
+    # The least and greatest element, once an index check has looked; forgotten when overwritten.
+    extremes: tuple[int, int] | None
+    home: Any
+
+    def array(
+        self,
+        dtype: np.dtype[Any],
+        shape: Sequence[int],
+        offset: int = 0,
+        strides: Sequence[int] | None = None,
+    ) -> NDArray[Any]:
+        """Return a view, with offset and strides in bytes. It does not keep the buffer from being reused."""
+        return np.ndarray(shape, dtype, self.block[1], offset, strides)
+
+
+class PooledBuffer(Buffer):
+    __slots__ = ()
+
+    def __del__(self) -> None:
+        self.home.give_back(self.block)
+
+
+class SizeClass:
+    """The free blocks of one size."""
+
+    cached_bytes = 0  # Of large blocks, over all classes.
+
+    def __init__(self, capacity: int) -> None:
+        self.capacity = capacity
+        self.large = capacity >= LARGE_BYTES
+        self.free: list[Block] = []
+
+    def take(self) -> Buffer:
+        try:
+            block = self.free.pop()
+            if self.large:
+                SizeClass.cached_bytes -= self.capacity
+        except IndexError:
+            block = _fresh_block(self.capacity)
+        buffer = PooledBuffer()
+        buffer.address, buffer.block, buffer.home, buffer.extremes = block[0], block, self, None
+        return buffer
+
+    def give_back(self, block: Block) -> None:
+        if not self.large:
+            if len(self.free) < CACHED_SMALL_BLOCKS:
+                self.free.append(block)
+        elif self.capacity <= CACHED_LARGE_BYTES:
+            if type(self).cached_bytes + self.capacity > CACHED_LARGE_BYTES:
+                self.empty_all()
+            type(self).cached_bytes += self.capacity
+            self.free.append(block)
+
+    classes: dict[int, SizeClass] = {}
+
+    @classmethod
+    def empty_all(cls) -> None:
+        for size_class in list(cls.classes.values()):
+            size_class.free.clear()
+        cls.cached_bytes = 0
+
+
+def rounded_capacity(size: int) -> int:
+    """Round up by at most an eighth, so that sizes that creep still find a free block."""
+    grain = max(ALIGNMENT, 1 << max(size.bit_length() - 4, 0))
+    return max(-(-size // grain), 1) * grain
+
+
+def size_class(size: int) -> SizeClass:
+    capacity = rounded_capacity(size)
+    return SizeClass.classes.get(capacity) or SizeClass.classes.setdefault(capacity, SizeClass(capacity))
+
+
+def allocate(size: int) -> Buffer:
+    return size_class(size).take()
+
+
+def _fresh_block(capacity: int) -> Block:
+    # NumPy asks the system for huge pages from 4 MiB on; they only cover whole aligned ranges.
+    alignment = HUGE_PAGE if capacity >= 2 * HUGE_PAGE else ALIGNMENT
+    try:
+        raw = np.empty(capacity + alignment, np.uint8)
+    except (MemoryError, ValueError) as error:
+        SizeClass.empty_all()
+        raise OutOfMemoryError(f"cannot allocate {capacity} bytes of host memory") from error
+    address = raw.ctypes.data
+    skip = -address % alignment
+    return address + skip, raw[skip : skip + capacity]
+
+
+class ArrayOwner:
+    """The base of arrays over memory that NumPy did not allocate; it keeps `owner` alive."""
+
+    def __init__(self, address: int, size: int, owner: object) -> None:
+        self.owner = owner
+        self.__array_interface__ = {
+            "version": 3,
+            "data": (address, False),
+            "shape": (size,),
+            "typestr": "|u1",
+        }
+
+
+def borrow(address: int, size: int, owner: object) -> Buffer:
+    """Wrap memory that `owner` keeps valid."""
+    buffer = Buffer()
+    buffer.address, buffer.extremes = address, None
+    buffer.block = (address, np.asarray(ArrayOwner(address, size, owner)))
+    return buffer
+
+
+def buffer_of(array: NDArray[Any], dtype: np.dtype[Any]) -> Buffer:
+    """Copy an array into a new buffer."""
+    buffer = allocate(array.size * dtype.itemsize)
+    np.copyto(buffer.array(dtype, array.shape), array, casting="unsafe")
+    return buffer

@@ -1,0 +1,180 @@
+"""The plan cache. Sizes that are seen to change become symbols, so that one plan serves them all."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+
+from braze.ir import Index, Value, symbolic
+from braze.ir.graph import Graph
+from braze.ir.passes.inline import inline
+from braze.ir.passes.simplify import simplify
+from braze.ir.primitives import markers, sources
+from braze.ir.printer import graph_text
+from braze.ir.verifier import verify
+from braze.runtime import settings
+from braze.runtime.executors import Launch, Plan, executor_for
+from braze.runtime.lazy import Signature
+from braze.runtime.selection import Program
+
+CACHED_FAMILIES = 1024
+PLANS_PER_FAMILY = 16
+# Tiling is chosen for the sizes that a plan was built with. It serves sizes within this factor of
+# those, and all sizes up to SMALL_SIZE count as alike.
+SIZE_SPREAD = 16
+SMALL_SIZE = 256
+
+
+def recorded_graph(program: Program, sizes: Sequence[Index] | None = None) -> Graph:
+    """Return the program as a graph of calls. With symbolic `sizes`, it is fit only for inlining."""
+    remaining = iter(sizes_of(program) if sizes is None else sizes)
+    values: list[Value] = []
+    inputs: list[Value] = []
+    numbers: list[Value] = []
+    for origin, (signature, positions) in enumerate(zip(program.signatures, program.operands)):
+        operands = [values[position] for position in positions]
+        own_sizes = [next(remaining) for _ in signature.sizes]
+        if signature.stored:
+            value = sources.parameter(own_sizes, signature.type.dtype)
+            inputs.append(value)
+        elif signature.position is not None:
+            value = markers.pick(operands[0], signature.position)
+        else:
+            own_numbers = [sources.number(dtype) for dtype in signature.number_types]
+            numbers += own_numbers
+            value = _call(signature, operands, own_numbers, own_sizes, origin)
+        values.append(value)
+    return Graph(inputs, numbers, [values[position] for position in program.outputs])
+
+
+def _call(
+    signature: Signature, operands: list[Value], numbers: list[Value], sizes: list[Index], origin: int
+) -> Value:
+    def callee(arguments: list[Value]) -> list[Value]:
+        assert signature.expand is not None
+        return signature.expand(arguments[: len(operands)], arguments[len(operands) :], sizes)
+
+    attributes = {"name": signature.name, "callee": callee, "origin": origin, "fallible": signature.fallible}
+    if signature.picks:
+        attributes["results"] = tuple((result.shape, result.dtype) for result in signature.results)
+    return Value(markers.CALL, operands + numbers, signature.type.shape, signature.type.dtype, **attributes)
+
+
+def sizes_of(program: Program) -> tuple[int, ...]:
+    return tuple(size for signature in program.signatures for size in signature.sizes)
+
+
+def optimized(inlined: Graph) -> Graph:
+    graph = simplify(inlined)
+    verify(graph, "simplify")
+    return graph
+
+
+@dataclass
+class Variant:
+    """A plan, and a function that gives its symbols' values for some sizes, or None if they do not fit."""
+
+    plan: Plan
+    match: Callable[[Sequence[int]], dict[str, int] | None]
+
+
+@dataclass
+class Family:
+    """The plans of programs that differ only in their sizes."""
+
+    variants: list[Variant] = field(default_factory=list)
+    first_sizes: tuple[int, ...] = ()
+    varied: set[int] = field(default_factory=set)
+    # Positions with one label have always held equal sizes, and share a symbol.
+    labels: Sequence[int] = ()
+
+    def observe(self, sizes: tuple[int, ...]) -> None:
+        if not self.variants:
+            self.first_sizes, self.labels = sizes, [0] * len(sizes)
+        self.varied.update(
+            position for position, size in enumerate(sizes) if size != self.first_sizes[position]
+        )
+        relabelled: dict[tuple[int, int], int] = {}
+        self.labels = [relabelled.setdefault(pair, len(relabelled)) for pair in zip(self.labels, sizes)]
+
+
+@functools.lru_cache(CACHED_FAMILIES)
+def _family(key: Hashable) -> Family:
+    return Family()
+
+
+def clear() -> None:
+    _family.cache_clear()
+
+
+def launch_for(program: Program) -> Launch:
+    families = tuple(signature.family for signature in program.signatures)
+    family = _family((program.device, families, program.operands, program.outputs, program.donated))
+    sizes = sizes_of(program)
+    for variant in family.variants:
+        if (values := variant.match(sizes)) is not None:
+            return variant.plan.bind(values)
+    family.observe(sizes)
+    variant, values = _build(program, family, sizes)
+    family.variants = [*family.variants[1 - PLANS_PER_FAMILY :], variant]
+    settings.counters.plans_built += 1
+    return variant.plan.bind(values)
+
+
+def _build(program: Program, family: Family, sizes: tuple[int, ...]) -> tuple[Variant, dict[str, int]]:
+    executor = executor_for(program.device)
+    scope = symbolic.Scope()
+    pattern: list[Index] = list(sizes)
+    sources_of: dict[str, int] = {}
+    for position in sorted(family.varied) if executor.takes_symbols else ():
+        if sizes[position] >= 2:
+            name = f"s{family.labels[position]}"
+            pattern[position] = symbolic.Symbol(name, scope, sizes[position]).index
+            sources_of.setdefault(name, position)
+    while True:
+        scope.guards.clear()
+        scope.equalities.clear()
+        graph = inline(recorded_graph(program, pattern))
+        if not _eliminate(scope.equalities, pattern, sources_of):
+            break
+    graph = optimized(graph)
+    if settings.debug_level >= 2:
+        print(graph_text(graph), file=sys.stderr)
+    plan = executor.plan(graph, program.donated)
+    values = {name: sizes[position] for name, position in sources_of.items()}
+    return Variant(plan, _matcher(pattern, sources_of, scope)), values
+
+
+def _eliminate(equalities: Sequence[Index], pattern: list[Index], sources_of: dict[str, int]) -> bool:
+    """Use what the calls required, such as `s1 == s0 + 1`, to write some symbols in terms of the rest."""
+    count, remaining = len(sources_of), list(dict.fromkeys(equalities))
+    while remaining:
+        if solved := symbolic.solve(remaining.pop()):
+            replace = {solved[0]: solved[1]}.get
+            pattern[:] = [symbolic.substitute(size, replace) for size in pattern]  # type: ignore[arg-type]
+            remaining = [symbolic.substitute(equality, replace) for equality in remaining]  # type: ignore[arg-type]
+            del sources_of[solved[0]]
+    return len(sources_of) < count
+
+
+def _matcher(
+    pattern: Sequence[Index], sources_of: dict[str, int], scope: symbolic.Scope
+) -> Callable[[Sequence[int]], dict[str, int] | None]:
+    if not sources_of:
+        return lambda sizes: {} if list(sizes) == pattern else None
+    conditions = []
+    for name in sources_of:
+        typical = max(scope.hints[name], SMALL_SIZE)
+        lowest = typical // SIZE_SPREAD if typical > SMALL_SIZE * SIZE_SPREAD // 4 else 2
+        conditions.append(f"{lowest} <= {name} <= {typical * SIZE_SPREAD}")
+    # The text holds nothing but braze's own symbols and integers.
+    conditions += [*scope.guards, f"tuple(sizes) == ({''.join(f'{size}, ' for size in pattern)})"]
+    test = compile(" and ".join(conditions), "<guards>", "eval")
+
+    def match(sizes: Sequence[int]) -> dict[str, int] | None:
+        values = {name: sizes[position] for name, position in sources_of.items()}
+        return values if eval(test, {"sizes": sizes}, values) else None
+
+    return match

@@ -1,0 +1,237 @@
+"""Record nodes, and compute them on demand.
+
+A repeated step costs one scan of its nodes and one dictionary lookup. The scan runs in C loops, and
+its key holds raw reference counts, so that all decisions can be cached with the launch.
+"""
+
+from __future__ import annotations
+
+import collections
+import os
+import sys
+import threading
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from itertools import chain, count, islice
+from operator import attrgetter, call, itemgetter
+from sys import getrefcount
+from typing import Any, TypeAlias
+from weakref import ref
+
+from braze.ir.evaluator import StepFailed
+from braze.runtime import failures, plans, settings
+from braze.runtime.executors import executor_for
+from braze.runtime.lazy import Node, Signature, TensorType, stored_node, this_thread
+from braze.runtime.selection import Program, Snapshot, dependency_order, extract, select
+
+# Past this many nodes, work is cut into chunks. Compile time grows with it; fusion barely does.
+PENDING_NODES = 512
+PINNED_BYTES = 256 << 20
+CACHED_STEPS = 2048
+
+Key: TypeAlias = tuple[tuple[Signature, ...], tuple[int, ...], tuple[int, ...], int, tuple[int, ...], bool]
+
+# One realize runs at a time: it reads reference counts, and it has the thread pool to itself.
+lock = threading.RLock()
+os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock._at_fork_reinit)  # type: ignore[attr-defined]
+
+_operands, _numbers = attrgetter("operands"), attrgetter("numbers")
+_signature, _buffer = attrgetter("signature"), attrgetter("buffer")
+_flatten = chain.from_iterable
+
+
+def record(signature: Signature, operands: tuple[Node, ...], numbers: tuple[Any, ...]) -> Node:
+    log = this_thread.pending.log
+    if len(log) >= PENDING_NODES:
+        _cut_before(signature)
+    node = Node()
+    node.signature = signature
+    node.operands = operands
+    node.numbers = numbers
+    node.buffer = None
+    log.append(ref(node))
+    return node
+
+
+def record_picks(parent: Node) -> list[Node]:
+    """Return a node for each result of a call that has several."""
+    log = this_thread.pending.log
+    nodes = []
+    for signature in parent.signature.picks:
+        node = Node()
+        node.signature = signature
+        node.operands = (parent,)
+        node.numbers = ()
+        node.buffer = None
+        log.append(ref(node))
+        nodes.append(node)
+    return nodes
+
+
+def record_array(array: Any, type: TensorType) -> Node:
+    """Return a node that holds a copy of a NumPy array."""
+    pending = this_thread.pending
+    pending.pinned_bytes += type.nbytes
+    if pending.pinned_bytes > PINNED_BYTES:
+        settle()
+    return stored_node(executor_for(type.device).upload(array, type), type)
+
+
+def _cut_before(signature: Signature) -> None:
+    """Settle a long run at a call that recurs rarely, so that the chunks of a loop share one plan."""
+    pending = this_thread.pending
+    if pending.anchor is None:
+        pending.log[:] = [reference for reference in pending.log if reference() is not None]
+        if len(pending.log) < PENDING_NODES // 2:
+            return
+        recent = filter(None, map(call, pending.log[len(pending.log) // 2 :]))
+        counts = collections.Counter(node.signature for node in recent if node.signature.position is None)
+        recurring = {candidate: times for candidate, times in counts.items() if times > 1} or {signature: 1}
+        limit = min(recurring.values()) * 3 // 2 + 1
+        rare = [candidate for candidate, times in recurring.items() if times <= limit]
+        pending.anchor = min(rare, key=attrgetter("serial"))
+    if signature is pending.anchor or len(pending.log) >= 2 * PENDING_NODES:
+        settle()
+
+
+def _scan(log: Iterable[ref[Node]], roots: Sequence[Node]) -> tuple[list[Node], Any, Any, Any, int, Any]:
+    """Return the nodes in reach, then their signatures, wiring, reference counts, and where `roots` lie."""
+    nodes: list[Node] = list(filter(None, map(call, log)))
+    fresh = scanned = len(nodes)
+    operands = list(_flatten(map(_operands, nodes)))
+    nodes = list(dict.fromkeys(chain(nodes, roots, operands)))
+    while older := list(_flatten(map(_operands, nodes[scanned:]))):
+        scanned = len(nodes)
+        operands += older
+        nodes = list(dict.fromkeys(chain(nodes, older)))
+    position = dict(zip(nodes, count())).__getitem__
+    wiring = tuple(map(position, operands))
+    counts = tuple(map(getrefcount, nodes))
+    return nodes, tuple(map(_signature, nodes)), wiring, counts, fresh, tuple(map(position, roots))
+
+
+def _unheld_count() -> int:
+    """Measure the count that `_scan` reports for a node with no holder and no user."""
+    user, operand = Node(), Node()
+    user.signature = operand.signature = None  # type: ignore[assignment]
+    user.operands, operand.operands = (operand,), ()
+    del operand
+    counts: tuple[int, ...] = _scan([ref(user)], ())[3]
+    return counts[1] - REFERENCES_PER_USE
+
+
+REFERENCES_PER_USE = 2  # The user's tuple, and the scan's own list of operands.
+UNHELD_COUNT = _unheld_count()
+
+
+def _snapshot(nodes: Sequence[Node], key: Key) -> Snapshot:
+    signatures, wiring, counts, fresh, roots, settling = key
+    remaining = iter(wiring)
+    operands = [tuple(islice(remaining, len(node.operands))) for node in nodes]
+    uses = collections.Counter(wiring)
+    held = [own > UNHELD_COUNT + REFERENCES_PER_USE * uses[position] for position, own in enumerate(counts)]
+    return Snapshot(signatures, operands, held, fresh, roots, settling)
+
+
+def _taker(positions: Sequence[int]) -> Callable[[Sequence[Node]], Sequence[Node]]:
+    if len(positions) > 1:
+        return itemgetter(*positions)
+    return itemgetter(slice(positions[0], positions[0] + 1) if positions else slice(0))
+
+
+class Job:
+    """A launch, and where its operands and results lie among the scanned nodes."""
+
+    def __init__(self, program: Program, members: list[int]) -> None:
+        self.members = members
+        self.launch = plans.launch_for(program)
+        pairs = list(zip(members, program.signatures))
+        self.inputs = _taker([position for position, signature in pairs if signature.stored])
+        self.numbered = _taker([position for position, signature in pairs if signature.number_types])
+        self.outputs = _taker([members[output] for output in program.outputs])
+        self.stored = [program.signatures[output].type.stored for output in program.outputs]
+
+
+_steps: dict[Hashable, tuple[list[Job], list[int]]] = {}
+
+
+def forget_plans() -> None:
+    """Drop every cached plan, after a setting that plans depend on has changed."""
+    with lock:
+        _steps.clear()
+        plans.clear()
+
+
+def realize(targets: Sequence[Node], settling: bool = False) -> None:
+    """Compute `targets`, and whatever else is tied to them and worth keeping."""
+    pending = this_thread.pending
+    with lock:
+        while True:
+            nodes, *parts = _scan(pending.log, targets)
+            key: Any = (*parts, settling)
+            step = _steps.get(key)
+            if step is None:
+                snapshot = _snapshot(nodes, key)
+                if failures.propagate(nodes, snapshot):
+                    del nodes
+                    continue
+                step = _prepare(key, snapshot)
+            if settings.debug_level:
+                _log(step[0], nodes)
+            job = None
+            try:
+                for job in step[0]:
+                    numbers = list(_flatten(map(_numbers, job.numbered(nodes))))
+                    buffers = job.launch(list(map(_buffer, job.inputs(nodes))), numbers)
+                    for node, buffer, signature in zip(job.outputs(nodes), buffers, job.stored):
+                        node.buffer = buffer
+                        node.signature = signature
+                        node.operands = ()
+                break
+            except StepFailed as failure:
+                assert job is not None
+                failures.blame(nodes[job.members[failure.origin]], failure.error)
+                del nodes
+        if step[1] and not settling:
+            pending.dormant += [ref(nodes[position]) for position in step[1]]
+            del pending.dormant[:-PENDING_NODES]
+        pending.log.clear()
+        pending.anchor = None
+        pending.pinned_bytes = 0
+
+
+def settle() -> None:
+    """Compute all that this thread's live tensors are waiting for, except large cheap values."""
+    pending = this_thread.pending
+    dormant = [node for node in map(call, pending.dormant) if node is not None and node.buffer is None]
+    pending.dormant.clear()
+    if dormant or pending.log:
+        realize(list(dict.fromkeys(dormant)), settling=True)
+
+
+def _prepare(key: Key, snapshot: Snapshot) -> tuple[list[Job], list[int]]:
+    programs, staying = select(snapshot)
+    if len(_steps) >= CACHED_STEPS:
+        del _steps[next(iter(_steps))]
+    step = _steps[key] = [Job(program, members) for program, members in programs], staying
+    return step
+
+
+def program_for(targets: Sequence[Node]) -> Program | None:
+    """Return what computing only `targets` would run, without running it."""
+    with lock:
+        nodes, *parts = _scan((), targets)
+        key: Any = (*parts, False)
+        snapshot = _snapshot(nodes, key)
+    for signature in snapshot.signatures:
+        if signature.error is not None:
+            raise signature.error
+    outputs = list(dict.fromkeys(snapshot.targets))
+    order = dependency_order(snapshot.operands, outputs)
+    return extract(snapshot, order, outputs, set())[0] if outputs else None
+
+
+def _log(jobs: Sequence[Job], nodes: Sequence[Node]) -> None:
+    for job in jobs:
+        calls = sum(nodes[member].buffer is None for member in job.members)
+        results = ", ".join(f"{s.type.dtype.name}{list(s.type.shape)}" for s in job.stored)
+        print(f"braze: realize {calls} calls at {failures.user_line()} -> {results}", file=sys.stderr)

@@ -1,0 +1,144 @@
+"""Decide what a realize computes, stores and overwrites. Linear in the pending nodes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import networkx as nx
+
+from braze.runtime.lazy import Signature
+
+# A chain of elementwise work is stored rather than repeated once it costs this much per element.
+REPEATABLE_COST = 48
+# A value that a second realize needs is stored up to this size, however cheap it is.
+REUSED_BYTES = 16 << 20
+# Settling stores every held value up to this size, so that small state never piles up.
+SETTLED_BYTES = 64 << 10
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """The nodes in reach of a realize, by position. The first `fresh` were recorded since the last one."""
+
+    signatures: Sequence[Signature]
+    operands: Sequence[tuple[int, ...]]
+    held: Sequence[bool]  # By a tensor, the tape, or a node that is not in the snapshot.
+    fresh: int
+    roots: Sequence[int]  # What was asked for or, when settling, the dormant nodes to look at again.
+    settling: bool
+
+    @property
+    def targets(self) -> list[int]:
+        return [] if self.settling else [root for root in self.roots if not self.signatures[root].stored]
+
+
+@dataclass(frozen=True)
+class Program:
+    """Work for one device, free of particular nodes: stored inputs first, then calls in order."""
+
+    signatures: tuple[Signature, ...]
+    operands: tuple[tuple[int, ...], ...]
+    outputs: tuple[int, ...]
+    donated: tuple[int, ...]  # Inputs that die with this run, and may be overwritten.
+
+    @property
+    def device(self) -> str:
+        return self.signatures[-1].type.device
+
+
+def dependency_order(operands: Sequence[tuple[int, ...]], roots: Sequence[int]) -> list[int]:
+    order: list[int] = []
+    seen: set[int] = set()
+    stack = [(root, False) for root in reversed(roots)]
+    while stack:
+        position, finished = stack.pop()
+        if finished:
+            order.append(position)
+        elif position not in seen:
+            seen.add(position)
+            stack.append((position, True))
+            stack.extend((operand, False) for operand in reversed(operands[position]))
+    return order
+
+
+def select(snapshot: Snapshot) -> tuple[list[tuple[Program, list[int]]], list[int]]:
+    """Return a program and its nodes for each device, and the held nodes that stay pending."""
+    signatures, operands = snapshot.signatures, snapshot.operands
+    order = dependency_order(operands, [*range(snapshot.fresh, len(operands)), *range(snapshot.fresh)])
+    outputs = _choose_outputs(snapshot, order)
+    stored = set(outputs)
+    staying = [p for p in order if snapshot.held[p] and p not in stored and not signatures[p].stored]
+    unfinished = [() if position in stored else own for position, own in enumerate(operands)]
+    surviving = set(dependency_order(unfinished, staying))
+    programs = []
+    for device in dict.fromkeys(signatures[position].type.device for position in outputs):
+        own = [position for position in outputs if signatures[position].type.device == device]
+        programs.append(extract(snapshot, order, own, surviving))
+    return programs, staying
+
+
+def extract(
+    snapshot: Snapshot, order: Sequence[int], outputs: Sequence[int], surviving: set[int]
+) -> tuple[Program, list[int]]:
+    signatures, operands = snapshot.signatures, snapshot.operands
+    needed = set(dependency_order(operands, outputs))
+    calls = [position for position in order if position in needed and not signatures[position].stored]
+    inputs = list(dict.fromkeys(p for call in calls for p in operands[call] if signatures[p].stored))
+    members = inputs + calls
+    renumbered = {position: number for number, position in enumerate(members)}
+    program = Program(
+        tuple(signatures[position] for position in members),
+        tuple(tuple(renumbered[operand] for operand in operands[position]) for position in members),
+        tuple(renumbered[position] for position in outputs),
+        tuple(renumbered[p] for p in inputs if not snapshot.held[p] and p not in surviving),
+    )
+    return program, members
+
+
+def _related(snapshot: Snapshot) -> set[int]:
+    """Return the nodes tied to a target by a pending value, or by a buffer that only they keep alive."""
+    signatures, held = snapshot.signatures, snapshot.held
+    groups = nx.utils.UnionFind(range(len(held)))
+    seeds = list(snapshot.targets)
+    for position, operands in enumerate(snapshot.operands):
+        for operand in operands:
+            if not signatures[operand].stored or not held[operand]:
+                groups.union(position, operand)
+            # Work that an earlier realize passed over and that has grown since would grow for ever.
+            if position < snapshot.fresh <= operand and snapshot.operands[operand] and not held[operand]:
+                seeds.append(position)
+    chosen = {groups[seed] for seed in seeds}
+    return {position for position in range(len(held)) if groups[position] in chosen}
+
+
+def _choose_outputs(snapshot: Snapshot, order: Sequence[int]) -> list[int]:
+    signatures, operands, held = snapshot.signatures, snapshot.operands, snapshot.held
+    related = set(order) if snapshot.settling else _related(snapshot)
+    targets = set(snapshot.targets)
+    multiplied = {p for position in order if signatures[position].multiplies for p in operands[position]}
+    reused = {p for position in range(snapshot.fresh) for p in operands[position] if p >= snapshot.fresh}
+    cost = [0.0] * len(held)  # Of computing a node again from what will be in memory.
+    pinned = [0] * len(held)  # The bytes that it alone keeps alive while pending.
+    outputs = []
+    for position in order:
+        signature = signatures[position]
+        size = signature.type.nbytes
+        if signature.stored:
+            pinned[position] = 0 if held[position] else size
+            continue
+        own_cost = signature.cost if signature.cheap else float("inf")
+        cost[position] = own_cost + sum(cost[operand] for operand in operands[position])
+        pinned[position] = sum(pinned[operand] for operand in operands[position])
+        worth_storing = (
+            cost[position] > REPEATABLE_COST
+            or size <= pinned[position]
+            or position in multiplied
+            or (position in reused and size <= REUSED_BYTES)
+            or (snapshot.settling and size <= SETTLED_BYTES)
+        )
+        storable = held[position] and position in related and not signature.picks
+        if position in targets or (storable and worth_storing):
+            outputs.append(position)
+            cost[position] = pinned[position] = 0
+    return outputs

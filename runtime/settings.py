@@ -1,0 +1,38 @@
+"""What the environment configures, and the counters that the runtime keeps."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+
+BACKENDS = ("llvm", "reference", "triton-interpreter")
+
+
+def _choice(variable: str, allowed: tuple[str, ...]) -> str:
+    value = os.environ.get(variable) or allowed[0]
+    if value not in allowed:
+        raise ValueError(f"{variable} is {value!r}; it must be one of {', '.join(allowed)}")
+    return value
+
+
+backend = _choice("BRAZE_BACKEND", BACKENDS)
+debug_level = int(_choice("BRAZE_DEBUG", ("0", "1", "2", "3")))
+# Whether float32 matrix products on a GPU may round their operands to tf32.
+allow_tf32 = False
+
+
+@dataclass(slots=True)
+class Counters:
+    """Totals since the process began. `kernels_compiled` leaves out those found in the disk cache."""
+
+    plans_built: int = 0
+    kernels_compiled: int = 0
+    kernels_launched: int = 0
+    host_calls: int = 0
+
+    def __getitem__(self, name: str) -> int:
+        value: int = getattr(self, name)
+        return value
+
+
+counters = Counters()
