@@ -1,0 +1,9 @@
+"""Optimizers and learning rate schedules."""
+
+from braze.optim import lr_scheduler
+from braze.optim.adam import Adam
+from braze.optim.adamw import AdamW
+from braze.optim.adaptive import Adadelta, Adagrad, RMSprop
+from braze.optim.lbfgs import LBFGS
+from braze.optim.optimizer import Optimizer
+from braze.optim.sgd import SGD

@@ -1,0 +1,89 @@
+"""Adam, with its weight decay as a penalty or decoupled."""
+
+from __future__ import annotations
+
+from braze import ir
+from braze.aliasing import assign
+from braze.composite import composite
+from braze.ir import Operand, Value
+from braze.optim.elementwise import ElementwiseOptimizer, descent, start, stored
+from braze.optim.optimizer import Group, ParamsT, StepCount
+from braze.tensors import Tensor
+
+
+@composite(keeps_layout=True)
+def adam(
+    parameter: Value,
+    grad: Value,
+    mean: Value,
+    square: Value,
+    largest: Value | None,
+    step_size: Operand,
+    correction: Operand,
+    mean_gain: Operand,
+    beta2: Operand,
+    square_gain: Operand,
+    eps: Operand,
+    weight_decay: Operand | None,
+    shrink: Operand | None,
+    maximize: int,
+) -> tuple[Value | None, ...]:
+    grad = descent(grad, parameter, weight_decay, maximize)
+    mean = mean.widened() + (grad - mean.widened()) * mean_gain
+    square = square.widened() * beta2 + grad * square_gain * grad
+    if largest is not None:
+        largest = ir.maximum(largest.widened(), square)
+    spread = ir.sqrt(square if largest is None else largest) * correction + eps
+    kept = parameter.widened() if shrink is None else parameter.widened() * shrink
+    return stored(parameter, kept - mean * step_size / spread, mean, square, largest)
+
+
+class Adam(ElementwiseOptimizer):
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: float | Tensor = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+        amsgrad: bool = False,
+        *,
+        foreach: bool | None = None,
+        maximize: bool = False,
+        capturable: bool = False,
+        differentiable: bool = False,
+        fused: bool | None = None,
+        decoupled_weight_decay: bool = False,
+    ) -> None:
+        super().__init__(
+            params, lr=lr, betas=tuple(betas), eps=eps, weight_decay=weight_decay, amsgrad=amsgrad,
+            maximize=maximize, foreach=foreach, capturable=capturable, differentiable=differentiable,
+            fused=fused, decoupled_weight_decay=decoupled_weight_decay,
+        )  # fmt: skip
+
+    def _update(self, group: Group, parameters: list[Tensor]) -> None:
+        lr, decay, amsgrad = float(group["lr"]), float(group["weight_decay"]), group["amsgrad"]
+        beta1, beta2 = map(float, group["betas"])
+        decays = (
+            (None, 1 - lr * decay) if decay and group["decoupled_weight_decay"] else (decay or None, None)
+        )
+        fixed = (1 - beta1, beta2, 1 - beta2, float(group["eps"]), *decays, int(group["maximize"]))
+        before = None
+        for parameter in parameters:
+            state = self.state[parameter]
+            if not state:
+                start(state, parameter, "exp_avg", "exp_avg_sq", *["max_exp_avg_sq"] * amsgrad)
+            # Parameters nearly always share their count, and so its corrections.
+            if state["step"] != before:
+                before = state["step"]
+                step = StepCount(before + 1)
+                settings = (lr / (1 - beta1**step), (1 - beta2**step) ** -0.5, *fixed)
+            state["step"] = step
+            mean, square = state["exp_avg"], state["exp_avg_sq"]
+            largest = state["max_exp_avg_sq"] if amsgrad else None
+            new = adam(parameter, parameter._grad, mean, square, largest, *settings)
+            assign(parameter, new[0], "Adam", True)
+            assign(mean, new[1], "Adam", True)
+            assign(square, new[2], "Adam", True)
+            if largest is not None:
+                assign(largest, new[3], "Adam", True)

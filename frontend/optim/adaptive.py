@@ -1,0 +1,186 @@
+"""RMSprop, Adagrad and Adadelta, which scale each step by the history of squared gradients."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from braze import ir
+from braze.aliasing import assign
+from braze.composite import composite
+from braze.ir import Operand, Value
+from braze.optim.elementwise import ElementwiseOptimizer, descent, start, stored
+from braze.optim.optimizer import Group, ParamsT, StepCount
+from braze.tensors import Tensor
+
+
+def _write(targets: Sequence[Tensor | None], results: Sequence[Tensor], name: str) -> None:
+    for target, result in zip(targets, results):
+        if target is not None:
+            assign(target, result, name, True)
+
+
+def _penalty_and_sign(group: Group) -> tuple[float | None, int]:
+    return float(group["weight_decay"]) or None, int(group["maximize"])
+
+
+def _counted(state: dict[str, Any], parameter: Tensor, names: Sequence[str]) -> dict[str, Any]:
+    if not state:
+        start(state, parameter, *names)
+    state["step"] = StepCount(state["step"] + 1)
+    return state
+
+
+@composite(keeps_layout=True)
+def rmsprop(
+    grad: Value,
+    parameter: Value,
+    square: Value,
+    velocity: Value | None,
+    mean: Value | None,
+    lr: Operand,
+    alpha: Operand,
+    gain: Operand,
+    momentum: Operand,
+    eps: Operand,
+    weight_decay: Operand | None,
+    maximize: int,
+) -> tuple[Value | None, ...]:
+    grad = descent(grad, parameter, weight_decay, maximize)
+    variance = square = square.widened() * alpha + grad * gain * grad
+    if mean is not None:
+        mean = mean.widened() + (grad - mean.widened()) * gain
+        variance = square - mean * mean
+    direction = grad / (ir.sqrt(variance) + eps)
+    if velocity is not None:
+        direction = velocity = velocity.widened() * momentum + direction
+    return stored(parameter, parameter.widened() - direction * lr, square, velocity, mean)
+
+
+class RMSprop(ElementwiseOptimizer):
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: float | Tensor = 1e-2,
+        alpha: float = 0.99,
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+        momentum: float = 0,
+        centered: bool = False,
+        capturable: bool = False,
+        foreach: bool | None = None,
+        maximize: bool = False,
+        differentiable: bool = False,
+    ) -> None:
+        super().__init__(
+            params, lr=lr, momentum=momentum, alpha=alpha, eps=eps, centered=centered,
+            weight_decay=weight_decay, capturable=capturable, foreach=foreach, maximize=maximize,
+            differentiable=differentiable,
+        )  # fmt: skip
+
+    def _update(self, group: Group, parameters: list[Tensor]) -> None:
+        lr, alpha, momentum, eps = (float(group[name]) for name in ("lr", "alpha", "momentum", "eps"))
+        settings = (lr, alpha, 1 - alpha, momentum, eps, *_penalty_and_sign(group))
+        names = ["square_avg"] + ["momentum_buffer"] * (momentum > 0) + ["grad_avg"] * group["centered"]
+        for parameter in parameters:
+            state = _counted(self.state[parameter], parameter, names)
+            velocity = state["momentum_buffer"] if momentum else None
+            targets = (parameter, state["square_avg"], velocity, state.get("grad_avg"))
+            _write(targets, rmsprop(parameter._grad, *targets, *settings), "RMSprop")
+
+
+@composite(keeps_layout=True)
+def adagrad(
+    grad: Value,
+    parameter: Value,
+    total: Value,
+    lr: Operand,
+    eps: Operand,
+    weight_decay: Operand | None,
+    maximize: int,
+) -> tuple[Value | None, ...]:
+    grad = descent(grad, parameter, weight_decay, maximize)
+    total = total.widened() + grad * grad
+    return stored(parameter, parameter.widened() - grad * lr / (ir.sqrt(total) + eps), total)
+
+
+class Adagrad(ElementwiseOptimizer):
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: float | Tensor = 1e-2,
+        lr_decay: float = 0,
+        weight_decay: float = 0,
+        initial_accumulator_value: float = 0,
+        eps: float = 1e-10,
+        foreach: bool | None = None,
+        *,
+        maximize: bool = False,
+        differentiable: bool = False,
+        fused: bool | None = None,
+    ) -> None:
+        super().__init__(
+            params, lr=lr, lr_decay=lr_decay, eps=eps, weight_decay=weight_decay,
+            initial_accumulator_value=initial_accumulator_value, foreach=foreach, maximize=maximize,
+            differentiable=differentiable, fused=fused,
+        )  # fmt: skip
+
+    def _update(self, group: Group, parameters: list[Tensor]) -> None:
+        lr, settings = float(group["lr"]), (float(group["eps"]), *_penalty_and_sign(group))
+        for parameter in parameters:
+            state = _counted(self.state[parameter], parameter, ())
+            if "sum" not in state:
+                state["sum"] = parameter.new_full(parameter.shape, group["initial_accumulator_value"])
+            decayed = lr / (1 + (state["step"] - 1) * group["lr_decay"])
+            targets = (parameter, state["sum"])
+            _write(targets, adagrad(parameter._grad, *targets, decayed, *settings), "Adagrad")
+
+
+@composite(keeps_layout=True)
+def adadelta(
+    grad: Value,
+    parameter: Value,
+    square: Value,
+    moved: Value,
+    lr: Operand,
+    rho: Operand,
+    gain: Operand,
+    eps: Operand,
+    weight_decay: Operand | None,
+    maximize: int,
+) -> tuple[Value | None, ...]:
+    grad = descent(grad, parameter, weight_decay, maximize)
+    square = square.widened() * rho + grad * gain * grad
+    delta = ir.sqrt(moved.widened() + eps) / ir.sqrt(square + eps) * grad
+    moved = moved.widened() * rho + delta * gain * delta
+    return stored(parameter, parameter.widened() - delta * lr, square, moved)
+
+
+class Adadelta(ElementwiseOptimizer):
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: float | Tensor = 1.0,
+        rho: float = 0.9,
+        eps: float = 1e-6,
+        weight_decay: float = 0,
+        foreach: bool | None = None,
+        *,
+        capturable: bool = False,
+        maximize: bool = False,
+        differentiable: bool = False,
+    ) -> None:
+        if not 0 <= rho <= 1:
+            raise ValueError(f"Adadelta: invalid rho {rho}; it must be in [0, 1]")
+        super().__init__(
+            params, lr=lr, rho=rho, eps=eps, weight_decay=weight_decay, maximize=maximize,
+            capturable=capturable, foreach=foreach, differentiable=differentiable,
+        )  # fmt: skip
+
+    def _update(self, group: Group, parameters: list[Tensor]) -> None:
+        lr, rho, eps = (float(group[name]) for name in ("lr", "rho", "eps"))
+        settings = (lr, rho, 1 - rho, eps, *_penalty_and_sign(group))
+        for parameter in parameters:
+            state = _counted(self.state[parameter], parameter, ("square_avg", "acc_delta"))
+            targets = (parameter, state["square_avg"], state["acc_delta"])
+            _write(targets, adadelta(parameter._grad, *targets, *settings), "Adadelta")

@@ -1,0 +1,76 @@
+"""What the built-in optimizers share. Each updates a parameter and its state with one composite.
+
+Hyperparameters enter as run-time numbers, so schedules compile nothing. Terms like `1 - beta` are worked
+out in Python, where they keep double precision. Switches are passed as ints, which dispatch fastest.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from braze.ir import Operand, Value
+from braze.modes import enable_grad, modes
+from braze.optim.optimizer import Group, Optimizer, ParamsT, StepCount
+from braze.tensors import Tensor
+
+NON_NEGATIVE = ("lr", "eps", "weight_decay", "momentum", "alpha", "lr_decay", "initial_accumulator_value")
+
+
+class ElementwiseOptimizer(Optimizer):
+    """`foreach`, `fused` and `capturable` choose among PyTorch's implementations; braze has just one."""
+
+    def __init__(self, params: ParamsT, **defaults: Any) -> None:
+        name = type(self).__name__
+        if defaults["differentiable"]:
+            raise NotImplementedError(f"{name}: differentiable=True is not supported")
+        for option in NON_NEGATIVE:
+            if not defaults.get(option, 0) >= 0:
+                raise ValueError(f"{name}: invalid {option} {defaults[option]}; it must not be negative")
+        if not all(0 <= beta < 1 for beta in defaults.get("betas", ())):
+            raise ValueError(f"{name}: invalid betas {defaults['betas']}; each must be in [0, 1)")
+        super().__init__(params, defaults)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        for group in self.param_groups:
+            # Older checkpoints lack the newer options.
+            group.update({name: value for name, value in self.defaults.items() if name not in group})
+        for entry in self.state.values():
+            if isinstance(entry, dict) and "step" in entry:
+                entry["step"] = StepCount(entry["step"])
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        loss = None
+        if closure is not None:
+            with enable_grad():
+                loss = closure()
+        outer_mode, modes.grad_enabled = modes.grad_enabled, False
+        try:
+            for group in self.param_groups:
+                self._update(group, [p for p in group["params"] if p._grad is not None])
+        finally:
+            modes.grad_enabled = outer_mode
+        return loss
+
+    def _update(self, group: Group, parameters: list[Tensor]) -> None:
+        """Update those of a group's parameters that have gradients."""
+        raise NotImplementedError
+
+
+def start(state: dict[str, Any], parameter: Tensor, *names: str) -> None:
+    """Give a parameter's state a step count, and zeros under each name."""
+    import braze
+
+    state["step"] = StepCount(0)
+    state.update({name: braze.zeros_like(parameter) for name in names})
+
+
+def descent(grad: Value, parameter: Value, weight_decay: Operand | None, maximize: int) -> Value:
+    """Return the gradient to descend along, with the L2 penalty's."""
+    grad = -grad.widened() if maximize else grad.widened()
+    return grad if weight_decay is None else grad + parameter.widened() * weight_decay
+
+
+def stored(parameter: Value, *values: Value | None) -> tuple[Value | None, ...]:
+    return tuple(None if value is None else value.to(parameter.dtype) for value in values)

@@ -1,0 +1,254 @@
+"""The base of all optimizers: parameter groups, state, hooks, and the end of a training step."""
+
+from __future__ import annotations
+
+import copy
+import functools
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from typing import Any, TypeAlias
+
+from braze.autograd.api import RemovableHandle
+from braze.runtime.realize import settle
+from braze.tensors import Tensor
+
+ParamsT: TypeAlias = Iterable[Tensor] | Iterable[dict[str, Any]] | Iterable[tuple[str, Tensor]]
+Group: TypeAlias = dict[str, Any]
+Hook: TypeAlias = Callable[..., Any]
+
+
+class _Required:
+    def __repr__(self) -> str:
+        return "<required parameter>"
+
+
+# A default that each group must replace.
+required = _Required()
+
+
+class StepCount(float):
+    """A count of steps, kept out of the graph. State dicts hold it as a 0-d tensor, as PyTorch does."""
+
+    __slots__ = ()
+
+    def item(self) -> float:
+        return float(self)
+
+
+_global_hooks: dict[str, dict[Any, Hook]] = {"step_pre": {}, "step_post": {}}
+
+
+def _register(hooks: dict[Any, Hook], hook: Hook, prepend: bool = False) -> RemovableHandle:
+    handle = RemovableHandle(hooks)
+    hooks[handle.id] = hook
+    for key in list(hooks)[:-1] if prepend else ():
+        hooks[key] = hooks.pop(key)
+    return handle
+
+
+def register_optimizer_step_pre_hook(hook: Hook) -> RemovableHandle:
+    return _register(_global_hooks["step_pre"], hook)
+
+
+def register_optimizer_step_post_hook(hook: Hook) -> RemovableHandle:
+    return _register(_global_hooks["step_post"], hook)
+
+
+def _ending_a_step(step: Callable[..., Any]) -> Callable[..., Any]:
+    """Run the hooks around the outermost `step`, then compute all it recorded, so each step is one plan."""
+    before, after = _global_hooks["step_pre"], _global_hooks["step_post"]
+
+    @functools.wraps(step)
+    def run(self: Optimizer, *arguments: Any, **options: Any) -> Any:
+        if self._stepping:
+            return step(self, *arguments, **options)
+        if before or self._hooks:
+            for hook in [*before.values(), *self._hooks_for("step_pre")]:
+                if (replaced := hook(self, (self, *arguments), options)) is not None:
+                    if not isinstance(replaced, tuple) or len(replaced) != 2:
+                        raise RuntimeError(f"a step pre-hook returns None or (args, kwargs), not {replaced}")
+                    arguments, options = replaced[0][1:], replaced[1]
+        self._stepping = True
+        try:
+            result = step(self, *arguments, **options)
+        finally:
+            self._stepping = False
+        if after or self._hooks:
+            for hook in [*self._hooks_for("step_post"), *after.values()]:
+                hook(self, (self, *arguments), options)
+        settle()
+        return result
+
+    run.ends_a_step = run  # type: ignore[attr-defined]
+    return run
+
+
+def _exported(value: Any) -> Any:
+    import braze
+
+    return braze.tensor(float(value), dtype=braze.float32) if type(value) is StepCount else value
+
+
+def _imported(value: Any, parameter: Tensor) -> Any:
+    """Return a private copy of saved state, with its tensors where and as the parameter is."""
+    if isinstance(value, Tensor):
+        dtype = parameter.dtype if parameter.dtype.is_floating_point else value.dtype
+        return value.detach().to(parameter.device, dtype).clone()
+    if isinstance(value, dict):
+        return {
+            key: copy.deepcopy(item) if key == "step" else _imported(item, parameter)
+            for key, item in value.items()
+        }
+    if type(value) in (list, tuple):
+        return type(value)(_imported(item, parameter) for item in value)
+    return copy.deepcopy(value)
+
+
+class Optimizer:
+    """Subclass this and write `step`."""
+
+    # Class-level defaults, for wrappers that never call __init__.
+    _stepping = False
+    _hooks: dict[str, dict[Any, Hook]] | None = None
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if getattr(cls.step, "ends_a_step", None) is not cls.step:
+            cls.step = _ending_a_step(cls.step)  # type: ignore[method-assign]
+
+    def __init__(self, params: ParamsT, defaults: dict[str, Any]) -> None:
+        if isinstance(params, Tensor):
+            raise TypeError("an optimizer takes an iterable of tensors or of dicts, not a single tensor")
+        self.defaults = defaults
+        self.state: defaultdict[Tensor, Any] = defaultdict(dict)
+        self.param_groups: list[Group] = []
+        given: list[Any] = list(params)
+        if not given:
+            raise ValueError("optimizer got an empty parameter list")
+        for group in given if isinstance(given[0], dict) else [{"params": given}]:
+            self.add_param_group(group)
+
+    def add_param_group(self, param_group: Group) -> None:
+        if not isinstance(param_group, dict):
+            raise TypeError(f"param_group must be a dict, not {type(param_group).__name__}")
+        given = param_group["params"]
+        if isinstance(given, set):
+            raise TypeError("optimizer parameters need a fixed order, which a set lacks; use a list")
+        items = [given] if isinstance(given, Tensor) else list(given)
+        names = [item[0] for item in items if isinstance(item, tuple)]
+        if names and len(names) != len(items):
+            raise ValueError("either all parameters of a group have names or none has")
+        parameters = param_group["params"] = [item[1] for item in items] if names else items
+        if names:
+            param_group["param_names"] = names
+        for parameter in parameters:
+            if not isinstance(parameter, Tensor):
+                raise TypeError(f"optimizer can only optimize tensors, not {type(parameter).__name__}")
+            if not (parameter.is_leaf or parameter.retains_grad):
+                raise ValueError("can't optimize a non-leaf Tensor")
+        for name, default in self.defaults.items():
+            if param_group.setdefault(name, default) is required:
+                raise ValueError(f"a parameter group gives no value for the required option {name}")
+        taken = {id(parameter) for group in self.param_groups for parameter in group["params"]}
+        if not taken.isdisjoint(map(id, parameters)):
+            raise ValueError("some parameters appear in more than one parameter group")
+        self.param_groups.append(param_group)
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} does not define step()")
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        for group in self.param_groups:
+            for parameter in group["params"]:
+                if set_to_none:
+                    parameter._grad = None
+                elif parameter._grad is not None:
+                    parameter._grad._edge = None
+                    parameter._grad.zero_()
+
+    def state_dict(self) -> dict[str, Any]:
+        for hook in self._hooks_for("state_dict_pre"):
+            hook(self)
+        numbers: dict[int, int] = {}
+        groups, position = [], 0
+        for group in self.param_groups:
+            listed = [numbers.setdefault(id(p), number) for number, p in enumerate(group["params"], position)]
+            groups.append(
+                {name: value for name, value in group.items() if name != "params"} | {"params": listed}
+            )
+            position += len(listed)
+        state = {
+            numbers[id(key)] if isinstance(key, Tensor) else key: (
+                {name: _exported(item) for name, item in value.items()} if type(value) is dict else value
+            )
+            for key, value in self.state.items()
+        }
+        return self._passed_through("state_dict_post", {"state": state, "param_groups": groups})
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        saved = self._passed_through("load_state_dict_pre", dict(state_dict))
+        groups = copy.deepcopy(saved["param_groups"])
+        sizes = [[len(group["params"]) for group in side] for side in (groups, self.param_groups)]
+        if sizes[0] != sizes[1]:
+            raise ValueError(
+                f"the loaded state dict has parameter groups of sizes {sizes[0]}, the optimizer {sizes[1]}"
+            )
+        parameters = {}
+        for group, own in zip(groups, self.param_groups):
+            parameters.update(zip(group["params"], own["params"]))
+            group["params"] = own["params"]
+            if "param_names" in own:
+                group.setdefault("param_names", own["param_names"])
+        state: defaultdict[Any, Any] = defaultdict(dict)
+        for key, value in saved["state"].items():
+            if key in parameters:
+                state[parameters[key]] = _imported(value, parameters[key])
+            else:
+                state[key] = value
+        self.__setstate__({"state": state, "param_groups": groups})
+        for hook in self._hooks_for("load_state_dict_post"):
+            hook(self)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"defaults": self.defaults, "state": self.state, "param_groups": self.param_groups}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+
+    def __repr__(self) -> str:
+        lines = [f"{type(self).__name__} ("]
+        for position, group in enumerate(self.param_groups):
+            lines += [""] * (position > 0) + [f"Parameter Group {position}"]
+            lines += [f"    {name}: {group[name]}" for name in sorted(group) if name != "params"]
+        return "\n".join([*lines, ")"])
+
+    def _hooks_for(self, event: str) -> list[Hook]:
+        return list(self._hooks.get(event, {}).values()) if self._hooks else []
+
+    def _passed_through(self, event: str, state: dict[str, Any]) -> dict[str, Any]:
+        for hook in self._hooks_for(event):
+            if (replaced := hook(self, state)) is not None:
+                state = replaced
+        return state
+
+    def _add_hook(self, event: str, hook: Hook, prepend: bool = False) -> RemovableHandle:
+        self._hooks = self._hooks or {}
+        return _register(self._hooks.setdefault(event, {}), hook, prepend)
+
+    def register_step_pre_hook(self, hook: Hook) -> RemovableHandle:
+        return self._add_hook("step_pre", hook)
+
+    def register_step_post_hook(self, hook: Hook) -> RemovableHandle:
+        return self._add_hook("step_post", hook)
+
+    def register_state_dict_pre_hook(self, hook: Hook, prepend: bool = False) -> RemovableHandle:
+        return self._add_hook("state_dict_pre", hook, prepend)
+
+    def register_state_dict_post_hook(self, hook: Hook, prepend: bool = False) -> RemovableHandle:
+        return self._add_hook("state_dict_post", hook, prepend)
+
+    def register_load_state_dict_pre_hook(self, hook: Hook, prepend: bool = False) -> RemovableHandle:
+        return self._add_hook("load_state_dict_pre", hook, prepend)
+
+    def register_load_state_dict_post_hook(self, hook: Hook, prepend: bool = False) -> RemovableHandle:
+        return self._add_hook("load_state_dict_post", hook, prepend)

@@ -1,0 +1,80 @@
+"""Stochastic gradient descent, with momentum."""
+
+from __future__ import annotations
+
+from braze.aliasing import assign
+from braze.composite import composite
+from braze.ir import Operand, Value
+from braze.optim.elementwise import ElementwiseOptimizer, descent, stored
+from braze.optim.optimizer import Group, ParamsT
+from braze.tensors import Tensor
+
+
+@composite(keeps_layout=True)
+def sgd(parameter: Value, grad: Value, lr: Operand, weight_decay: Operand | None, maximize: int) -> Value:
+    return (parameter.widened() - descent(grad, parameter, weight_decay, maximize) * lr).to(parameter.dtype)
+
+
+@composite(keeps_layout=True)
+def sgd_momentum(
+    parameter: Value,
+    grad: Value,
+    velocity: Value | None,
+    lr: Operand,
+    momentum: Operand,
+    gain: Operand,
+    weight_decay: Operand | None,
+    nesterov: int,
+    maximize: int,
+) -> tuple[Value | None, ...]:
+    grad = descent(grad, parameter, weight_decay, maximize)
+    velocity = grad if velocity is None else velocity.widened() * momentum + grad * gain
+    direction = grad + velocity * momentum if nesterov else velocity
+    return stored(parameter, parameter.widened() - direction * lr, velocity)
+
+
+class SGD(ElementwiseOptimizer):
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: float | Tensor = 1e-3,
+        momentum: float = 0,
+        dampening: float = 0,
+        weight_decay: float = 0,
+        nesterov: bool = False,
+        *,
+        maximize: bool = False,
+        foreach: bool | None = None,
+        differentiable: bool = False,
+        fused: bool | None = None,
+    ) -> None:
+        if nesterov and (momentum <= 0 or dampening != 0):
+            raise ValueError("SGD: Nesterov momentum needs a positive momentum and no dampening")
+        super().__init__(
+            params, lr=lr, momentum=momentum, dampening=dampening, weight_decay=weight_decay,
+            nesterov=nesterov, maximize=maximize, foreach=foreach, differentiable=differentiable, fused=fused,
+        )  # fmt: skip
+
+    def _update(self, group: Group, parameters: list[Tensor]) -> None:
+        lr, decay, maximize = float(group["lr"]), float(group["weight_decay"]) or None, int(group["maximize"])
+        if not group["momentum"]:
+            for parameter in parameters:
+                assign(parameter, sgd(parameter, parameter._grad, lr, decay, maximize), "SGD", True)
+            return
+        settings = (
+            lr,
+            float(group["momentum"]),
+            1.0 - group["dampening"],
+            decay,
+            int(group["nesterov"]),
+            maximize,
+        )
+        for parameter in parameters:
+            state = self.state[parameter]
+            velocity = state.get("momentum_buffer")
+            new, new_velocity = sgd_momentum(parameter, parameter._grad, velocity, *settings)
+            assign(parameter, new, "SGD", True)
+            if velocity is None:
+                state["momentum_buffer"] = new_velocity
+            else:
+                assign(velocity, new_velocity, "SGD", True)
