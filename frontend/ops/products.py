@@ -1,18 +1,175 @@
-"""Matrix products."""
+"""Matrix, vector and batched products."""
 
 from __future__ import annotations
 
+from typing import Any
+
 from braze import ir
 from braze.composite import composite
-from braze.ir import Value
+from braze.ir import Operand, Value, dtypes
 from braze.ops.arithmetic import define_operator
+from braze.ops.elementwise import converted, reject_bool
 from braze.registry import publish
+
+product = composite(autocast="low")
 
 
 @publish()
-@composite(autocast="low")
+@product
 def matmul(input: Value, other: Value) -> Value:
+    reject_bool(input)
     return ir.matmul(input, other)
 
 
 define_operator("matmul", matmul)
+
+
+def _multiplied(left: Value, right: Value, ranks: tuple[int, int], rounded: bool = True) -> Value:
+    """Multiply operands that must have exactly these numbers of dimensions, and do not broadcast."""
+    reject_bool(left)
+    if (left.ndim, right.ndim) != ranks or left.shape[:-2] != right.shape[:-2]:
+        raise RuntimeError(
+            f"expected a {ranks[0]}-d and a {ranks[1]}-d tensor{' of one batch size' * (ranks[0] > 2)}, "
+            f"not shapes {left.shape} and {right.shape}"
+        )
+    return ir.matmul(left, right, rounded)
+
+
+@publish()
+@product
+def mm(input: Value, mat2: Value) -> Value:
+    return _multiplied(input, mat2, (2, 2))
+
+
+@publish()
+@product
+def bmm(input: Value, mat2: Value) -> Value:
+    return _multiplied(input, mat2, (3, 3))
+
+
+@publish()
+@product
+def mv(input: Value, vec: Value) -> Value:
+    return _multiplied(input, vec, (2, 1))
+
+
+@publish()
+@composite
+def dot(input: Value, tensor: Value) -> Value:
+    # The product checks the operands; a reduction computes it, since that fuses with what makes them.
+    dtype = _multiplied(input, tensor, (1, 1)).dtype
+    return (input.widened() * tensor.widened()).sum().to(dtype)
+
+
+@publish()
+@composite
+def vdot(input: Value, other: Value) -> Any:
+    return dot(input, other)
+
+
+@publish("outer", "ger")
+@composite
+def outer(input: Value, vec2: Value) -> Value:
+    if input.ndim != 1 or vec2.ndim != 1:
+        raise RuntimeError(f"expected two vectors, not shapes {input.shape} and {vec2.shape}")
+    return input.unsqueeze(1) * vec2
+
+
+def _added(
+    base: Value, term: Value, dtype: dtypes.dtype, beta: Operand | None, alpha: Operand | None
+) -> Value:
+    """Return beta * base + alpha * term. A beta of zero hides NaN in the base."""
+    if base.dtype is not dtype:
+        raise RuntimeError(f"all tensors must have the same dtype, but got {base.dtype} and {dtype}")
+    base = base.widened().expand(term.shape)
+    if beta is not None:
+        base = ir.where(ir.eq(beta, 0), False, base * converted(beta, dtype))
+    return (base + (term if alpha is None else term * converted(alpha, dtype))).to(dtype)
+
+
+@publish(inplace=True)
+@product
+def addmm(
+    input: Value, mat1: Value, mat2: Value, *, beta: Operand | None = None, alpha: Operand | None = None
+) -> Value:
+    return _added(input, _multiplied(mat1, mat2, (2, 2), False), mat1.dtype, beta, alpha)
+
+
+@publish(inplace=True)
+@product
+def addmv(
+    input: Value, mat: Value, vec: Value, *, beta: Operand | None = None, alpha: Operand | None = None
+) -> Value:
+    return _added(input, _multiplied(mat, vec, (2, 1), False), mat.dtype, beta, alpha)
+
+
+@publish(inplace=True)
+@product
+def baddbmm(
+    input: Value, batch1: Value, batch2: Value, *, beta: Operand | None = None, alpha: Operand | None = None
+) -> Value:
+    return _added(input, _multiplied(batch1, batch2, (3, 3), False), batch1.dtype, beta, alpha)
+
+
+@publish(inplace=True)
+@product
+def addbmm(
+    input: Value, batch1: Value, batch2: Value, *, beta: Operand | None = None, alpha: Operand | None = None
+) -> Value:
+    return _added(input, _multiplied(batch1, batch2, (3, 3), False).sum(0), batch1.dtype, beta, alpha)
+
+
+@publish(inplace=True)
+@composite
+def addr(
+    input: Value, vec1: Value, vec2: Value, *, beta: Operand | None = None, alpha: Operand | None = None
+) -> Value:
+    dtype = ir.result_type(input, vec1, vec2)
+    return _added(input.to(dtype), outer(converted(vec1, dtype), converted(vec2, dtype)), dtype, beta, alpha)
+
+
+@publish()
+@product
+def inner(input: Value, other: Value) -> Value:
+    if not input.ndim or not other.ndim:
+        return input * other
+    rows = other.reshape((ir.product(other.shape[:-1]), other.shape[-1]))
+    return ir.matmul(input, rows.mT).reshape(input.shape[:-1] + other.shape[:-1])
+
+
+@publish()
+@composite
+def kron(input: Value, other: Value) -> Value:
+    rank = max(input.ndim, other.ndim)
+    left, right = ((*[1] * (rank - x.ndim), *x.shape) for x in (input, other))
+    blocks = input.reshape([size for extent in left for size in (extent, 1)])
+    blocks = blocks * other.reshape([size for extent in right for size in (1, extent)])
+    return blocks.reshape([a * b for a, b in zip(left, right)])
+
+
+@publish()
+@composite
+def cross(input: Value, other: Value, dim: int | None = None) -> Value:
+    if input.dtype is not other.dtype or input.ndim != other.ndim:
+        raise RuntimeError(f"both tensors need one dtype and rank, but are {input} and {other}")
+    if dim is None:
+        dim = next((position for position, extent in enumerate(input.shape) if extent == 3), 0)
+    dim = ir.wrap_dim(dim, input.ndim)
+    if not input.ndim or input.shape[dim] != 3 or other.shape[dim] != 3:
+        raise RuntimeError(
+            f"dimension {dim} must have length 3, but shapes are {input.shape} and {other.shape}"
+        )
+
+    def turned(x: Value, steps: int) -> Value:
+        return ir.gather_along(x.widened(), dim, ir.fmod(ir.iota(x.shape, dim) + steps, 3))
+
+    return (turned(input, 1) * turned(other, 2) - turned(input, 2) * turned(other, 1)).to(input.dtype)
+
+
+@publish()
+@composite
+def trace(input: Value) -> Value:
+    if input.ndim != 2:
+        raise RuntimeError(f"expected a matrix, not shape {input.shape}")
+    line = ir.iota([min(input.shape)])
+    return ir.gather(input, [line, line]).to(None if input.dtype.is_floating_point else dtypes.int64).sum()

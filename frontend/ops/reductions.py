@@ -2,14 +2,48 @@
 
 from __future__ import annotations
 
-from braze import ir
+import math
+from collections.abc import Callable
+from typing import Any
+
+from braze import ir, return_types
 from braze.composite import composite
 from braze.ir import Dims, Value, dtypes
+from braze.ops.elementwise import (
+    float_type,
+    is_infinite,
+    is_nan,
+    isclose,
+    maximum,
+    minimum,
+    require_floating,
+    truth,
+)
 from braze.registry import publish
+from braze.tensors import Tensor
 
 
 def _all_if_empty(dim: Dims) -> Dims:
     return None if dim == () else dim
+
+
+def accumulated(x: Value, dtype: dtypes.dtype | None) -> Value:
+    """Return `x` in the type that its sums and products have."""
+    return x.to(dtype or (x.dtype if x.dtype.is_floating_point else dtypes.int64))
+
+
+def dropped(x: Value, dims: Dims, keepdim: bool) -> Value:
+    """Remove reduced dimensions, which have one element, unless they are to be kept."""
+    gone = () if keepdim else ir.wrap_dims(dims, x.ndim)
+    return x.reshape([extent for dim, extent in enumerate(x.shape) if dim not in gone])
+
+
+def require_elements(x: Value, dim: Dims) -> None:
+    if dim is None and x.numel() == 0:
+        raise RuntimeError("the tensor is empty, so a dimension to reduce must be given")
+    for position in ir.wrap_dims(dim, x.ndim):
+        if x.shape[position] == 0:
+            raise IndexError(f"expected reduction dim {position} to have non-zero size")
 
 
 @publish()
@@ -17,8 +51,7 @@ def _all_if_empty(dim: Dims) -> Dims:
 def sum_(
     input: Value, dim: Dims = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None
 ) -> Value:
-    dtype = dtype or (input.dtype if input.dtype.is_floating_point else dtypes.int64)
-    return input.to(dtype).sum(_all_if_empty(dim), keepdim)
+    return accumulated(input, dtype).sum(_all_if_empty(dim), keepdim)
 
 
 @publish()
@@ -73,3 +106,286 @@ def softmax(input: Value, dim: int, dtype: dtypes.dtype | None = None) -> Value:
         return [out * (grad - (grad * out).sum(dim, True))]
 
     return ir.with_gradient(result, [x], gradient)
+
+
+@publish()
+@composite
+def log_softmax(input: Value, dim: int, dtype: dtypes.dtype | None = None) -> Value:
+    x = input.to(dtype)
+    require_floating(x, NotImplementedError)
+    shifted = x.widened() - x.widened().amax(dim, True)
+    result = (shifted - ir.log(ir.exp(shifted).sum(dim, True))).to(x.dtype)
+
+    def gradient(grad: Value, out: Value, x: Value) -> list[Value]:
+        return [grad.widened() - ir.exp(out.widened()) * grad.widened().sum(dim, True)]
+
+    return ir.with_gradient(result, [x], gradient)
+
+
+@publish()
+@composite
+def logsumexp(input: Value, dim: Dims, keepdim: bool = False) -> Value:
+    dtype, dim = float_type(input), _all_if_empty(dim)
+    x = input.to(dtype).widened()
+    peak = x.amax(dim, True)
+    peak = ir.where(is_infinite(peak), 0, peak)
+    result = ir.log(ir.exp(x - peak).sum(dim, True)) + peak
+    result = ir.with_gradient(result, [x], lambda grad, out, x: [grad * ir.exp(x - out)])
+    return dropped(result, dim, keepdim).to(dtype)
+
+
+@publish()
+@composite
+def prod(
+    input: Value, dim: int | None = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None
+) -> Value:
+    return ir.reduce("prod", accumulated(input, dtype), dim, keepdim)
+
+
+@publish()
+@composite
+def nansum(
+    input: Value, dim: Dims = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None
+) -> Value:
+    return accumulated(ir.where(is_nan(input), False, input), dtype).sum(_all_if_empty(dim), keepdim)
+
+
+@publish()
+@composite
+def nanmean(
+    input: Value, dim: Dims = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None
+) -> Any:
+    require_floating(input, NotImplementedError)
+    x = input.to(dtype)
+    require_floating(x)
+    return (nansum(x.widened(), dim, keepdim) / sum_(~is_nan(input), dim, keepdim)).to(x.dtype)
+
+
+@publish()
+@composite
+def count_nonzero(input: Value, dim: Dims = None) -> Value:
+    return truth(input).to(dtypes.int64).sum(_all_if_empty(dim))
+
+
+def _logical(combine: str, x: Value, dim: Dims, keepdim: bool) -> Value:
+    return ir.reduce(combine, truth(x), dim, keepdim).to(x.dtype if x.dtype is dtypes.uint8 else None)
+
+
+@publish()
+@composite
+def any_(input: Value, dim: Dims = None, keepdim: bool = False) -> Value:
+    return _logical("max", input, dim, keepdim)
+
+
+@publish()
+@composite
+def all_(input: Value, dim: Dims = None, keepdim: bool = False) -> Value:
+    return _logical("min", input, dim, keepdim)
+
+
+@publish()
+def equal(input: Tensor, other: Tensor) -> bool:
+    if not isinstance(input, Tensor) or not isinstance(other, Tensor):
+        raise TypeError(f"equal: expected two tensors, not {type(input).__name__} and {type(other).__name__}")
+    return input.shape == other.shape and all_(input == other).item()
+
+
+@publish()
+def allclose(
+    input: Tensor, other: Tensor, rtol: float = 1e-05, atol: float = 1e-08, equal_nan: bool = False
+) -> bool:
+    return bool(all_(isclose(input, other, rtol, atol, equal_nan)).item())
+
+
+def _extreme(combine: str, x: Value, dim: Dims, keepdim: bool) -> Value:
+    require_elements(x, _all_if_empty(dim))
+    return ir.reduce(combine, x, _all_if_empty(dim), keepdim)
+
+
+@publish()
+@composite
+def amax(input: Value, dim: Dims = None, keepdim: bool = False) -> Value:
+    return _extreme("max", input, dim, keepdim)
+
+
+@publish()
+@composite
+def amin(input: Value, dim: Dims = None, keepdim: bool = False) -> Value:
+    return _extreme("min", input, dim, keepdim)
+
+
+@publish()
+@composite
+def aminmax(input: Value, *, dim: int | None = None, keepdim: bool = False) -> Any:
+    return return_types.aminmax(_extreme("min", input, dim, keepdim), _extreme("max", input, dim, keepdim))
+
+
+def first_extreme(combine: str, x: Value, dim: int) -> tuple[Value, Value]:
+    """Return the "max" or "min" along `dim`, which is kept, and its first position. NaN wins."""
+    require_elements(x, dim)
+    if not x.ndim:
+        return x, ir.full((), 0, dtypes.int64)
+    best = ir.reduce(combine, x, dim, True)
+    position = ir.where(ir.eq(x, best) | is_nan(x), ir.iota(x.shape, dim), x.shape[dim] - 1).amin(dim, True)
+
+    def gradient(grad: Value, out: Value, x: Value, position: Value) -> list[Value | None]:
+        return [ir.where(ir.eq(ir.iota(x.shape, dim), position), grad, 0), None]
+
+    return ir.with_gradient(best, [x, position], gradient), position
+
+
+def _position(combine: str, x: Value, dim: int | None, keepdim: bool) -> Value:
+    if x.dtype is dtypes.bool_:
+        raise RuntimeError("bool tensors are not supported")
+    if dim is None:
+        return first_extreme(combine, x.reshape([x.numel()]), 0)[1].reshape([1] * (x.ndim * keepdim))
+    return dropped(first_extreme(combine, x, dim)[1], dim, keepdim)
+
+
+@publish()
+@composite
+def argmax(input: Value, dim: int | None = None, keepdim: bool = False) -> Value:
+    return _position("max", input, dim, keepdim)
+
+
+@publish()
+@composite
+def argmin(input: Value, dim: int | None = None, keepdim: bool = False) -> Value:
+    return _position("min", input, dim, keepdim)
+
+
+def _define_extreme(name: str, of_pair: Callable[..., Any]) -> Callable[..., Any]:
+    @composite(name=name)
+    def of_all(input: Value) -> Value:
+        return _extreme(name, input, None, False)
+
+    @composite(name=name)
+    def along(input: Value, dim: int, keepdim: bool = False) -> Any:
+        return getattr(return_types, name)(
+            *[dropped(x, dim, keepdim) for x in first_extreme(name, input, dim)]
+        )
+
+    def operation(input: Tensor, *arguments: Any, **options: Any) -> Any:
+        if "other" in options or (arguments and isinstance(arguments[0], Tensor)):
+            return of_pair(input, *arguments, **options)
+        return (along if arguments or options.keys() - {"out"} else of_all)(input, *arguments, **options)
+
+    operation.__name__ = operation.__qualname__ = name
+    return publish(name)(operation)
+
+
+max_ = _define_extreme("max", maximum)
+min_ = _define_extreme("min", minimum)
+
+
+def _root(x: Value) -> Value:
+    """The square root, with the gradient taken as zero at zero."""
+    return ir.with_gradient(
+        ir.sqrt(x), [x], lambda grad, out, x: [ir.where(ir.eq(out, 0), 0, grad / (2 * out))]
+    )
+
+
+def _define_spread(name: str) -> Callable[..., Any]:
+    def operation(
+        input: Value,
+        dim: Dims = None,
+        unbiased: bool | None = None,
+        keepdim: bool = False,
+        *,
+        correction: float | None = None,
+    ) -> Any:
+        require_floating(input)
+        if isinstance(dim, bool):
+            dim, unbiased = None, dim
+        if unbiased is not None and correction is not None:
+            raise TypeError("give either unbiased or correction, not both")
+        if correction is None:
+            correction = 1 if unbiased is None else int(unbiased)
+        spread = variance(input.widened(), _all_if_empty(dim), keepdim, correction)
+        spread = (_root(spread) if name.startswith("std") else spread).to(input.dtype)
+        return (spread, mean(input, dim, keepdim)) if name.endswith("mean") else spread
+
+    operation.__name__ = operation.__qualname__ = name
+    return publish(name, method=not name.endswith("mean"))(composite(operation))
+
+
+var, std, var_mean, std_mean = map(_define_spread, ("var", "std", "var_mean", "std_mean"))
+
+
+def p_norm(x: Value, order: float, dims: Dims) -> Value:
+    """Return a vector norm of a wide float over `dims`, which are kept. Its gradient at zero is zero."""
+    if order == 0:
+        counted = ir.ne(x, 0).to(x.dtype).sum(dims, True)
+        return ir.with_gradient(counted, [x], lambda grad, out, x: [ir.full_like(x, 0)])
+    if order == 1:
+        return ir.abs(x).sum(dims, True)
+    if math.isinf(order):
+        return ir.reduce("max" if order > 0 else "min", ir.abs(x), dims, True)
+
+    def gradient(grad: Value, out: Value, x: Value) -> list[Value]:
+        ratio = x / ir.where(ir.eq(out, 0), 1, out)
+        if order != 2:
+            ratio = ir.sign(x) * ir.pow(ir.where(ir.eq(x, 0), 1, ir.abs(ratio)), order - 1)
+        return [ir.where(ir.eq(out, 0), 0, grad) * ratio]
+
+    if order == 2:
+        return ir.with_gradient(ir.sqrt((x * x).sum(dims, True)), [x], gradient)
+    return ir.with_gradient(ir.pow(ir.pow(ir.abs(x), order).sum(dims, True), 1 / order), [x], gradient)
+
+
+@composite(name="linalg_vector_norm")
+def vector_norm(
+    input: Value,
+    ord: float = 2,
+    dim: Dims = None,
+    keepdim: bool = False,
+    *,
+    dtype: dtypes.dtype | None = None,
+) -> Value:
+    require_floating(input)
+    if dtype is not None and dtypes.promote_types(input.dtype, dtype) is not dtype:
+        raise RuntimeError(f"{input.dtype} cannot be converted to {dtype} without narrowing")
+    x, dim = input.to(dtype), _all_if_empty(dim)
+    if (ord < 0 or ord == math.inf) and any(x.shape[d] == 0 for d in ir.wrap_dims(dim, x.ndim)):
+        raise RuntimeError(f"the norm of order {ord} is not defined over an empty dimension")
+    return dropped(p_norm(x.widened(), ord, dim), dim, keepdim).to(x.dtype)
+
+
+@publish()
+def norm(
+    input: Tensor,
+    p: float | str | None = "fro",
+    dim: Any = None,
+    keepdim: bool = False,
+    out: Tensor | None = None,
+    dtype: dtypes.dtype | None = None,
+) -> Any:
+    if p == "nuc":
+        from braze.linalg import matrix_norm
+
+        return matrix_norm(
+            input, p, tuple(range(input.ndim)) if dim is None else dim, keepdim, dtype=dtype, out=out
+        )
+    if isinstance(p, str) and p != "fro":
+        raise RuntimeError(f"norm: the order must be a number, 'fro' or 'nuc', not {p!r}")
+    order = 2 if p is None or isinstance(p, str) else p
+    if out is None and dtype is None:
+        return vector_norm(input, order, dim, keepdim)
+    return vector_norm(input, order, dim, keepdim, dtype=dtype, out=out)
+
+
+@publish()
+@composite
+def dist(input: Value, other: Value, p: float = 2) -> Any:
+    return vector_norm(input - other, p)
+
+
+@publish(inplace=True)
+@composite
+def renorm(input: Value, p: float, dim: int, maxnorm: float) -> Value:
+    require_floating(input)
+    if p <= 0 or maxnorm < 0 or input.ndim < 2:
+        raise RuntimeError(f"needs p > 0, maxnorm >= 0 and 2 dimensions, not {p}, {maxnorm} and {input.ndim}")
+    x = input.widened()
+    size = p_norm(x, p, [other for other in range(x.ndim) if other != ir.wrap_dim(dim, x.ndim)])
+    return (x * ir.where(size > maxnorm, maxnorm / (size + 1e-7), 1)).to(input.dtype)

@@ -1,0 +1,129 @@
+"""Running totals and extremes, differences and integration."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from braze import ir, return_types
+from braze.composite import composite
+from braze.ir import Operand, Value, dtypes
+from braze.ops.elementwise import is_nan, logaddexp, require_floating
+from braze.ops.reductions import accumulated
+from braze.registry import publish
+
+
+@publish(inplace=True)
+@composite
+def cumsum(input: Value, dim: int, *, dtype: dtypes.dtype | None = None) -> Value:
+    return ir.scan("sum", accumulated(input, dtype), dim)
+
+
+@publish(inplace=True)
+@composite
+def cumprod(input: Value, dim: int, *, dtype: dtypes.dtype | None = None) -> Value:
+    return ir.scan("prod", accumulated(input, dtype), dim)
+
+
+def _running_extreme(combine: str, x: Value, dim: int) -> tuple[Value, Value]:
+    best = ir.scan(combine, x, dim)
+    if not x.ndim:
+        return best, ir.full((), 0, dtypes.int64)
+    return best, ir.scan("max", ir.where(ir.eq(x, best) | is_nan(x), ir.iota(x.shape, dim), 0), dim)
+
+
+@publish()
+@composite
+def cummax(input: Value, dim: int) -> Any:
+    return return_types.cummax(*_running_extreme("max", input, dim))
+
+
+@publish()
+@composite
+def cummin(input: Value, dim: int) -> Any:
+    return return_types.cummin(*_running_extreme("min", input, dim))
+
+
+def _log_scan(x: Value, dim: int) -> Value:
+    """Scan by doubling, since no one shift keeps every prefix's exponentials in range."""
+    reach = 1
+    while reach < x.shape[dim]:
+        widths = [(reach, -reach) if other == dim else (0, 0) for other in range(x.ndim)]
+        x, reach = logaddexp(x, ir.pad(x, widths, -math.inf)), 2 * reach
+    return x
+
+
+@publish()
+@composite
+def logcumsumexp(input: Value, dim: int) -> Value:
+    require_floating(input, NotImplementedError)
+    dim = ir.wrap_dim(dim, input.ndim)
+    if not input.ndim:
+        return input
+
+    def gradient(grad: Value, out: Value, x: Value) -> list[Value]:
+        def flowing(part: Value) -> Value:
+            logs = ir.where(part > 0, ir.log(ir.where(part > 0, part, 1)) - out, -math.inf)
+            return ir.exp(ir.flip(_log_scan(ir.flip(logs, dim), dim), dim) + x)
+
+        return [flowing(grad) - flowing(-grad)]
+
+    x = input.widened()
+    return ir.with_gradient(_log_scan(x, dim), [x], gradient).to(input.dtype)
+
+
+def _neighbours(x: Value, dim: int) -> tuple[Value, Value]:
+    """Return all but the last and all but the first along `dim`."""
+    if x.shape[ir.wrap_dim(dim, x.ndim)] == 0:
+        return x, x
+    return x.narrow(dim, 0, x.shape[dim] - 1), x.narrow(dim, 1, x.shape[dim] - 1)
+
+
+@publish()
+@composite
+def diff(
+    input: Value, n: int = 1, dim: int = -1, prepend: Value | None = None, append: Value | None = None
+) -> Value:
+    if not input.ndim or n < 0:
+        raise RuntimeError(f"needs a dimension and an order of 0 or more, not {input.ndim} and {n}")
+    dim = ir.wrap_dim(dim, input.ndim)
+    pieces = [piece for piece in (prepend, input, append) if piece is not None] if n else [input]
+    x = ir.concat([piece.to(ir.result_type(*pieces)) for piece in pieces], dim)
+    for _ in range(n):
+        before, after = _neighbours(x, dim)
+        x = after ^ before if x.dtype is dtypes.bool_ else after - before
+    return x
+
+
+def _strips(y: Value, x: Value | None, dx: Operand | None, dim: int) -> tuple[Value, int]:
+    """Return the area of each trapezoid, and `dim` counted from the end."""
+    if dtypes.bool_ in (y.dtype, x.dtype if x is not None else None) or not y.ndim:
+        raise RuntimeError("expected tensors that have a dimension and are not bool")
+    dim = ir.wrap_dim(dim, y.ndim) - y.ndim
+    left, right = _neighbours(y, dim)
+    if x is None:
+        return (left + right) / 2 * (1 if dx is None else dx), dim
+    if dx is not None:
+        raise TypeError("give either x or dx, not both")
+    if x.ndim == 1:
+        if x.shape[0] != y.shape[dim]:
+            raise RuntimeError(f"there are {x.shape[0]} values of x for {y.shape[dim]} samples")
+        x = x.reshape((*x.shape, *[1] * (-dim - 1)))
+    x = x.reshape((*[1] * (y.ndim - x.ndim), *x.shape))
+    start, stop = _neighbours(x, dim + y.ndim)
+    return (left + right) * (stop - start) / 2, dim
+
+
+@publish("trapezoid", "trapz", method=False)
+@composite
+def trapezoid(y: Value, x: Value | None = None, *, dx: Operand | None = None, dim: int = -1) -> Value:
+    areas, dim = _strips(y, x, dx, dim)
+    return areas.sum(dim)
+
+
+@publish(method=False)
+@composite
+def cumulative_trapezoid(
+    y: Value, x: Value | None = None, *, dx: Operand | None = None, dim: int = -1
+) -> Value:
+    return ir.scan("sum", *_strips(y, x, dx, dim))

@@ -1,0 +1,187 @@
+"""Sorting and order statistics. The host finds the order; kernels gather the values, so gradients follow."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from braze import ir, return_types
+from braze.composite import composite
+from braze.ir import Index, Operand, Value, dtypes
+from braze.ops.elementwise import is_nan
+from braze.ops.reductions import dropped, first_extreme, require_elements
+from braze.ops.scatter import at_least_1d, flat
+from braze.registry import publish
+
+
+def _stable_order(x: NDArray[Any], dim: int, descending: bool) -> NDArray[Any]:
+    if not descending:
+        return np.argsort(x, dim, kind="stable")
+    # Reversing before and after keeps equal elements in order, and puts NaN first.
+    return x.shape[dim] - 1 - np.flip(np.argsort(np.flip(x, dim), dim, kind="stable"), dim)
+
+
+def order_of(x: Value, dim: int, descending: bool = False) -> Value:
+    """Return the stable order along `dim`, in which NaN is the largest value."""
+    results = [(x.shape, dtypes.int64)]
+    return ir.host("sort", lambda x: [_stable_order(x, dim, descending)], [x.widened()], results)[0]
+
+
+def _picked(input: Value, dim: int, index: Value, keepdim: bool = True) -> list[Value]:
+    """Return the values at `index` and the index, for an input that may be 0-d."""
+    pair = [ir.gather_along(at_least_1d(input), dim, index), index]
+    return [dropped(x, dim, keepdim and input.ndim > 0) for x in pair]
+
+
+@publish()
+@composite
+def sort(input: Value, dim: int = -1, descending: bool = False, *, stable: bool | None = None) -> Any:
+    dim = ir.wrap_dim(dim, input.ndim)
+    return return_types.sort(*_picked(input, dim, order_of(at_least_1d(input), dim, descending)))
+
+
+@publish()
+@composite
+def argsort(input: Value, dim: int = -1, descending: bool = False, *, stable: bool = False) -> Value:
+    return order_of(at_least_1d(input), ir.wrap_dim(dim, input.ndim), descending).reshape(input.shape)
+
+
+@publish()
+@composite
+def msort(input: Value) -> Any:
+    return sort(input, 0).values
+
+
+def _leading(x: NDArray[Any], count: Any, dim: int, largest: bool) -> NDArray[Any]:
+    """Return the positions of the first `count` elements in order, sorting no others."""
+    count, length = int(count), x.shape[dim]
+    if not 0 < 8 * count < length:
+        return _stable_order(x, dim, largest).take(range(count), dim)
+    kept = range(length - count, length) if largest else range(count)
+    chosen = np.sort(np.argpartition(x, kept[0 if largest else -1], dim).take(kept, dim), dim)
+    return np.take_along_axis(chosen, _stable_order(np.take_along_axis(x, chosen, dim), dim, largest), dim)
+
+
+@publish()
+@composite
+def topk(input: Value, k: Index, dim: int = -1, largest: bool = True, sorted: bool = True) -> Any:
+    x, dim = at_least_1d(input), ir.wrap_dim(dim, input.ndim)
+    if not 0 <= k <= x.shape[dim]:
+        raise RuntimeError(f"k = {k} is out of range for a dimension of size {x.shape[dim]}")
+    if k == 1:
+        index = first_extreme("max" if largest else "min", x if largest else _nan_last(x), dim)[1]
+    else:
+        operands = [x.widened(), ir.full((), k, dtypes.int64)]
+        results = [((*x.shape[:dim], k, *x.shape[dim + 1 :]), dtypes.int64)]
+        (index,) = ir.host("topk", lambda x, k: [_leading(x, k, dim, largest)], operands, results)
+    return return_types.topk(*_picked(input, dim, index))
+
+
+def _nan_last(x: Value) -> Value:
+    return ir.where(is_nan(x), x.dtype.highest, x)
+
+
+@publish()
+@composite
+def kthvalue(input: Value, k: Index, dim: int = -1, keepdim: bool = False) -> Any:
+    x, dim = at_least_1d(input), ir.wrap_dim(dim, input.ndim)
+    require_elements(x, dim)
+    if not 1 <= k <= x.shape[dim]:
+        raise RuntimeError(f"k = {k} is out of range for a dimension of size {x.shape[dim]}")
+    return return_types.kthvalue(*_picked(input, dim, order_of(x, dim).narrow(dim, k - 1, 1), keepdim))
+
+
+def _count_numbers(x: Value, dim: int) -> Value:
+    return (~is_nan(x)).to(dtypes.int64).sum(dim, True)
+
+
+def _middle(input: Value, dim: int | None, keepdim: bool, skips_nan: bool) -> Any:
+    if dim is None:
+        if input.numel() == 0:
+            return ir.full((), np.nan if input.dtype.is_floating_point else input.dtype.lowest, input.dtype)
+        return ir.with_gradient(_middle(flat(input), 0, False, skips_nan)[0], [input], _shared_among_equals)
+    x, dim = at_least_1d(input), ir.wrap_dim(dim, input.ndim)
+    require_elements(x, dim)
+    count = _count_numbers(x, dim)
+    rank = ir.shift_right(ir.maximum(count - 1, 0), 1)
+    rank = rank if skips_nan else ir.where(count < x.shape[dim], count, rank)
+    pair = _picked(input, dim, ir.gather_along(order_of(x, dim), dim, rank), keepdim)
+    return (return_types.nanmedian if skips_nan else return_types.median)(*pair)
+
+
+def _shared_among_equals(grad: Value, out: Value, x: Value) -> list[Value]:
+    chosen = (ir.eq(x, out) | (is_nan(x) & is_nan(out))).to(grad.dtype)
+    return [grad / chosen.sum() * chosen]
+
+
+@publish()
+@composite
+def median(input: Value, dim: int | None = None, keepdim: bool = False) -> Any:
+    return _middle(input, dim, keepdim, False)
+
+
+@publish()
+@composite
+def nanmedian(input: Value, dim: int | None = None, keepdim: bool = False) -> Any:
+    return _middle(input, dim, keepdim, True)
+
+
+@publish()
+@composite
+def mode(input: Value, dim: int = -1, keepdim: bool = False) -> Any:
+    x, dim = at_least_1d(input), ir.wrap_dim(dim, input.ndim)
+    require_elements(x, dim)
+    order, position = order_of(x, dim), ir.iota(x.shape, dim)
+    ordered = ir.gather_along(x, dim, order)
+    begins = ir.ne(ordered, ir.gather_along(ordered, dim, ir.maximum(position - 1, 0)))
+    run = position - ir.scan("max", ir.where(begins, position, 0), dim)
+    index = ir.gather_along(order, dim, first_extreme("max", run, dim)[1])
+    return return_types.mode(*_picked(input, dim, index, keepdim))
+
+
+def _quantile(
+    input: Value, q: Value, dim: int | None, keepdim: bool, interpolation: str, skips_nan: bool
+) -> Value:
+    if input.dtype not in (dtypes.float32, dtypes.float64) or input.numel() == 0:
+        raise RuntimeError(f"expected a non-empty float32 or float64 tensor, not {input}")
+    if q.ndim > 1 or not (q.weak or q.dtype is input.dtype):
+        raise RuntimeError(f"q must be a number, or a scalar or vector of dtype {input.dtype}")
+    rounding = {"lower": ir.floor, "higher": ir.ceil, "nearest": ir.round}.get(interpolation)
+    if rounding is None and interpolation not in ("linear", "midpoint"):
+        raise RuntimeError(f"unknown interpolation {interpolation!r}")
+    shape = (*q.shape, *input.sum(dim, keepdim).shape)
+    x = flat(input) if dim is None else at_least_1d(input).movedim(ir.wrap_dim(dim, input.ndim), -1)
+    ordered, last = sort(x).values, x.shape[-1] - 1
+    share = flat(q.to(x.dtype))
+    valid = (share >= 0) & (share <= 1)
+    share = ir.check(ir.where(valid, share, 0), ~valid, ir.Complaint(RuntimeError, "q must be in [0, 1]"))
+    count = _count_numbers(x, -1)
+    rank = share * ir.maximum(count - 1, 0)
+    rank = rank if skips_nan else ir.where(count <= last, last, rank)
+
+    def at(position: Value) -> Value:
+        return ir.gather_along(ordered, -1, ir.minimum(position.to(dtypes.int64), last))
+
+    result = at((rounding or ir.floor)(rank))
+    if rounding is None:
+        weight = 0.5 if interpolation == "midpoint" else rank - ir.floor(rank)
+        result = result + weight * (at(ir.ceil(rank)) - result)
+    return result.movedim(-1, 0).reshape(shape)
+
+
+@publish()
+@composite
+def quantile(
+    input: Value, q: Operand, dim: int | None = None, keepdim: bool = False, *, interpolation: str = "linear"
+) -> Value:
+    return _quantile(input, ir.as_value(q), dim, keepdim, interpolation, False)
+
+
+@publish()
+@composite
+def nanquantile(
+    input: Value, q: Operand, dim: int | None = None, keepdim: bool = False, *, interpolation: str = "linear"
+) -> Value:
+    return _quantile(input, ir.as_value(q), dim, keepdim, interpolation, True)
