@@ -1,0 +1,160 @@
+"""Batch and instance normalisation, which can keep running statistics."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import braze
+from braze.nn import functional as F
+from braze.nn.modules.lazy import LazyModuleMixin
+from braze.nn.modules.normalization import _AffineNorm
+from braze.nn.parameter import UninitializedBuffer, UninitializedParameter, is_lazy
+from braze.tensors import Tensor
+
+
+class _NormBase(_AffineNorm):
+    _version = 2
+    _ranks: tuple[int, ...]
+    _shown = (
+        "{num_features}, eps={eps}, momentum={momentum}, affine={affine}, bias={has_bias}, "
+        "track_running_stats={track_running_stats}"
+    )
+
+    def __init__(
+        self, num_features: int, eps: float = 1e-5, momentum: float | None = 0.1, affine: bool = True,
+        track_running_stats: bool = True, device: Any = None, dtype: Any = None, *, bias: bool = True,
+    ) -> None:  # fmt: skip
+        tracks = track_running_stats
+        super().__init__(num_features=num_features, eps=eps, momentum=momentum, affine=affine, track_running_stats=tracks)
+        self._allocate_affine((num_features,), affine, bias, device, dtype)
+        for name in "running_mean", "running_var":
+            self.register_buffer(name, braze.empty(num_features, device=device, dtype=dtype) if tracks else None)
+        self.register_buffer("num_batches_tracked", braze.zeros((), device=device, dtype=braze.int64) if tracks else None)
+        self.reset_parameters()
+
+    def reset_running_stats(self) -> None:
+        if self.track_running_stats:
+            self.running_mean.zero_()
+            self.running_var.fill_(1)
+            self.num_batches_tracked.zero_()
+
+    def reset_parameters(self) -> None:
+        self.reset_running_stats()
+        super().reset_parameters()
+
+    def _check_input_dim(self, input: Tensor) -> None:
+        if input.ndim not in self._ranks:
+            expected = " or ".join(f"{rank}D" for rank in self._ranks)
+            raise ValueError(f"{self._get_name()}: expected {expected} input (got {input.ndim}D input)")
+
+    def _load_from_state_dict(  # type: ignore[override]
+        self, state_dict: dict[str, Any], prefix: str, local_metadata: dict[str, Any], *rest: Any
+    ) -> None:
+        # Checkpoints from before the counter existed, or with no metadata, may lack it.
+        if self.track_running_stats and local_metadata.get("version", 1) < 2:
+            state_dict.setdefault(prefix + "num_batches_tracked", self.num_batches_tracked)
+        super()._load_from_state_dict(state_dict, prefix, local_metadata, *rest)
+
+
+class _BatchNorm(_NormBase):
+    def forward(self, input: Tensor) -> Any:
+        self._check_input_dim(input)
+        mean, variance, momentum = self.running_mean, self.running_var, self.momentum
+        if self.training and not self.track_running_stats:
+            mean = variance = None
+        elif self.training and self.num_batches_tracked is not None:
+            self.num_batches_tracked.add_(1)
+            if momentum is None:
+                momentum = 1 / self.num_batches_tracked.double()
+        training = self.training or mean is None
+        momentum = 0.0 if momentum is None else momentum
+        return F.batch_norm(input, mean, variance, self.weight, self.bias, training, momentum, self.eps)
+
+
+class _InstanceNorm(_NormBase):
+    def __init__(
+        self, num_features: int, eps: float = 1e-5, momentum: float | None = 0.1, affine: bool = False,
+        track_running_stats: bool = False, device: Any = None, dtype: Any = None, *, bias: bool = True,
+    ) -> None:  # fmt: skip
+        super().__init__(num_features, eps, momentum, affine, track_running_stats, device, dtype, bias=bias)
+
+    def forward(self, input: Tensor) -> Any:
+        self._check_input_dim(input)
+        batched = input.ndim == self._ranks[1]
+        result = F.instance_norm(
+            input if batched else input.unsqueeze(0), self.running_mean, self.running_var, self.weight, self.bias,
+            self.training or not self.track_running_stats, self.momentum or 0.0, self.eps,
+        )  # fmt: skip
+        return result if batched else result.squeeze(0)
+
+
+class _LazyNormBase(LazyModuleMixin, _NormBase):
+    def __init__(
+        self, eps: float = 1e-5, momentum: float | None = 0.1, affine: bool = True,
+        track_running_stats: bool = True, device: Any = None, dtype: Any = None, *, bias: bool = True,
+    ) -> None:  # fmt: skip
+        super().__init__(0, eps, momentum, affine, track_running_stats, device, dtype, bias=bias)
+        for name, tensor in self._persistent_tensors().items():
+            if tensor.ndim:
+                kind = UninitializedParameter if name in self._parameters else UninitializedBuffer
+                setattr(self, name, kind(device=device, dtype=dtype))
+
+    def reset_parameters(self) -> None:
+        if not self.has_uninitialized_params():
+            super().reset_parameters()
+
+    def initialize_parameters(self, input: Tensor) -> None:
+        unbatched = isinstance(self, _InstanceNorm) and input.ndim == self._ranks[0]
+        self.num_features = input.shape[0 if unbatched else 1]
+        if self.has_uninitialized_params():
+            for tensor in filter(is_lazy, self._persistent_tensors().values()):
+                tensor.materialize((self.num_features,))
+            self.reset_parameters()
+
+
+class BatchNorm1d(_BatchNorm):
+    _ranks = (2,3)
+
+
+class LazyBatchNorm1d(_LazyNormBase, BatchNorm1d):
+    cls_to_become = BatchNorm1d
+
+
+class BatchNorm2d(_BatchNorm):
+    _ranks = (4,)
+
+
+class LazyBatchNorm2d(_LazyNormBase, BatchNorm2d):
+    cls_to_become = BatchNorm2d
+
+
+class BatchNorm3d(_BatchNorm):
+    _ranks = (5,)
+
+
+class LazyBatchNorm3d(_LazyNormBase, BatchNorm3d):
+    cls_to_become = BatchNorm3d
+
+
+class InstanceNorm1d(_InstanceNorm):
+    _ranks = (2,3)
+
+
+class LazyInstanceNorm1d(_LazyNormBase, InstanceNorm1d):
+    cls_to_become = InstanceNorm1d
+
+
+class InstanceNorm2d(_InstanceNorm):
+    _ranks = (3,4)
+
+
+class LazyInstanceNorm2d(_LazyNormBase, InstanceNorm2d):
+    cls_to_become = InstanceNorm2d
+
+
+class InstanceNorm3d(_InstanceNorm):
+    _ranks = (4,5)
+
+
+class LazyInstanceNorm3d(_LazyNormBase, InstanceNorm3d):
+    cls_to_become = InstanceNorm3d

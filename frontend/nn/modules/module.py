@@ -1,0 +1,528 @@
+"""The base class of layers and models."""
+
+from __future__ import annotations
+
+import warnings
+import weakref
+from collections import OrderedDict
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+import braze
+from braze.autograd.api import RemovableHandle
+from braze.ir import dtypes
+from braze.modes import no_grad
+from braze.nn.modules import hooks
+from braze.nn.modules.hooks import Hook
+from braze.nn.parameter import Buffer, Parameter, is_lazy
+from braze.tensors import Tensor
+
+_REGISTRIES = ("_parameters", "_buffers", "_modules")
+_HOOK_TABLES = (
+    *hooks.KINDS, "_hooks_with_kwargs", "_hooks_always_called", "_state_dict_pre_hooks", "_state_dict_hooks",
+    "_load_state_dict_pre_hooks", "_load_state_dict_post_hooks",
+)  # fmt: skip
+
+
+class _Members(dict[str, Any]):
+    """A module's parameters, buffers or children, mirrored as plain attributes so that reads are fast."""
+
+    __slots__ = ("owner",)
+
+    def __init__(self, owner: Module, members: Any = ()) -> None:
+        # A cycle would keep a dropped model's tensors, and so their pending work, alive.
+        self.owner = weakref.ref(owner)
+        self.update(members)
+
+    def __setitem__(self, name: str, member: Any) -> None:
+        super().__setitem__(name, member)
+        if (owner := self.owner()) is not None and not hasattr(type(owner), name):
+            vars(owner)[name] = member
+
+    def __delitem__(self, name: str) -> None:
+        super().__delitem__(name)
+        if (owner := self.owner()) is not None:
+            vars(owner).pop(name, None)
+
+    def pop(self, name: str, *default: Any) -> Any:
+        if name not in self:
+            return super().pop(name, *default)
+        member = self[name]
+        del self[name]
+        return member
+
+    def update(self, members: Any = (), /, **more: Any) -> None:
+        for name, member in dict(members, **more).items():
+            self[name] = member
+
+    def clear(self) -> None:
+        for name in list(self):
+            del self[name]
+
+    def __reduce__(self) -> Any:
+        return dict, (dict(self),)
+
+
+class _IncompatibleKeys(NamedTuple):
+    missing_keys: list[str]
+    unexpected_keys: list[str]
+
+    def __repr__(self) -> str:
+        if not self.missing_keys and not self.unexpected_keys:
+            return "<All keys matched successfully>"
+        return f"_IncompatibleKeys(missing_keys={self.missing_keys}, unexpected_keys={self.unexpected_keys})"
+
+
+def _joined(prefix: str, name: str) -> str:
+    return f"{prefix}.{name}" if prefix else name
+
+
+class Module:
+    """Holds parameters, buffers and other modules as attributes, and runs `forward` when called."""
+
+    training: bool
+    _parameters: dict[str, Any]
+    _buffers: dict[str, Any]
+    _modules: dict[str, Any]
+    _version = 1
+    _hooked = False  # Set for good by the first hook, so that other calls test only this.
+
+    def __init__(self) -> None:
+        vars(self).update({name: _Members(self) for name in _REGISTRIES})
+        vars(self).update({name: {} for name in _HOOK_TABLES}, training=True, _non_persistent_buffers_set=set())
+
+    def __call__(self, /, *arguments: Any, **options: Any) -> Any:
+        if self._hooked:
+            return hooks.call(self, arguments, options)
+        return self.forward(*arguments, **options)
+
+    if TYPE_CHECKING:
+        forward: Callable[..., Any]
+    else:
+
+        def forward(self, *arguments: Any, **options: Any) -> Any:
+            raise NotImplementedError(f'Module [{type(self).__name__}] is missing the required "forward" function')
+
+    # Members
+
+    def __getattr__(self, name: str) -> Any:
+        for registry in _REGISTRIES:
+            if name in vars(self).get(registry, ()):
+                return vars(self)[registry][name]
+        raise AttributeError(f"'{type(self).__name__}' object has no attribute '{name}'")
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        state = vars(self)
+        if name in _REGISTRIES:
+            value = dict(value)
+            state.get(name, {}).clear()
+            state[name] = _Members(self, value)
+        elif isinstance(value, Parameter) or name in state.get("_parameters", ()):
+            self._claim(name, "_parameters")
+            self.register_parameter(name, value)
+        elif isinstance(value, Module) or name in state.get("_modules", ()):
+            self._claim(name, "_modules")
+            self._store("_modules", name, value, Module)
+        elif isinstance(value, Buffer):
+            self._claim(name, "_buffers")
+            self.register_buffer(name, value, value.persistent)  # type: ignore[arg-type, attr-defined]
+        elif name in state.get("_buffers", ()):
+            self._store("_buffers", name, value, Tensor)
+        else:
+            object.__setattr__(self, name, value)
+
+    def __delattr__(self, name: str) -> None:
+        for registry in _REGISTRIES:
+            if name in vars(self).get(registry, ()):
+                del vars(self)[registry][name]
+                self._non_persistent_buffers_set.discard(name)
+                return
+        object.__delattr__(self, name)
+
+    def _registry(self, registry: str) -> Any:
+        if registry not in vars(self):
+            raise AttributeError(f"cannot assign {registry[1:]} before Module.__init__() call")
+        return vars(self)[registry]
+
+    def _claim(self, name: str, registry: str) -> None:
+        """Free a name for use in `registry`, where it keeps its place if it has one."""
+        if name not in self._registry(registry) and name in vars(self):
+            delattr(self, name)
+
+    def _store(self, registry: str, name: str, member: Any, kind: type) -> None:
+        if member is not None and not isinstance(member, kind):
+            raise TypeError(f"cannot assign {type(member).__name__} to '{name}': expected {kind.__name__} or None")
+        vars(self)[registry][name] = member
+
+    def _register(self, registry: str, name: str, member: Any, kind: type) -> None:
+        members = self._registry(registry)
+        if not isinstance(name, str):
+            raise TypeError(f"a member's name must be a string, not {type(name).__name__}")
+        if not name or "." in name:
+            raise KeyError(f"a member's name cannot be empty or contain '.', but got {name!r}")
+        if name not in members and hasattr(self, name):
+            raise KeyError(f"attribute '{name}' already exists")
+        self._store(registry, name, member, kind)
+
+    def register_parameter(self, name: str, param: Parameter | None) -> None:
+        self._register("_parameters", name, param, Parameter)
+
+    def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
+        self._register("_buffers", name, tensor, Tensor)
+        transient = self._non_persistent_buffers_set
+        (transient.discard if persistent else transient.add)(name)
+
+    def add_module(self, name: str, module: Module | None) -> None:
+        self._register("_modules", name, module, Module)
+
+    register_module = add_module
+
+    def get_submodule(self, target: str) -> Module:
+        module = self
+        for name in target.split(".") if target else ():
+            module = getattr(module, name)
+            if not isinstance(module, Module):
+                raise AttributeError(f"`{name}` is not an nn.Module")
+        return module
+
+    def set_submodule(self, target: str, module: Module, strict: bool = False) -> None:
+        if not target or not isinstance(module, Module):
+            raise ValueError(f"set_submodule: needs a name and a module, not {target!r} and {type(module).__name__}")
+        path, _, name = target.rpartition(".")
+        parent = self.get_submodule(path)
+        if strict or hasattr(parent, name):
+            parent.get_submodule(name)
+        setattr(parent, name, module)
+
+    def _get_member(self, registry: str, target: str) -> Any:
+        path, _, name = target.rpartition(".")
+        members = self.get_submodule(path)._registry(registry)
+        if name not in members:
+            raise AttributeError(f"`{target}` is not among the {registry[1:]} of {self._get_name()}")
+        return members[name]
+
+    def get_parameter(self, target: str) -> Any:
+        return self._get_member("_parameters", target)
+
+    def get_buffer(self, target: str) -> Any:
+        return self._get_member("_buffers", target)
+
+    # Traversal
+
+    def named_modules(
+        self, memo: set[Module] | None = None, prefix: str = "", remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Module]]:
+        memo = set() if memo is None else memo
+        if self not in memo:
+            if remove_duplicate:
+                memo.add(self)
+            yield prefix, self
+            for name, child in self._modules.items():
+                if child is not None:
+                    yield from child.named_modules(memo, _joined(prefix, name), remove_duplicate)
+
+    def modules(self) -> Iterator[Module]:
+        return (module for _, module in self.named_modules())
+
+    def _named(self, registry: str, prefix: str, recurse: bool, unique: bool) -> Iterator[tuple[str, Any]]:
+        seen = set()
+        for path, module in self.named_modules(None, prefix, unique) if recurse else [(prefix, self)]:
+            for name, member in vars(module)[registry].items():
+                if member is not None and id(member) not in seen:
+                    if unique:
+                        seen.add(id(member))
+                    yield _joined(path, name), member
+
+    def named_parameters(
+        self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Parameter]]:
+        return self._named("_parameters", prefix, recurse, remove_duplicate)
+
+    def named_buffers(
+        self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Tensor]]:
+        return self._named("_buffers", prefix, recurse, remove_duplicate)
+
+    def named_children(self) -> Iterator[tuple[str, Module]]:
+        return self._named("_modules", "", False, True)
+
+    def parameters(self, recurse: bool = True) -> Iterator[Parameter]:
+        return (member for _, member in self.named_parameters(recurse=recurse))
+
+    def buffers(self, recurse: bool = True) -> Iterator[Tensor]:
+        return (member for _, member in self.named_buffers(recurse=recurse))
+
+    def children(self) -> Iterator[Module]:
+        return (member for _, member in self.named_children())
+
+    def apply(self, fn: Callable[[Module], Any]) -> Self:
+        for child in self.children():
+            child.apply(fn)
+        fn(self)
+        return self
+
+    def train(self, mode: bool = True) -> Self:
+        if not isinstance(mode, bool):
+            raise ValueError(f"training mode is expected to be boolean, not {mode!r}")
+        self.training = mode
+        for child in self.children():
+            child.train(mode)
+        return self
+
+    def eval(self) -> Self:
+        return self.train(False)
+
+    def requires_grad_(self, requires_grad: bool = True) -> Self:
+        for parameter in self.parameters():
+            parameter.requires_grad_(requires_grad)
+        return self
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        for parameter in self.parameters():
+            if set_to_none:
+                parameter._grad = None
+            elif parameter._grad is not None:
+                parameter._grad.detach_().zero_()
+
+    def compile(self, *arguments: Any, **options: Any) -> None:
+        """Do nothing: everything is compiled already."""
+
+    # Hooks
+
+    def _add_hook(self, kind: str, hook: Hook, prepend: bool, **marks: bool) -> RemovableHandle:
+        self._hooked = True
+        marked = [getattr(self, f"_hooks_{mark}") for mark, chosen in marks.items() if chosen]
+        return hooks.add(getattr(self, kind), hook, prepend, *marked)
+
+    def register_forward_pre_hook(
+        self, hook: Hook, *, prepend: bool = False, with_kwargs: bool = False
+    ) -> RemovableHandle:
+        return self._add_hook("_forward_pre_hooks", hook, prepend, with_kwargs=with_kwargs)
+
+    def register_forward_hook(
+        self, hook: Hook, *, prepend: bool = False, with_kwargs: bool = False, always_call: bool = False
+    ) -> RemovableHandle:
+        return self._add_hook("_forward_hooks", hook, prepend, with_kwargs=with_kwargs, always_called=always_call)
+
+    def register_full_backward_pre_hook(self, hook: Hook, prepend: bool = False) -> RemovableHandle:
+        return self._add_hook("_backward_pre_hooks", hook, prepend)
+
+    def register_full_backward_hook(self, hook: Hook, prepend: bool = False) -> RemovableHandle:
+        return self._add_hook("_backward_hooks", hook, prepend)
+
+    def register_backward_hook(self, hook: Hook) -> RemovableHandle:
+        warnings.warn("register_backward_hook acts as register_full_backward_hook", FutureWarning, stacklevel=2)
+        return self.register_full_backward_hook(hook)
+
+    def register_state_dict_pre_hook(self, hook: Hook) -> RemovableHandle:
+        return hooks.add(self._state_dict_pre_hooks, hook, False)
+
+    def register_state_dict_post_hook(self, hook: Hook) -> RemovableHandle:
+        return hooks.add(self._state_dict_hooks, hook, False)
+
+    def register_load_state_dict_pre_hook(self, hook: Hook) -> RemovableHandle:
+        return hooks.add(self._load_state_dict_pre_hooks, hook, False)
+
+    def register_load_state_dict_post_hook(self, hook: Hook) -> RemovableHandle:
+        return hooks.add(self._load_state_dict_post_hooks, hook, False)
+
+    # State
+
+    def _persistent_tensors(self) -> dict[str, Tensor]:
+        members, transient = {**self._parameters, **self._buffers}, self._non_persistent_buffers_set
+        return {name: x for name, x in members.items() if x is not None and name not in transient}
+
+    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
+        for name, tensor in self._persistent_tensors().items():
+            destination[prefix + name] = tensor if keep_vars or is_lazy(tensor) else tensor.detach()
+        if hasattr(type(self), "get_extra_state"):
+            destination[prefix + "_extra_state"] = self.get_extra_state()
+
+    def state_dict(self, destination: Any = None, prefix: str = "", keep_vars: bool = False) -> Any:
+        if destination is None:
+            destination = OrderedDict()
+            vars(destination)["_metadata"] = OrderedDict()
+        metadata = {"version": self._version}
+        getattr(destination, "_metadata", {})[prefix[:-1]] = metadata
+        for hook in self._state_dict_pre_hooks.values():
+            hook(self, prefix, keep_vars)
+        self._save_to_state_dict(destination, prefix, keep_vars)
+        for name, child in self._modules.items():
+            if child is not None:
+                child.state_dict(destination=destination, prefix=f"{prefix}{name}.", keep_vars=keep_vars)
+        for hook in self._state_dict_hooks.values():
+            hook(self, destination, prefix, metadata)
+        return destination
+
+    def _load_from_state_dict(
+        self, state_dict: dict[str, Any], prefix: str, local_metadata: dict[str, Any], strict: bool,
+        missing_keys: list[str], unexpected_keys: list[str], error_msgs: list[str],
+    ) -> None:  # fmt: skip
+        for hook in self._load_state_dict_pre_hooks.values():
+            hook(self, state_dict, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs)
+        own: dict[str, Any] = self._persistent_tensors()
+        if hasattr(type(self), "set_extra_state"):
+            own["_extra_state"] = None
+        for name, tensor in own.items():
+            key = prefix + name
+            if key not in state_dict:
+                missing_keys.append(key)
+            elif tensor is None:
+                self.set_extra_state(state_dict[key])
+            elif problem := self._load_tensor(name, state_dict[key], local_metadata.get("assign", False)):
+                error_msgs.append(problem.format(key=key))
+        for key in state_dict:
+            name, dot, _ = key[len(prefix) :].partition(".")
+            if key.startswith(prefix) and name not in (self._modules if dot else own):
+                unexpected_keys.append(key)
+
+    def _load_tensor(self, name: str, saved: Any, assign: bool) -> str | None:
+        """Load one tensor, or return what is wrong with it."""
+        tensor = getattr(self, name)
+        if not isinstance(saved, Tensor):
+            return f"expected a tensor for {{key}}, but the checkpoint has {type(saved).__name__}"
+        if is_lazy(saved):
+            return None if is_lazy(tensor) else "the checkpoint's {key} is uninitialized"
+        if is_lazy(tensor):
+            tensor.materialize(saved.shape)
+        if tensor.ndim == 0 and saved.shape == (1,):
+            saved = saved[0]
+        if saved.shape != tensor.shape:
+            return f"size mismatch for {{key}}: the checkpoint has {saved.shape} and the model {tensor.shape}."
+        if assign:
+            setattr(self, name, Parameter(saved, tensor.requires_grad) if name in self._parameters else saved)
+        else:
+            with no_grad():
+                tensor.copy_(saved)
+        return None
+
+    def load_state_dict(
+        self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
+    ) -> _IncompatibleKeys:
+        if not isinstance(state_dict, Mapping):
+            raise TypeError(f"Expected state_dict to be dict-like, got {type(state_dict).__name__}")
+        keys = _IncompatibleKeys([], [])
+        errors: list[str] = []
+
+        def load(module: Module, state: dict[str, Any], prefix: str) -> None:
+            metadata = {**getattr(state_dict, "_metadata", {}).get(prefix[:-1], {}), "assign": assign}
+            module._load_from_state_dict(state, prefix, metadata, True, *keys, errors)
+            for name, child in module._modules.items():
+                if child is not None:
+                    inner = f"{prefix}{name}."
+                    load(child, {key: x for key, x in state.items() if key.startswith(inner)}, inner)
+            for hook in module._load_state_dict_post_hooks.values():
+                hook(module, keys)
+
+        load(self, dict(state_dict), "")
+        for kind, names in ("Unexpected", keys.unexpected_keys), ("Missing", keys.missing_keys):
+            if strict and names:
+                errors.insert(0, f"{kind} key(s) in state_dict: " + ", ".join(f'"{x}"' for x in names) + ". ")
+        if errors:
+            raise RuntimeError("\n\t".join([f"Error(s) in loading state_dict for {self._get_name()}:", *errors]))
+        return keys
+
+    def __getstate__(self) -> dict[str, Any]:
+        mirrored = {name for registry in _REGISTRIES for name in vars(self)[registry]}
+        return {name: value for name, value in vars(self).items() if name not in mirrored}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        Module.__init__(self)
+        vars(self).update(state)
+        vars(self).update({name: _Members(self, state[name]) for name in _REGISTRIES})
+
+    # Printing
+
+    def _get_name(self) -> str:
+        return type(self).__name__
+
+    def extra_repr(self) -> str:
+        return ""
+
+    def _child_lines(self) -> list[str]:
+        return [f"({name}): {child!r}" for name, child in self._modules.items()]
+
+    def __repr__(self) -> str:
+        own, children = self.extra_repr().splitlines(), self._child_lines()
+        if not children and len(own) <= 1:
+            return f"{self._get_name()}({''.join(own)})"
+        return "\n".join([f"{self._get_name()}(", *own, *children]).replace("\n", "\n  ") + "\n)"
+
+    def __dir__(self) -> list[str]:
+        return [name for name in super().__dir__() if not name[0].isdigit()]
+
+    # Conversion
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """Convert every tensor. Parameters keep their identity, so ties and optimizers stay valid."""
+        for child in self.children() if recurse else ():
+            child._apply(fn)
+        with no_grad():
+            for tensor in [*self._parameters.values(), *filter(is_lazy, self._buffers.values())]:
+                if tensor is None:
+                    continue
+                data = tensor.detach()
+                if (converted := fn(data)) is not data:
+                    tensor.data = converted
+                if tensor._grad is not None:
+                    tensor._grad = fn(tensor._grad)
+        for name, buffer in self._buffers.items():
+            if buffer is not None and not is_lazy(buffer):
+                self._buffers[name] = fn(buffer)
+        return self
+
+    def to(self, *arguments: Any, memory_format: Any = None, **options: Any) -> Self:
+        target = braze.empty(0, dtype=dtypes.bool_).to(*arguments, **options)
+        given = [*arguments, *options.values()]
+        dtype = target.dtype if any(isinstance(x, (dtypes.dtype, Tensor)) for x in given) else None
+        moves = any(isinstance(x, (str, int, braze.device, Tensor)) and type(x) is not bool for x in given)
+        if dtype is not None and not dtype.is_floating_point:
+            raise TypeError(f"Module.to only accepts floating point dtypes, but got {dtype}")
+
+        def convert(tensor: Tensor) -> Any:
+            own = dtype if tensor.dtype.is_floating_point else None
+            tensor = tensor.to(device=target.device if moves else None, dtype=own)
+            return tensor.to(memory_format=memory_format) if memory_format and tensor.ndim in (4, 5) else tensor
+
+        return self._apply(convert)
+
+    def to_empty(self, *, device: Any, recurse: bool = True) -> Self:
+        return self._apply(lambda tensor: braze.empty_like(tensor, device=device), recurse)
+
+    def cpu(self) -> Self:
+        return self.to("cpu")
+
+    def cuda(self, device: Any = None) -> Self:
+        return self.to("cuda" if device is None else device)
+
+    def share_memory(self) -> Self:
+        return self._apply(lambda tensor: tensor.share_memory_())
+
+    def half(self) -> Self:
+        return self.to(dtypes.float16)
+
+    def bfloat16(self) -> Self:
+        return self.to(dtypes.bfloat16)
+
+    def double(self) -> Self:
+        return self.to(dtypes.float64)
+
+    def float(self) -> Self:
+        return self.to(dtypes.float32)
+
+    def type(self, dst_type: Any) -> Self:
+        return self._apply(lambda tensor: tensor.type(dst_type))
+
+
+def _register_everywhere(kind: str) -> Callable[[Hook], RemovableHandle]:
+    def register(hook: Hook) -> RemovableHandle:
+        Module._hooked = True
+        return hooks.add(hooks.everywhere[kind], hook, False)
+
+    return register
+
+
+register_module_forward_pre_hook = _register_everywhere("_forward_pre_hooks")
+register_module_forward_hook = _register_everywhere("_forward_hooks")
+register_module_full_backward_pre_hook = _register_everywhere("_backward_pre_hooks")
+register_module_full_backward_hook = _register_everywhere("_backward_hooks")
