@@ -1,0 +1,231 @@
+"""Factorizations with orthogonal factors: QR, singular values and symmetric eigenvalues."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from braze import ir, return_types
+from braze.composite import composite
+from braze.ir import Operand, Value, dtypes
+from braze.linalg.matrices import (
+    batched,
+    check_matrices,
+    diagonal_matrix,
+    identity_like,
+    lower_part,
+    or_zeros,
+    per_matrix,
+    raise_failures,
+)
+from braze.linalg.systems import substitute
+from braze.tensors import Tensor
+
+Gradients = Sequence[Value | None]
+
+
+def _qr_gradient(grads: Gradients, results: Sequence[Value], a: Value) -> list[Value]:
+    (q, r), (m, n) = results, a.shape[-2:]
+    if q.shape[-1] > n:
+        raise NotImplementedError("the complete QR factorization of a tall matrix has no derivative")
+    by_q, by_r, rest = or_zeros(grads[0], q), or_zeros(grads[1], r), []
+    if n > m:
+        rest = [q @ by_r.narrow(-1, m, n - m)]
+        by_q = by_q + a.narrow(-1, m, n - m) @ by_r.narrow(-1, m, n - m).mT
+        r, by_r = r.narrow(-1, 0, m), by_r.narrow(-1, 0, m)
+    middle = r @ by_r.mT - by_q.mT @ q
+    middle = lower_part(middle) + lower_part(middle, True).mT
+    return [ir.concat([substitute(r, (by_q + q @ middle).mT, True).mT, *rest], -1)]
+
+
+@composite(name="linalg_qr")
+def qr(A: Value, mode: str = "reduced") -> Any:
+    check_matrices(A)
+    if mode not in ("reduced", "complete", "r"):
+        raise RuntimeError(f"mode must be 'reduced', 'complete' or 'r', not {mode!r}")
+    m, n = A.shape[-2:]
+    kind: Any = "reduced" if mode == "r" else mode
+    inner = m if mode == "complete" else min(m, n)
+    factors = batched("qr", lambda a: np.linalg.qr(a, kind), A, [(m, inner), (inner, n)])
+    q, r = ir.with_gradients(factors, [A], _qr_gradient)
+    return return_types.linalg_qr(ir.full([0], 0, A.dtype) if mode == "r" else q, r)
+
+
+@composite
+def geqrf(input: Value) -> Any:
+    check_matrices(input)
+    types = [input.dtype] * 2
+    packed = per_matrix(
+        "geqrf", lambda lapack, a: lapack("geqrf")(a), [input], lambda m, n: [(m, n), (min(m, n),)], types
+    )
+    return return_types.geqrf(*packed)
+
+
+@composite(name="ormqr")
+def reflect(input: Value, tau: Value, other: Value, transpose: bool) -> Value:
+    """Multiply `other` by the product of Householder reflections, which is I - V T V'."""
+    check_matrices(input, other, tau.unsqueeze(-1))
+    if tau.shape[:-1] != input.shape[:-2] or tau.shape[-1] > min(input.shape[-2:]):
+        raise RuntimeError(
+            f"tau of shape {list(tau.shape)} does not suit reflectors of shape {list(input.shape)}"
+        )
+    columns = input.narrow(-1, 0, tau.shape[-1])
+    v = lower_part(columns, True) + identity_like(columns)
+    # T solves (I + diag(tau) S) T = diag(tau), where S is the part of V' V above the diagonal.
+    t = substitute(tau.unsqueeze(-1) * (v.mT @ v), diagonal_matrix(tau), True, True)
+    return other - v @ ((t.mT if transpose else t) @ (v.mT @ other))
+
+
+@composite(name="linalg_householder_product")
+def householder_product(A: Value, tau: Value) -> Any:
+    check_matrices(A)
+    if A.shape[-2] < A.shape[-1]:
+        raise RuntimeError(f"expected at least as many rows as columns, not shape {list(A.shape)}")
+    return reflect(A, tau, identity_like(A), False)
+
+
+def _differences(line: Value) -> Value:
+    """Return line[j] - line[i] at (i, j), with ones on the diagonal."""
+    gaps = line.unsqueeze(-2) - line.unsqueeze(-1)
+    return gaps + identity_like(gaps)
+
+
+def _eigh_gradient(grads: Gradients, results: Sequence[Value], a: Value) -> list[Value]:
+    values, vectors = results
+    middle = diagonal_matrix(or_zeros(grads[0], values))
+    if grads[1] is not None:
+        turned = vectors.mT @ grads[1]
+        middle = middle + (turned - turned.mT) / (2 * _differences(values))
+    return [vectors @ middle @ vectors.mT]
+
+
+@composite(name="linalg_eigh")
+def eigh(A: Value, UPLO: str = "L") -> Any:
+    check_matrices(A, square=True)
+    side: Any = UPLO.upper()
+    if side not in ("L", "U"):
+        raise RuntimeError(f"UPLO must be 'L' or 'U', not {UPLO!r}")
+    results = batched("eigh", lambda a: np.linalg.eigh(a, side), A, [A.shape[-1:], A.shape[-2:]])
+    return return_types.linalg_eigh(*ir.with_gradients(results, [A], _eigh_gradient))
+
+
+@composite(name="linalg_eigvalsh")
+def eigvalsh(A: Value, UPLO: str = "L") -> Any:
+    return eigh(A, UPLO).eigenvalues
+
+
+def eig(A: Tensor, *, out: Any = None) -> Any:
+    raise NotImplementedError(
+        "linalg.eig gives complex tensors, which braze does not support; see linalg.eigh"
+    )
+
+
+def eigvals(A: Tensor, *, out: Any = None) -> Any:
+    raise NotImplementedError(
+        "linalg.eigvals gives complex tensors, which braze does not support; see linalg.eigvalsh"
+    )
+
+
+def _svd_gradient(grads: Gradients, results: Sequence[Value], a: Value) -> list[Value]:
+    s, rank = results[1], results[1].shape[-1]
+    u, v = results[0].narrow(-1, 0, rank), results[2].mT.narrow(-1, 0, rank)
+    middle = diagonal_matrix(or_zeros(grads[1], s))
+    if grads[0] is None and grads[2] is None:
+        return [u @ middle @ v.mT]
+    by_u = or_zeros(grads[0], results[0]).narrow(-1, 0, rank)
+    by_v = or_zeros(grads[2], results[2]).mT.narrow(-1, 0, rank)
+    left, right = u.mT @ by_u, v.mT @ by_v
+    skew = (left - left.mT) * s.unsqueeze(-2) + s.unsqueeze(-1) * (right - right.mT)
+    result = u @ (middle + skew / _differences(s * s)) @ v.mT
+    if a.shape[-2] > rank:
+        result = result + ((by_u - u @ left) / s.unsqueeze(-2)) @ v.mT
+    if a.shape[-1] > rank:
+        result = result + u @ ((by_v - v @ right) / s.unsqueeze(-2)).mT
+    return [result]
+
+
+@composite(name="linalg_svd")
+def svd(A: Value, full_matrices: bool = True, *, driver: str | None = None) -> Any:
+    check_matrices(A)
+    if driver is not None:
+        raise NotImplementedError("choosing a driver is not supported")
+    (m, n), rank = A.shape[-2:], min(A.shape[-2:])
+    shapes = [(m, m if full_matrices else rank), (rank,), (n if full_matrices else rank, n)]
+    results = batched("svd", lambda a: np.linalg.svd(a, full_matrices), A, shapes)
+    return return_types.linalg_svd(*ir.with_gradients(results, [A], _svd_gradient))
+
+
+@composite(name="linalg_svdvals")
+def svdvals(A: Value, *, driver: str | None = None) -> Any:
+    return svd(A, False, driver=driver).S
+
+
+def _significant(a: Value, sizes: Value, atol: Operand | None, rtol: Operand | None) -> Value:
+    """Say which singular values count. An absolute tolerance above zero replaces the default relative one."""
+    absolute = ir.as_value(0 if atol is None else atol).to(dtypes.float64)
+    default = ir.mul(float(np.finfo(a.dtype.numpy).eps), max(a.shape[-2:]))
+    relative = ir.where(absolute > 0, 0, default.to(dtypes.float64)) if rtol is None else ir.as_value(rtol)
+    return sizes > ir.maximum(absolute, relative * sizes.amax(-1).to(dtypes.float64)).unsqueeze(-1)
+
+
+@composite(name="linalg_matrix_rank")
+def matrix_rank(
+    A: Value,
+    tol: Operand | None = None,
+    hermitian: bool = False,
+    *,
+    atol: Operand | None = None,
+    rtol: Operand | None = None,
+) -> Value:
+    sizes = ir.abs(eigvalsh(A)) if hermitian else svdvals(A)
+    atol, rtol = (atol, rtol) if tol is None else (tol, 0)
+    return _significant(A, sizes, atol, rtol).to(dtypes.int64).sum(-1)
+
+
+@composite(name="linalg_pinv")
+def pinv(
+    A: Value,
+    rcond: Operand | None = None,
+    hermitian: bool = False,
+    *,
+    atol: Operand | None = None,
+    rtol: Operand | None = None,
+) -> Value:
+    def gradient(grad: Value, out: Value, a: Value) -> list[Value]:
+        # The last two terms vanish for an invertible matrix.
+        rows, columns = grad.mT @ out @ out.mT, out.mT @ out @ grad.mT
+        return [-out.mT @ grad @ out.mT + (rows - a @ (out @ rows)) + (columns - columns @ out @ a)]
+
+    if hermitian:
+        s, u = eigh(A)
+        vh = u.mT
+    else:
+        u, s, vh = svd(A, False)
+    kept = _significant(A, ir.abs(s), atol, rtol if rcond is None else rcond)
+    return ir.with_gradient((vh.mT * ir.where(kept, 1 / s, 0).unsqueeze(-2)) @ u.mT, [A], gradient)
+
+
+def lstsq(A: Tensor, B: Tensor, rcond: float | None = None, *, driver: str | None = None) -> Any:
+    """Every driver solves by singular values; they differ in what else they report."""
+    driver = driver or ("gelsy" if A.device.type == "cpu" else "gels")
+    if driver not in ("gels", "gelsy", "gelsd", "gelss"):
+        raise RuntimeError(f"linalg.lstsq: the driver must be gels, gelsy, gelsd or gelss, not {driver!r}")
+    vectors = B.ndim == 1 or B.shape == A.shape[:-1]
+    b = B.unsqueeze(-1) if vectors else B
+    solution, rank = pinv(A, rcond) @ b, matrix_rank(A, rtol=rcond)
+    rank = rank.expand(solution.shape[:-2]).clone()
+    m, n = A.shape[-2:]
+    if driver == "gels":
+        raise_failures("linalg.lstsq", rank < min(m, n), "The matrix does not have full rank.")
+    residuals = nothing = A.new_empty(0)
+    if m > n and driver != "gelsy" and (rank == n).all():
+        residuals = (A @ solution - b).square().sum(-2)
+    sizes = (
+        svdvals(A.detach()).expand(*rank.shape, -1).clone()
+        if driver in ("gelsd", "gelss")
+        else A.new_empty(0)
+    )
+    rank = nothing.long() if driver == "gels" else rank
+    return return_types.linalg_lstsq(solution.squeeze(-1) if vectors else solution, residuals, rank, sizes)

@@ -1,0 +1,366 @@
+"""Triangular, LU, Cholesky and LDL factors, and the linear systems and determinants that they give."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from braze import ir, return_types
+from braze.composite import composite
+from braze.ir import Value, dtypes
+from braze.linalg.matrices import (
+    broadcast_batches,
+    check_matrices,
+    diagonal_matrix,
+    diagonal_of,
+    identity_like,
+    lower_part,
+    per_matrix,
+    raise_failures,
+    upper_part,
+)
+from braze.registry import takes_out
+from braze.tensors import Tensor
+
+SINGULAR = "The diagonal element {} is zero, so the matrix is singular."
+
+
+def _check_system(a: Value, b: Value, left: bool = True) -> None:
+    check_matrices(a, b, square=True)
+    if a.shape[-1] != b.shape[-2 if left else -1]:
+        raise RuntimeError(f"shapes {list(a.shape)} and {list(b.shape)} do not make a linear system")
+
+
+def substitute(a: Value, b: Value, upper: bool, unit: bool = False) -> Value:
+    """Solve a x = b for a triangular `a`."""
+
+    def run(lapack: Any, a: Any, b: Any) -> list[Any]:
+        from scipy.linalg import get_blas_funcs
+
+        return [get_blas_funcs("trsm", (a,))(1, a, b, lower=not upper, diag=unit)]
+
+    def gradient(grad: Value, out: Value, a: Value, b: Value) -> list[Value]:
+        by_b = substitute(a.mT, grad, not upper, unit)
+        return [(upper_part if upper else lower_part)(-by_b @ out.mT, unit), by_b]
+
+    (result,) = per_matrix("solve_triangular", run, [a, b], lambda n, _, rows, k: [(rows, k)], [a.dtype])
+    return ir.with_gradient(result, [a, b], gradient)
+
+
+@composite(name="linalg_solve_triangular")
+def solve_triangular(
+    A: Value, B: Value, *, upper: bool, left: bool = True, unitriangular: bool = False
+) -> Value:
+    _check_system(A, B, left)
+    return (
+        substitute(A, B, upper, unitriangular)
+        if left
+        else substitute(A.mT, B.mT, not upper, unitriangular).mT
+    )
+
+
+def _row_order(pivots: Value, rows: ir.Index) -> Value:
+    """Apply LAPACK's row swaps. Return, for each row of the factors, the row of the input."""
+
+    def run(swaps: Any, start: Any) -> list[Any]:
+        order = np.array(start)
+        for row in range(swaps.shape[-1]):
+            other, held = swaps[..., row : row + 1], order[..., row : row + 1].copy()
+            order[..., row : row + 1] = np.take_along_axis(order, other, -1)
+            np.put_along_axis(order, other, held, -1)
+        return [order]
+
+    start = ir.iota((*pivots.shape[:-1], rows), -1)
+    swaps = ir.checked_index(pivots - 1, rows, RuntimeError, "pivots must be between 1 and {size}")
+    return ir.host("lu_pivots", run, [swaps, start], [(start.shape, dtypes.int64)])[0]
+
+
+def _reordered(x: Value, pivots: Value, undo: bool) -> Value:
+    x, order = broadcast_batches(x, _row_order(pivots, x.shape[-2]).unsqueeze(-1))
+    order = order.expand(x.shape)
+    return ir.scatter_along(ir.full_like(x, 0), -2, order, x) if undo else ir.gather_along(x, -2, order)
+
+
+def _triangles(packed: Value) -> tuple[Value, Value]:
+    rank = min(packed.shape[-2:])
+    columns = packed.narrow(-1, 0, rank)
+    return lower_part(columns, True) + identity_like(columns), upper_part(packed.narrow(-2, 0, rank))
+
+
+def _lu_gradient(grads: Sequence[Value | None], results: Sequence[Value], a: Value) -> list[Value]:
+    grad, (packed, pivots, _) = grads[0], results
+    assert grad is not None
+    (m, n), rank = a.shape[-2:], min(a.shape[-2:])
+    lower, upper = _triangles(packed)
+    square = packed.narrow(-1, 0, rank).narrow(-2, 0, rank)
+    inner = grad.narrow(-1, 0, rank).narrow(-2, 0, rank)
+    by_lower, by_upper, rest = lower_part(inner, True), upper_part(inner), []
+    # What lies outside the leading square is a triangular solve by one of its factors.
+    if n > m:
+        rest = [substitute(square.mT, grad.narrow(-1, m, n - m), True, True)]
+        by_lower = by_lower - lower_part(rest[0] @ packed.narrow(-1, m, n - m).mT, True)
+    elif m > n:
+        rest = [substitute(square, grad.narrow(-2, n, m - n).mT, True).mT]
+        by_upper = by_upper - upper_part(packed.narrow(-2, n, m - n).mT @ rest[0])
+    middle = lower_part(lower.narrow(-2, 0, rank).mT @ by_lower, True)
+    middle = middle + upper_part(by_upper @ upper.narrow(-1, 0, rank).mT)
+    leading = substitute(square.mT, substitute(square, middle.mT, True).mT, True, True)
+    return [_reordered(ir.concat([leading, *rest], -1 if n > m else -2), pivots, True)]
+
+
+def _factor(a: Value) -> list[Value]:
+    """Return the packed LU factors, the pivots, and the first zero of the diagonal."""
+
+    def run(lapack: Any, a: Any) -> list[Any]:
+        packed, pivots, info = lapack("getrf")(a)
+        return [packed, pivots + 1, info]
+
+    check_matrices(a)
+    types = [a.dtype, dtypes.int32, dtypes.int32]
+    results = per_matrix("lu_factor", run, [a], lambda m, n: [(m, n), (min(m, n),), ()], types)
+    return ir.with_gradients(results, [a], _lu_gradient)
+
+
+@composite(name="linalg_lu_factor")
+def _lu_factor(A: Value, pivot: bool) -> Any:
+    if not pivot:
+        raise NotImplementedError("LU without pivoting is not supported")
+    return return_types.linalg_lu_factor_ex(*_factor(A))
+
+
+@takes_out
+def lu_factor_ex(A: Tensor, *, pivot: bool = True, check_errors: bool = False) -> Any:
+    result = _lu_factor(A, pivot)
+    if check_errors:
+        raise_failures("linalg.lu_factor", result.info, SINGULAR)
+    return result
+
+
+@takes_out
+def lu_factor(A: Tensor, *, pivot: bool = True) -> Any:
+    return return_types.linalg_lu_factor(*lu_factor_ex(A, pivot=pivot, check_errors=True)[:2])
+
+
+@composite
+def lu_unpack(LU_data: Value, LU_pivots: Value, unpack_data: bool = True, unpack_pivots: bool = True) -> Any:
+    check_matrices(LU_data)
+    permutation = lower = upper = ir.full([0], 0, LU_data.dtype)
+    if unpack_data:
+        lower, upper = _triangles(LU_data)
+    if unpack_pivots:
+        _check_pivots(LU_data, LU_pivots)
+        rows = LU_data.shape[-2]
+        permutation = ir.eq(_row_order(LU_pivots, rows).unsqueeze(-2), ir.iota((rows, 1))).to(LU_data.dtype)
+    return return_types.lu_unpack(permutation, lower, upper)
+
+
+def _check_pivots(packed: Value, pivots: Value) -> None:
+    if pivots.dtype is not dtypes.int32 or pivots.shape != (*packed.shape[:-2], min(packed.shape[-2:])):
+        raise RuntimeError(f"{pivots} are not the int32 pivots of factors of shape {list(packed.shape)}")
+
+
+@composite(name="linalg_lu")
+def lu(A: Value, *, pivot: bool = True) -> Any:
+    return return_types.linalg_lu(*lu_unpack(*_lu_factor(A, pivot)[:2]))
+
+
+@composite(name="linalg_lu_solve")
+def lu_solve(LU: Value, pivots: Value, B: Value, *, left: bool = True, adjoint: bool = False) -> Any:
+    _check_system(LU, B, left)
+    _check_pivots(LU, pivots)
+    if not left:
+        return lu_solve(LU, pivots, B.mT, adjoint=not adjoint).mT
+    if adjoint:
+        return _reordered(substitute(LU.mT, substitute(LU.mT, B, False), True, True), pivots, True)
+    return substitute(LU, substitute(LU, _reordered(B, pivots, False), False, True), True)
+
+
+def _solution(a: Value, b: Value) -> tuple[Value, Value]:
+    def gradient(grad: Value, out: Value, a: Value, b: Value) -> list[Value]:
+        by_b = _solution(a.mT, grad)[0]
+        return [-by_b @ out.mT, by_b]
+
+    packed, pivots, info = _factor(a)
+    return ir.with_gradient(lu_solve(packed, pivots, b), [a, b], gradient), info
+
+
+@composite(name="linalg_solve")
+def _solve(A: Value, B: Value, left: bool) -> Any:
+    vectors = B.ndim == 1 or B.shape == A.shape[:-1]
+    b = B.unsqueeze(-1) if vectors else B
+    _check_system(A, b, left)
+    x, info = _solution(A, b) if left else _solution(A.mT, b.mT)
+    return return_types.linalg_solve_ex(x.squeeze(-1) if vectors else x if left else x.mT, info)
+
+
+@takes_out
+def solve_ex(A: Tensor, B: Tensor, *, left: bool = True, check_errors: bool = False) -> Any:
+    result = _solve(A, B, left)
+    if check_errors:
+        raise_failures("linalg.solve", result.info, SINGULAR)
+    return result
+
+
+@takes_out
+def solve(A: Tensor, B: Tensor, *, left: bool = True) -> Any:
+    return solve_ex(A, B, left=left, check_errors=True).result
+
+
+@composite(name="linalg_inv")
+def _inverse(A: Value) -> Any:
+    check_matrices(A, square=True)
+    result, info = _solution(A, identity_like(A))
+    result = ir.with_gradient(result, [A], lambda grad, out, a: [-out.mT @ grad @ out.mT])
+    return return_types.linalg_inv_ex(result, info)
+
+
+@takes_out
+def inv_ex(A: Tensor, *, check_errors: bool = False) -> Any:
+    result = _inverse(A)
+    if check_errors:
+        raise_failures("linalg.inv", result.info, SINGULAR)
+    return result
+
+
+@takes_out
+def inv(A: Tensor) -> Any:
+    return inv_ex(A, check_errors=True).inverse
+
+
+def _parity(pivots: Value) -> Value:
+    return 1 - 2 * (ir.ne(pivots, ir.iota(pivots.shape, -1) + 1).to(dtypes.int64).sum(-1) & 1)
+
+
+@composite(name="linalg_det")
+def det(A: Value) -> Value:
+    def gradient(grad: Value, out: Value, a: Value) -> list[Value]:
+        # The adjugate is continuous, so a tiny pivot can stand in for a zero one.
+        packed, pivots, _ = _factor(a)
+        nudge = ir.eq(diagonal_of(packed), 0).to(a.dtype) * float(np.finfo(a.dtype.numpy).eps)
+        packed = packed + diagonal_matrix(nudge)
+        scale = grad * ir.reduce("prod", diagonal_of(packed), -1) * _parity(pivots)
+        return [lu_solve(packed, pivots, identity_like(a), adjoint=True) * scale.unsqueeze(-1).unsqueeze(-1)]
+
+    check_matrices(A, square=True)
+    packed, pivots, _ = _factor(A)
+    return ir.with_gradient(ir.reduce("prod", diagonal_of(packed), -1) * _parity(pivots), [A], gradient)
+
+
+@composite(name="linalg_slogdet")
+def slogdet(A: Value) -> Any:
+    def gradient(grad: Value, out: Value, a: Value) -> list[Value]:
+        return [_inverse(a).inverse.mT * grad.unsqueeze(-1).unsqueeze(-1)]
+
+    check_matrices(A, square=True)
+    packed, pivots, _ = _factor(A)
+    line = diagonal_of(packed)
+    sign = ir.reduce("prod", ir.sign(line), -1) * _parity(pivots)
+    return return_types.linalg_slogdet(sign, ir.with_gradient(ir.log(ir.abs(line)).sum(-1), [A], gradient))
+
+
+@composite
+def logdet(input: Value) -> Value:
+    sign, size = slogdet(input)
+    return ir.where(sign < 0, math.nan, size)
+
+
+@composite(name="linalg_cholesky")
+def _cholesky(A: Value, upper: bool) -> Any:
+    def run(lapack: Any, a: Any) -> list[Any]:
+        factor, info = lapack("potrf")(a, lower=True)
+        # Not every LAPACK reports NaN.
+        broken = np.flatnonzero(np.isnan(factor.diagonal()))
+        return [factor, info or (broken[0] + 1 if broken.size else 0)]
+
+    def gradient(grad: Value, out: Value, a: Value) -> list[Value]:
+        middle = lower_part(out.mT @ grad)
+        middle = (middle + lower_part(middle, True).mT) / 2
+        return [substitute(out.mT, substitute(out.mT, middle, True).mT, True)]
+
+    check_matrices(A, square=True)
+    a = A.mT if upper else A
+    factor, info = per_matrix("cholesky", run, [a], lambda m, n: [(m, n), ()], [a.dtype, dtypes.int32])
+    factor = ir.with_gradient(factor, [a], gradient)
+    return return_types.linalg_cholesky_ex(factor.mT if upper else factor, info)
+
+
+@takes_out
+def cholesky_ex(A: Tensor, *, upper: bool = False, check_errors: bool = False) -> Any:
+    result = _cholesky(A, upper)
+    if check_errors:
+        raise_failures(
+            "linalg.cholesky", result.info, "The leading minor of order {} is not positive-definite."
+        )
+    return result
+
+
+@takes_out
+def cholesky(A: Tensor, *, upper: bool = False) -> Any:
+    return cholesky_ex(A, upper=upper, check_errors=True).L
+
+
+@composite
+def cholesky_solve(input: Value, input2: Value, upper: bool = False) -> Value:
+    def gradient(grad: Value, out: Value, b: Value, factor: Value) -> list[Value]:
+        by_b = cholesky_solve(grad, factor)
+        outer = by_b @ out.mT
+        return [by_b, -(outer + outer.mT) @ factor]
+
+    _check_system(input2, input)
+    factor = input2.mT if upper else input2
+    return ir.with_gradient(
+        substitute(factor.mT, substitute(factor, input, False), True), [input, factor], gradient
+    )
+
+
+@composite
+def cholesky_inverse(input: Value, upper: bool = False) -> Any:
+    check_matrices(input, square=True)
+    return cholesky_solve(identity_like(input), input, upper)
+
+
+@composite(name="linalg_ldl_factor")
+def _ldl_factor(A: Value) -> Any:
+    check_matrices(A, square=True)
+    types = [A.dtype, dtypes.int32, dtypes.int32]
+    packed, pivots, info = per_matrix(
+        "ldl_factor",
+        lambda lapack, a: lapack("sytrf")(a, lower=True),
+        [A],
+        lambda m, n: [(m, n), (n,), ()],
+        types,
+    )
+    return return_types.linalg_ldl_factor_ex(ir.detach(lower_part(packed)), pivots, info)
+
+
+@takes_out
+def ldl_factor_ex(A: Tensor, *, hermitian: bool = False, check_errors: bool = False) -> Any:
+    result = _ldl_factor(A)
+    if check_errors:
+        raise_failures("linalg.ldl_factor", result.info, SINGULAR)
+    return result
+
+
+@takes_out
+def ldl_factor(A: Tensor, *, hermitian: bool = False) -> Any:
+    return return_types.linalg_ldl_factor(*ldl_factor_ex(A, check_errors=True)[:2])
+
+
+@composite(name="linalg_ldl_solve")
+def ldl_solve(LD: Value, pivots: Value, B: Value, *, hermitian: bool = False) -> Value:
+    def run(lapack: Any, packed: Any, pivots: Any, b: Any) -> list[Any]:
+        # LAPACK trusts its pivots: each must name a row, and negative ones come in pairs.
+        swaps = pivots[0]
+        paired = np.flatnonzero(swaps < 0)
+        in_range = ((swaps != 0) & (swaps >= -len(swaps)) & (swaps <= len(swaps))).all()
+        if not in_range or not np.array_equal(paired[::2] + 1, paired[1::2]):
+            raise RuntimeError(f"linalg.ldl_solve: {swaps.tolist()} are not pivots from ldl_factor")
+        return [lapack("sytrs")(packed, swaps, b, lower=True)[0]]
+
+    _check_system(LD, B)
+    _check_pivots(LD, pivots.to(None if pivots.dtype.is_floating_point else dtypes.int32))
+    operands = [LD, pivots.to(dtypes.int32).unsqueeze(-2), B]
+    return ir.detach(per_matrix("ldl_solve", run, operands, lambda *sizes: [sizes[-2:]], [B.dtype])[0])

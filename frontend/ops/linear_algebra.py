@@ -1,0 +1,104 @@
+"""The older spellings of `braze.linalg`, as top-level functions and methods."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from braze import linalg, return_types
+from braze.linalg import orthogonal, systems
+from braze.registry import publish, takes_out
+from braze.tensors import Tensor
+
+for _name, _function in {
+    "inverse": linalg.inv,
+    "det": linalg.det,
+    "logdet": systems.logdet,
+    "matrix_power": linalg.matrix_power,
+    "matrix_exp": linalg.matrix_exp,
+    "cholesky_solve": systems.cholesky_solve,
+    "cholesky_inverse": systems.cholesky_inverse,
+    "geqrf": orthogonal.geqrf,
+    "orgqr": linalg.householder_product,
+}.items():
+    publish(_name)(_function)
+publish(method=False)(systems.lu_unpack)
+
+
+@publish()
+@takes_out
+def slogdet(input: Tensor) -> Any:
+    return return_types.slogdet(*linalg.slogdet(input))
+
+
+@publish()
+@takes_out
+def cholesky(input: Tensor, upper: bool = False) -> Any:
+    return linalg.cholesky(input, upper=upper)
+
+
+@publish()
+def pinverse(input: Tensor, rcond: float = 1e-15) -> Any:
+    return linalg.pinv(input, rcond)
+
+
+@publish()
+@takes_out
+def qr(input: Tensor, some: bool = True) -> Any:
+    return return_types.qr(*linalg.qr(input, "reduced" if some else "complete"))
+
+
+@publish()
+@takes_out
+def svd(input: Tensor, some: bool = True, compute_uv: bool = True) -> Any:
+    u, s, vh = linalg.svd(input, not (some and compute_uv))
+    return (
+        return_types.svd(u, s, vh.mT)
+        if compute_uv
+        else return_types.svd(u.new_zeros(u.shape), s, u.new_zeros(vh.shape))
+    )
+
+
+@publish()
+@takes_out
+def lu(A: Tensor, pivot: bool = True, get_infos: bool = False) -> Any:
+    return linalg.lu_factor_ex(A, pivot=pivot)[: 2 + get_infos]
+
+
+@publish()
+@takes_out
+def lu_solve(b: Tensor, LU_data: Tensor, LU_pivots: Tensor) -> Any:
+    return linalg.lu_solve(LU_data, LU_pivots, b)
+
+
+@publish()
+@takes_out
+def triangular_solve(
+    b: Tensor, A: Tensor, upper: bool = True, transpose: bool = False, unitriangular: bool = False
+) -> Any:
+    x = linalg.solve_triangular(
+        A.mT if transpose else A, b, upper=upper != transpose, unitriangular=unitriangular
+    )
+    return return_types.triangular_solve(x, A.expand(*x.shape[:-2], -1, -1).clone())
+
+
+@publish()
+@takes_out
+def ormqr(input: Tensor, tau: Tensor, other: Tensor, left: bool = True, transpose: bool = False) -> Any:
+    if left:
+        return orthogonal.reflect(input, tau, other, transpose)
+    return orthogonal.reflect(input, tau, other.mT, not transpose).mT
+
+
+@publish(method=False)
+@takes_out
+def chain_matmul(*matrices: Tensor) -> Any:
+    return matrices[0].clone() if len(matrices) == 1 else linalg.multi_dot(matrices)
+
+
+@publish(method=False)
+def vander(x: Tensor, N: int | None = None, increasing: bool = False) -> Any:
+    count = len(x) if N is None else N
+    if x.ndim != 1 or count < 0:
+        raise RuntimeError(f"vander: expected a vector and N >= 0, not shape {list(x.shape)} and {N}")
+    powers = linalg.vander(x, N=max(count, 2))[:, :count]
+    return powers.clone() if increasing else powers.flip(1)

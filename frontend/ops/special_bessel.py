@@ -1,0 +1,126 @@
+"""Bessel and Airy functions: power series near zero, and beyond it polynomials in 1 / x.
+
+The polynomials interpolate integral representations, which the trapezoid rule sums to full precision.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from braze import ir
+from braze.ir import Value
+from braze.ops.special_series import in_double, interpolated, polynomial, with_slope
+from braze.registry import publish
+
+
+def _amplitude(order: float, w: Any) -> Any:
+    """Return K(z) exp(z) sqrt(2z / pi) at w = 1 / z. At w = i / x it is the amplitude of J + iY."""
+    u = np.exp(np.arange(-640, 36) / 8)
+    heights = np.exp(-u) * u ** (order + 0.5) * (1 + np.outer(w, u) / 2) ** (order - 0.5)
+    return heights.sum(1) / 8 / math.gamma(order + 0.5)
+
+
+def _decaying(order: float, x: Value) -> Value:
+    """K(x) exp(x), for x >= 2."""
+    return interpolated(1 / x, lambda w: _amplitude(order, w), 1 / 2) * ir.sqrt(math.pi / 2 / x)
+
+
+def _wave(order: float, x: Value, turn: float) -> Value:
+    """The real part of (J(x) + iY(x)) exp(i turn), for x >= 5."""
+    rotation = np.exp(1j * (turn - (order + 0.5) * math.pi / 2))
+    real = interpolated(1 / x, lambda w: (rotation * _amplitude(order, 1j * w)).real, 1 / 5)
+    imaginary = interpolated(1 / x, lambda w: (rotation * _amplitude(order, 1j * w)).imag, 1 / 5)
+    return (real * ir.cos(x) - imaginary * ir.sin(x)) * ir.sqrt(2 / math.pi / x)
+
+
+def _series(order: int, x: Value, sign: int, weight: Callable[[int], float] = lambda k: 1) -> Value:
+    """The power series of I, or with a sign of -1 of J, with each term weighted."""
+    terms = [weight(k) / (math.factorial(k) * math.factorial(k + order)) for k in range(24)]
+    total = polynomial(x * x * (sign / 4), terms)
+    return total * x / 2 if order else total
+
+
+def _singular_series(order: int, x: Value, sign: int) -> Value:
+    """What the series of K and Y share."""
+
+    def weight(k: int) -> float:
+        return sum(1 / j for n in (k, k + order) for j in range(1, n + 1)) / 2 - np.euler_gamma
+
+    total = ir.log(x / 2) * _series(order, x, sign) - _series(order, x, sign, weight)
+    return ir.where(ir.eq(x, 0), sign * math.inf, total + sign / x) if order else total
+
+
+def _first_kind(order: int, x: Value) -> Value:
+    far = _wave(order, ir.abs(x), 0)
+    return ir.where(ir.abs(x) <= 5, _series(order, x, -1), far * ir.sign(x) if order else far)
+
+
+def _second_kind(order: int, x: Value) -> Value:
+    return ir.where(x <= 5, _singular_series(order, x, -1) * (2 / math.pi), _wave(order, x, -math.pi / 2))
+
+
+def _modified_second_kind(order: int, x: Value, scaled: bool) -> Value:
+    near, far = _singular_series(order, x, 1) * (1 if order else -1), _decaying(order, x)
+    return ir.where(x <= 2, near * ir.exp(x), far) if scaled else ir.where(x <= 2, near, far * ir.exp(-x))
+
+
+def _modified_first_kind(order: int, x: Value, scaled: bool) -> Value:
+    def amplitude(w: Any) -> Any:
+        angle = (np.arange(1024) + 0.5) * (math.pi / 1024)
+        return (np.exp(np.outer(-2 / w, np.sin(angle / 2) ** 2)) * np.cos(order * angle)).mean(1) / np.sqrt(w)
+
+    size = ir.abs(x)
+    near, far = _series(order, x, 1), interpolated(1 / size, amplitude, 1 / 8) / ir.sqrt(size)
+    far = far * ir.sign(x) if order else far
+    near, far = (near * ir.exp(-size), far) if scaled else (near, far * ir.exp(size))
+
+    def slope(x: Value, out: Value) -> Value:
+        result = _modified_first_kind(1 - order, x, scaled)
+        if order:
+            result = ir.where(ir.eq(x, 0), 0.5, result - out / ir.where(ir.eq(x, 0), 1, x))
+        return result - ir.sign(x) * out if scaled else result
+
+    return with_slope(ir.where(size <= 8, near, far), x, slope)
+
+
+def _airy(x: Value) -> Value:
+    terms = [3 ** (-2 / 3) / math.gamma(2 / 3), -(3 ** (-1 / 3)) / math.gamma(1 / 3), 0]
+    for n in range(54):
+        terms.append(terms[n] / ((n + 2) * (n + 3)))
+    near = polynomial(x * x * x, terms[::3]) + x * polynomial(x * x * x, terms[1::3])
+    phase, scale = ir.abs(x) * ir.sqrt(ir.abs(x)) * (2 / 3), ir.sqrt(ir.abs(x) / 3)
+    right = scale / math.pi * _decaying(1 / 3, phase) * ir.exp(-phase)
+    return ir.where(x > 2.1, right, ir.where(x < -3.9, scale * _wave(1 / 3, phase, math.pi / 6), near))
+
+
+def _without_gradient(name: str, function: Callable[[Value], Value]) -> Callable[..., Any]:
+    return in_double(name)(lambda x: ir.detach(function(x)))
+
+
+i0 = publish(inplace=True)(in_double("i0")(lambda x: _modified_first_kind(0, x, False)))
+i0e = in_double("i0e")(lambda x: _modified_first_kind(0, x, True))
+i1 = in_double("i1")(lambda x: _modified_first_kind(1, x, False))
+i1e = in_double("i1e")(lambda x: _modified_first_kind(1, x, True))
+airy_ai = _without_gradient("airy_ai", _airy)
+bessel_j0 = _without_gradient("bessel_j0", lambda x: _first_kind(0, x))
+bessel_j1 = _without_gradient("bessel_j1", lambda x: _first_kind(1, x))
+bessel_y0 = _without_gradient("bessel_y0", lambda x: _second_kind(0, x))
+bessel_y1 = _without_gradient("bessel_y1", lambda x: _second_kind(1, x))
+modified_bessel_i0 = _without_gradient("modified_bessel_i0", i0)
+modified_bessel_i1 = _without_gradient("modified_bessel_i1", i1)
+modified_bessel_k0 = _without_gradient("modified_bessel_k0", lambda x: _modified_second_kind(0, x, False))
+modified_bessel_k1 = _without_gradient("modified_bessel_k1", lambda x: _modified_second_kind(1, x, False))
+scaled_modified_bessel_k0 = _without_gradient(
+    "scaled_modified_bessel_k0", lambda x: _modified_second_kind(0, x, True)
+)
+scaled_modified_bessel_k1 = _without_gradient(
+    "scaled_modified_bessel_k1", lambda x: _modified_second_kind(1, x, True)
+)
+spherical_bessel_j0 = _without_gradient(
+    "spherical_bessel_j0",
+    lambda x: ir.where(ir.eq(x, 0), 1, ir.where(ir.eq(ir.abs(x), math.inf), 0, ir.sin(x) / x)),
+)

@@ -1,0 +1,3 @@
+"""Signal processing."""
+
+from braze.signal import windows
