@@ -1,0 +1,1 @@
+"""Code generators: kernel IR in, code out."""

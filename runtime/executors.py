@@ -16,8 +16,8 @@ from braze.runtime import memory, settings
 from braze.runtime.lazy import TensorType
 from braze.runtime.memory import Buffer
 
-# Takes the input buffers and the run-time numbers, and returns the output buffers.
-Launch: TypeAlias = Callable[[Sequence[Buffer], Sequence[Any]], Sequence[Buffer]]
+# Takes the input buffers, a list that it may extend, and the run-time numbers, and returns the output buffers.
+Launch: TypeAlias = Callable[[list[Buffer], Sequence[Any]], Sequence[Buffer]]
 
 
 class Plan(Protocol):

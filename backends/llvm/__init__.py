@@ -1,0 +1,1 @@
+"""Kernels as LLVM IR with explicit vectors, compiled by llvmlite without its optimiser."""

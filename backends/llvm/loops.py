@@ -1,0 +1,359 @@
+"""Loop nests for every form of kernel but matmul.
+
+Work is shared out in items: a point of the outer axes or, where vectors run along an outer axis, a
+block of it. Vectors that run along an inner axis are folded to one number at the end of each pass.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+
+from braze.backends.interface import Interface
+from braze.backends.llvm import operations
+from braze.backends.llvm.builder import Builder, Operand, Register, Variable
+from braze.backends.llvm.points import KernelCode, Point, kernel_function
+from braze.backends.llvm.target import Target
+from braze.ir import dtypes, symbolic
+from braze.ir.kernel import Form, Kernel, Scalar, Store, count, scalars_in_order
+from braze.ir.primitives.reductions import identity
+from braze.ir.symbolic import Axis, Index, hint
+
+BLOCK = 4096  # Elements of the lane axis in one item.
+TRANSPOSING_BLOCK = 32  # Narrow, so that the cache lines of a transposed operand serve the next rows.
+# Columns this short are summed in registers; longer ones a block at a time, to read memory in order.
+SHORT_COLUMN = 32
+# A float32 accumulator may take this many additions; past it, sums accumulate in float64.
+EXACT_ADDITIONS = 128
+LIGHT_BODY = 24  # The cost up to which a pass is unrolled.
+CACHED_COST = 10  # A value of this cost that two passes need is kept in scratch memory.
+CACHED_ROW = 1 << 16
+STREAMED_BYTES = 12 << 20  # An output this large would only push its inputs out of the cache.
+LINE = 64
+
+# Opens the loop over a block's columns; yields each vector's point and its offset in the block.
+Columns = Callable[[Point], Iterator[tuple[Point, Register]]]
+
+
+def loop_kernel(kernel: Kernel, target: Target, fresh: Sequence[bool]) -> KernelCode:
+    """`fresh` says for each store whether it writes memory that the kernel does not also read."""
+    return _Nest(kernel, target, fresh).code()
+
+
+def _cost(scalars: Sequence[Scalar]) -> int:
+    return sum(scalar.cost for scalar in scalars)
+
+
+class _Nest:
+    def __init__(self, kernel: Kernel, target: Target, fresh: Sequence[bool]) -> None:
+        self.kernel = kernel
+        self.builder = Builder(target)
+        self.interface = Interface(kernel)
+        self.width = target.lanes
+        self.row_lanes = kernel.fastest in kernel.inner
+        self.column = kernel.fastest if kernel.fastest in kernel.outer else None
+        self.row = hint(count(kernel.inner))
+        self.final_stores = [
+            x for x in kernel.stores if not kernel.inner or all(x not in p[1] for p in kernel.passes)
+        ]
+        self.roots = [needed for store in kernel.stores for needed in store.needs]
+        self.streamed = {store for store, own in zip(kernel.stores, fresh) if own and self._streams(store)}
+        self.scratch_bytes: Index = 0
+        self.scratch: Register
+        self.block = self._block() if self.column else 0
+
+    def _block(self) -> int:
+        kernel, lane = self.kernel, self.column
+        assert lane is not None
+        strides = [kernel.stride(access.index, lane) for access in kernel.accesses]
+        if (
+            kernel.form is Form.MAP
+            and len(kernel.outer) > 1
+            and any(x is not None and abs(hint(x)) > 16 for x in strides)
+        ):
+            return TRANSPOSING_BLOCK
+        block = BLOCK
+        # Leave enough items to share out, and let a later pass find its block still in the cache.
+        others, extent = hint(count(kernel.outer[:-1])), hint(lane.extent)
+        smallest = 256 if len(kernel.passes if kernel.inner else ()) < 2 else 64
+        while kernel.inner and block > smallest and others * -(-extent // block) < 4:
+            block //= 2
+        return block
+
+    def _streams(self, store: Store) -> bool:
+        """Whether to write around the cache, which needs every vector's address aligned."""
+        lane, storage = self.kernel.fastest, store.storage
+        if (
+            lane is None
+            or storage.pieced
+            or hint(storage.nbytes) < STREAMED_BYTES
+            or not self.builder.target.is_x86
+        ):
+            return False
+        if self.kernel.stride(store.index, lane) != 1 or storage.dtype.itemsize * self.width < 32:
+            return False
+        return symbolic.exact_quotient(store.index - lane.index, self.width) is not None
+
+    def code(self) -> KernelCode:
+        kernel, builder, lane = self.kernel, self.builder, self.column
+        spans: list[tuple[Axis, Index]] = [(axis, axis.extent) for axis in kernel.outer]
+        if lane is not None:
+            spans[-1] = (lane, symbolic.ceildiv(lane.extent, self.block))
+            if self.block == TRANSPOSING_BLOCK:
+                spans[-2:] = spans[-1], spans[-2]
+        with kernel_function(builder, kernel, self.interface) as (start, (begin, end, self.scratch)):
+            extents = [start.size(extent) for _, extent in spans]
+            with builder.loop(begin, end) as item:
+                point, first = start, builder.integer(0)
+                for position in reversed(range(len(spans))):
+                    coordinate = item % extents[position] if position else item
+                    item = item // extents[position] if position else item
+                    if spans[position][0] is lane:
+                        first = coordinate * self.block
+                    else:
+                        point = point.at(spans[position][0], coordinate)
+                point.hoist(self.roots)
+                self._item(point, first)
+            if self.streamed:
+                builder.line("fence seq_cst")
+        work = (3 + _cost(kernel.scalars)) * (1 if kernel.fastest else self.width // 2) * self.row
+        item_work = work * (1 if lane is None else symbolic.minimum(lane.extent, self.block))
+        items = symbolic.product(extent for _, extent in spans)
+        return KernelCode(builder.text(), self.interface, items, item_work, self.scratch_bytes)
+
+    def _reserve(self, size: Index, point: Point) -> Register:
+        address = self.builder.at(self.scratch, "i8", point.size(self.scratch_bytes))
+        self.scratch_bytes = self.scratch_bytes + symbolic.ceildiv(size, LINE) * LINE
+        return address
+
+    def _item(self, point: Point, first: Register) -> None:
+        kernel, lane = self.kernel, self.column
+        if lane is None:
+            return self._whole_rows(point)
+        extent = lane.extent
+        size: Operand = self.block
+        if isinstance(extent, int) and extent <= self.block:
+            size = extent
+        elif not isinstance(extent, int) or extent % self.block:
+            size = self.builder.minimum(point.size(extent) - first, self.block)
+
+        def columns(outer: Point) -> Iterator[tuple[Point, Register]]:
+            for ((offset, mask),) in self.builder.vectors(size, self.width):
+                yield outer.at(lane, first + offset, self.width, mask), offset
+
+        narrow = hint(extent) <= self.width and isinstance(extent, int)
+        if kernel.form is Form.MAP or narrow or self.row <= SHORT_COLUMN:
+            for column, _ in columns(point):
+                self._whole_rows(column)
+        else:
+            self._by_blocks(point, columns)
+
+    def _inner_points(
+        self, point: Point, roots: Sequence[Scalar], unroll: int, depth: int = 0
+    ) -> Iterator[list[Point]]:
+        """Open the inner loops. Yields the points of each turn of an innermost loop."""
+        axes = self.kernel.inner
+        if not axes:
+            yield [point]
+            return
+        point.hoist(roots)
+        axis, extent = axes[depth], point.size(axes[depth].extent)
+        if depth < len(axes) - 1:
+            with self.builder.loop(0, extent) as position:
+                yield from self._inner_points(point.at(axis, position), roots, unroll, depth + 1)
+            return
+        width = self.width if self.row_lanes else 1
+        for turn in self.builder.vectors(extent, width, unroll):
+            yield [point.at(axis, offset, width, mask) for offset, mask in turn]
+
+    def _folds(self, reductions: list[Scalar]) -> list[Scalar]:
+        return reductions + [scalar for scalar in self.kernel.scalars if scalar.op == "scan"]
+
+    def _accumulated_in(self, fold: Scalar, unroll: int) -> dtypes.dtype:
+        length = count(self.kernel.inner)
+        limit = EXACT_ADDITIONS * (self.width if self.row_lanes else 1) * min(unroll, 2)
+        short = fold.op == "reduce" and isinstance(length, int) and length <= limit
+        wide = fold.dtype is dtypes.float32 and not short and (fold.detail == "sum" or fold.op == "scan")
+        return dtypes.float64 if wide else fold.dtype
+
+    def _identity(self, fold: Scalar, dtype: dtypes.dtype, width: int) -> Register:
+        return self.builder.constant(identity(fold.detail, dtype), operations.register_type(dtype), width)
+
+    def _absorb(
+        self, fold: Scalar, total: Register, dtype: dtypes.dtype, points: Sequence[Point]
+    ) -> Register:
+        """Return `total` with the values at `points` folded in, pairwise first to shorten the chain."""
+        values = [point.value(fold.operands[0]) for point in points]
+        if self.row_lanes and (mask := points[0].mask) is not None:
+            values = [self.builder.select(mask, values[0], self._identity(fold, fold.dtype, 1))]
+        while len(values) > 1:
+            values = [
+                operations.combine(fold.detail, *values[i : i + 2], fold.dtype)
+                for i in range(0, len(values), 2)
+            ]
+        total = operations.combine(fold.detail, total, operations.cast(values[0], fold.dtype, dtype), dtype)
+        if fold.op == "scan":
+            points[0].values[fold] = operations.cast(total, dtype, fold.dtype)
+        return total
+
+    def _store(self, points: Sequence[Point], stores: Sequence[Store]) -> None:
+        for point in points:
+            # Everything is read before anything is written, since an output may lie over an input.
+            for store in stores:
+                for needed in store.needs:
+                    point.value(needed)
+            for store in stores:
+                point.store(store, store in self.streamed)
+
+    def _pass_plan(
+        self, reductions: list[Scalar], stores: list[Store]
+    ) -> tuple[list[Scalar], list[Scalar], int]:
+        """Return a pass's folds, the scalars it needs at each point, and how far to unroll it."""
+        folds = self._folds(reductions)
+        roots = [fold.operands[0] for fold in folds] + [needed for store in stores for needed in store.needs]
+        light = _cost(self._per_element(roots)) <= LIGHT_BODY
+        return folds, roots, 4 if reductions and light else 1
+
+    def _per_element(self, roots: Sequence[Scalar]) -> list[Scalar]:
+        def settled(scalar: Scalar) -> bool:
+            return self.kernel.dependence[scalar].isdisjoint(self.kernel.inner)
+
+        return [scalar for scalar in scalars_in_order(roots, settled) if not settled(scalar)]
+
+    def _worth_caching(self, roots: Sequence[Scalar], later: Sequence[Scalar]) -> list[Scalar]:
+        """Return the costly values of this pass that later passes would compute again."""
+        if (
+            not self.row_lanes
+            or self.row > CACHED_ROW
+            or any(symbolic.varies(x.extent) for x in self.kernel.inner)
+        ):
+            return []
+        own = set(self._per_element(roots))
+        shared = [scalar for scalar in scalars_in_order(later, own.__contains__) if scalar in own]
+        return [
+            x for x in shared if x.dtype is not dtypes.bool_ and _cost(self._per_element([x])) >= CACHED_COST
+        ]
+
+    def _whole_rows(self, point: Point) -> None:
+        """Run every pass at one outer point, or one vector of them, with accumulators in registers."""
+        kernel, builder = self.kernel, self.builder
+        passes = [(*self._pass_plan(*own), own[1]) for own in kernel.passes] if kernel.inner else []
+        padded = tuple(
+            symbolic.ceildiv(x.extent, self.width) * self.width if x is kernel.fastest else x.extent
+            for x in kernel.inner
+        )
+        place = symbolic.ravel([axis.index for axis in kernel.inner], padded)
+        cached: dict[Scalar, Register] = {}
+        for number, (folds, roots, unroll, stores) in enumerate(passes):
+            width = self.width if self.row_lanes else point.width
+            types = {fold: self._accumulated_in(fold, unroll) for fold in folds}
+            totals = {fold: Variable(self._identity(fold, dtype, width)) for fold, dtype in types.items()}
+            later = [root for own in passes[number + 1 :] for root in own[1]]
+            reused = [x for x in scalars_in_order(roots, cached.__contains__) if x in cached]
+            kept = [x for x in self._worth_caching(roots, later) if x not in cached]
+            cached |= {
+                x: self._reserve(symbolic.product(padded) * max(x.dtype.itemsize, 4), point) for x in kept
+            }
+            for points in self._inner_points(point, roots, unroll):
+                for inner in points:
+                    for scalar in reused + kept:
+                        element = operations.register_type(scalar.dtype)
+                        address = builder.at(cached[scalar], element, inner.index(place))
+                        if scalar in reused:
+                            inner.values[scalar] = builder.load(address, element, width)
+                        else:
+                            builder.store(builder.splat(inner.value(scalar), width), address)
+                    if number == min(1, len(passes) - 1) and len(passes) > 1:
+                        self._prefetch_next_row(inner)
+                for fold, total in totals.items():
+                    total.set(self._absorb(fold, total.get(), types[fold], points))
+                self._store(points, stores)
+            for fold, total in totals.items():
+                value = total.get()
+                while self.row_lanes and value.width > 1:
+                    half = value.width // 2
+                    halves = (builder.shuffle(value, value, range(i, i + half)) for i in (0, half))
+                    value = operations.combine(fold.detail, *halves, types[fold])
+                point.values[fold] = operations.cast(value, types[fold], fold.dtype)
+        self._store([point], self.final_stores)
+
+    def _prefetch_next_row(self, point: Point) -> None:
+        """Later passes work from the cache; fetch the next row meanwhile, or memory would sit idle."""
+        kernel = self.kernel
+        if not self.row_lanes or not kernel.outer or self.row > CACHED_ROW:
+            return
+        for access in [*kernel.loads, *(store for store in kernel.stores if store not in self.streamed)]:
+            stride = kernel.stride(access.index, kernel.outer[-1])
+            large = hint(access.storage.nbytes) > self.builder.target.l2_bytes // 2
+            if large and stride is not None and hint(stride) and point.lane_stride(access.index) == 1:
+                ahead = (
+                    access.index + stride
+                    if isinstance(access, Scalar) or len(kernel.passes) == 2
+                    else access.index
+                )
+                self.builder.prefetch(point.address(access.storage, ahead), 2)
+
+    def _by_blocks(self, point: Point, columns: Columns) -> None:
+        """Run every pass over a block of columns a few rows at a time, with accumulators in scratch memory."""
+        kernel, builder, width = self.kernel, self.builder, self.width
+        # What is known for each column: the scratch array that holds it, and the dtype it is held in.
+        arrays: dict[Scalar, tuple[Register, dtypes.dtype]] = {}
+
+        def reserve(scalar: Scalar, dtype: dtypes.dtype) -> None:
+            arrays[scalar] = self._reserve(self.block * dtype.itemsize, point), dtype
+
+        def read(scalar: Scalar, offset: Register) -> Register:
+            array, dtype = arrays[scalar]
+            element = operations.memory_type(dtype)
+            return operations.from_memory(
+                builder.load(builder.at(array, element, offset), element, width), dtype
+            )
+
+        def write(scalar: Scalar, offset: Register, value: Register) -> None:
+            array, dtype = arrays[scalar]
+            bits = builder.splat(operations.to_memory(value, dtype), width)
+            builder.store(bits, builder.at(array, bits.element, offset))
+
+        def recall(
+            column: Point, offset: Register, roots: Sequence[Scalar], unfinished: Sequence[Scalar]
+        ) -> None:
+            for scalar in scalars_in_order(roots, lambda x: x in arrays and x not in unfinished):
+                if scalar in arrays and scalar not in unfinished:
+                    column.values[scalar] = operations.cast(
+                        read(scalar, offset), arrays[scalar][1], scalar.dtype
+                    )
+
+        for reductions, stores in kernel.passes:
+            folds, roots, unroll = self._pass_plan(reductions, stores)
+            inner = self._per_element(roots)
+            per_column = [
+                x
+                for x in dict.fromkeys([*roots, *(needed for scalar in inner for needed in scalar.needs)])
+                if x not in inner
+                and self.column in kernel.dependence[x]
+                and x.op != "load"
+                and x not in arrays
+            ]
+            for fold in folds:
+                reserve(fold, self._accumulated_in(fold, unroll))
+            for scalar in per_column:
+                reserve(scalar, scalar.dtype)
+            for column, offset in columns(point) if folds or per_column else ():
+                recall(column, offset, per_column, per_column)
+                for scalar in per_column:
+                    write(scalar, offset, column.value(scalar))
+                for fold in folds:
+                    write(fold, offset, self._identity(fold, arrays[fold][1], width))
+            for rows in self._inner_points(
+                point, roots, unroll * 2 if unroll > 1 and _cost(inner) <= 4 else unroll
+            ):
+                for row in rows:
+                    row.hoist(roots)
+                for column, offset in columns(point):
+                    recall(column, offset, roots, folds)
+                    points = [row.beside(column) for row in rows]
+                    for fold in folds:
+                        write(fold, offset, self._absorb(fold, read(fold, offset), arrays[fold][1], points))
+                    self._store(points, stores)
+        for column, offset in columns(point) if self.final_stores else ():
+            recall(column, offset, [needed for store in self.final_stores for needed in store.needs], ())
+            self._store([column], self.final_stores)

@@ -1,0 +1,200 @@
+"""Evaluates a kernel's scalars at one point of its loops, or at a vector of neighbouring points."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from braze.backends.interface import Interface
+from braze.backends.llvm import operations
+from braze.backends.llvm.builder import Builder, Operand, Register
+from braze.ir import dtypes, symbolic
+from braze.ir.kernel import FOLDS, Indirect, Kernel, Scalar, Storage, Store, scalars_in_order
+from braze.ir.symbolic import Atom, Axis, Index, Quotient
+
+# Lanes this far apart are read with wide loads and a shuffle, which beats a gather.
+WIDEST_SHUFFLED_STRIDE = 4
+
+
+@dataclass(frozen=True)
+class KernelCode:
+    """A module that defines `kernel(arguments, begin, end, scratch)`, which runs a range of `items`."""
+
+    text: str
+    interface: Interface
+    items: Index
+    item_work: Index  # Roughly the element-instructions in one item.
+    scratch_bytes: Index
+    library: str | None = None  # The element type of the matmul routines that it calls.
+
+
+class Point:
+    """The registers known at one place in the code. Inner loops extend a copy."""
+
+    def __init__(
+        self, builder: Builder, kernel: Kernel, pointers: dict[Storage, Register], interface: Interface
+    ):
+        self.builder = builder
+        self.kernel = kernel
+        self.pointers = pointers
+        self.interface = interface
+        self.values: dict[Scalar, Register] = {}
+        self.atoms: dict[Atom, Register] = {}  # For the lane axis, the first lane's value.
+        self.lane: Axis | None = None
+        self.width = 1
+        self.mask: Register | None = None
+
+    def at(self, axis: Axis, position: Operand, width: int = 1, mask: Register | None = None) -> Point:
+        inner = copy.copy(self)
+        inner.values, inner.atoms = dict(self.values), self.atoms | {axis: self.builder.integer(position)}
+        if width > 1:
+            inner.lane, inner.width, inner.mask = axis, width, mask
+        return inner
+
+    def beside(self, column: Point) -> Point:
+        """Return the point that has this one's axes and the lanes of `column`."""
+        both = copy.copy(column)
+        both.values, both.atoms = self.values | column.values, self.atoms | column.atoms
+        return both
+
+    def size(self, index: Index) -> Operand:
+        return index if isinstance(index, int) else self.index(index)
+
+    def index(self, index: Index, lanes: bool = False) -> Register:
+        """Return an index at the first lane or, with `lanes`, at each."""
+        total = None
+        for monomial, factor in symbolic.terms_of(index).items():
+            term = None if factor == 1 and monomial else self.builder.integer(factor)
+            for atom in monomial:
+                value = self._atom(atom, lanes)
+                term = value if term is None else term * value
+            assert term is not None
+            total = term if total is None else total + term
+        return self.builder.integer(0) if total is None else total
+
+    def _atom(self, atom: Atom, lanes: bool) -> Register:
+        builder = self.builder
+        if isinstance(atom, Indirect):
+            return self.value(atom.scalar)
+        if atom == self.lane and lanes:
+            return self.atoms[atom] + builder.sequence(range(self.width), "i64")
+        if atom in self.atoms:
+            return self.atoms[atom]
+        first, second = (self.index(part, lanes) for part in atom.parts)
+        if not isinstance(atom, Quotient):
+            result = builder.minimum(first, second)
+        elif symbolic.nonnegative(atom.parts[0]):
+            result = first // second
+        else:
+            result = builder.binary("sdiv", builder.select(first < 0, first - second + 1, first), second)
+        if self.lane not in self.kernel.axes_of(atom.index):
+            self.atoms[atom] = result
+        return result
+
+    def hoist(self, roots: Iterable[Scalar]) -> None:
+        """Evaluate whatever `roots` need that the axes bound so far decide, ahead of the next loop."""
+        blocked: set[Scalar] = set()
+        for scalar in scalars_in_order(roots, self.values.__contains__):
+            if scalar in self.values:
+                continue
+            decided = self.kernel.dependence[scalar] <= self.atoms.keys()
+            if decided and scalar.op not in FOLDS and blocked.isdisjoint(scalar.needs):
+                self.value(scalar)
+                continue
+            blocked.add(scalar)
+            for atom in symbolic.atoms(scalar.index):
+                plain = atom.parts and not any(isinstance(x, Indirect) for x in symbolic.atoms(atom.index))
+                if plain and self.kernel.axes_of(atom.index) <= self.atoms.keys() - {self.lane}:
+                    self._atom(atom, False)
+
+    def value(self, scalar: Scalar) -> Register:
+        if scalar not in self.values:
+            self.values[scalar] = self._evaluate(scalar)
+        return self.values[scalar]
+
+    def _evaluate(self, scalar: Scalar) -> Register:
+        if scalar.op == "constant":
+            return self.builder.constant(scalar.detail, operations.register_type(scalar.dtype))
+        if scalar.op == "index":
+            return self.index(scalar.index, lanes=True)
+        if scalar.op == "load":
+            return self.load(
+                scalar.storage, scalar.index, self.value(scalar.operands[0]) if scalar.operands else None
+            )
+        operands = [self.value(operand) for operand in scalar.operands]
+        return operations.operate(scalar.op, operands, scalar.operands[-1].dtype, scalar.dtype)
+
+    def lane_stride(self, index: Index) -> int | None:
+        stride = 0 if self.lane is None else self.kernel.stride(index, self.lane)
+        return stride if isinstance(stride, int) else None
+
+    def address(self, storage: Storage, index: Index, lanes: bool = False) -> Register:
+        offset = self.index(index - self.interface.offsets[storage], lanes)
+        return self.builder.at(self.pointers[storage], operations.memory_type(storage.dtype), offset)
+
+    def load(self, storage: Storage, index: Index, mask: Register | None = None) -> Register:
+        builder, element, width = self.builder, operations.memory_type(storage.dtype), self.width
+        stride = self.lane_stride(index)
+        if stride == 0 and (mask is None or mask.width == 1):
+            return operations.from_memory(
+                builder.load(self.address(storage, index), element, 1, mask), storage.dtype
+            )
+        if self.mask is not None:
+            mask = self.mask if mask is None else mask & self.mask
+        mask = mask and builder.splat(mask, width)
+        if stride == 1:
+            bits = builder.load(self.address(storage, index), element, width, mask)
+        elif stride == -1:
+            backward = range(width - 1, -1, -1)
+            start = builder.at(self.address(storage, index), element, 1 - width)
+            bits = builder.load(start, element, width, mask and builder.shuffle(mask, mask, backward))
+            bits = builder.shuffle(bits, bits, backward)
+        elif (
+            stride is not None and 1 < stride <= WIDEST_SHUFFLED_STRIDE and builder.target.vector_bytes == 64
+        ):
+            # Masking the gaps keeps the load from running past the last lane's element.
+            wanted = mask or builder.constant(1, "i1", width)
+            span = range(width * (2 if stride == 2 else 4))
+            lanes = [i // stride if i % stride == 0 and i < width * stride else width for i in span]
+            spread = builder.shuffle(wanted, builder.constant(0, "i1", width), lanes)
+            bits = builder.load(self.address(storage, index), element, len(span), spread)
+            bits = builder.shuffle(bits, bits, range(0, width * stride, stride))
+        else:
+            bits = builder.load(
+                builder.splat(self.address(storage, index, True), width), element, width, mask
+            )
+        return operations.from_memory(bits, storage.dtype)
+
+    def store(self, store: Store, streaming: bool = False) -> None:
+        value, dtype = self.value(store.value), store.storage.dtype
+        if store.combine is not None:
+            value = operations.combine(store.combine, self.load(store.storage, store.index), value, dtype)
+        bits = self.builder.splat(operations.to_memory(value, dtype), self.width)
+        address = self.address(
+            store.storage, store.index, self.width > 1 and self.lane_stride(store.index) != 1
+        )
+        if streaming and self.mask is None:
+            self.builder.line(
+                f"store {bits}, {address}, align {dtype.itemsize * self.width}, !nontemporal !0"
+            )
+        else:
+            self.builder.store(bits, address, self.mask)
+
+
+@contextlib.contextmanager
+def kernel_function(
+    builder: Builder, kernel: Kernel, interface: Interface
+) -> Iterator[tuple[Point, list[Register]]]:
+    """Define the kernel's function. Yields its outermost point, and its begin, end and scratch arguments."""
+    with builder.function("kernel", "void", ["ptr", "i64", "i64", "ptr"]) as (arguments, *rest):
+        slots = (builder.at(arguments, "i64", position) for position in range(1 << 30))
+        pointers = {storage: builder.load(next(slots), "ptr") for storage in interface.storages}
+        point = Point(builder, kernel, pointers, interface)
+        for number in interface.numbers:
+            raw = builder.load(next(slots), "double" if number.dtype is dtypes.float64 else "i64")
+            point.values[number] = raw.differs(0) if number.dtype is dtypes.bool_ else raw
+        point.atoms.update({symbol: builder.load(next(slots), "i64") for symbol in interface.symbols})
+        point.hoist(needed for store in kernel.stores for needed in store.needs)
+        yield point, rest

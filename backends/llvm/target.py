@@ -1,0 +1,64 @@
+"""The processor that code is generated for."""
+
+from __future__ import annotations
+
+import functools
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import llvmlite.binding as llvm
+
+TYPICAL_L2_BYTES = 512 << 10
+
+
+@dataclass(frozen=True)
+class Target:
+    triple: str
+    cpu: str
+    features: str
+    vector_bytes: int
+    registers: int
+    l2_bytes: int
+    is_x86: bool
+    has_fma: bool
+    has_half: bool  # Instructions that convert float16.
+
+    @property
+    def lanes(self) -> int:
+        """The lanes of a loop's vectors: as many 32-bit numbers as fill a register."""
+        return self.vector_bytes // 4
+
+
+# What BRAZE_TARGET_CPU may name, and the features that matter to code generation.
+X86_LEVELS = {
+    "x86-64": (),
+    "x86-64-v3": ("avx2", "fma", "f16c"),
+    "x86-64-v4": ("avx2", "fma", "f16c", "avx512f", "avx512bw"),
+}
+
+
+def _l2_bytes() -> int:
+    size = Path("/sys/devices/system/cpu/cpu0/cache/index2/size")
+    return int(size.read_text().strip().removesuffix("K")) << 10 if size.exists() else TYPICAL_L2_BYTES
+
+
+@functools.cache
+def host_target() -> Target:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    triple, host = llvm.get_process_triple(), llvm.get_host_cpu_features()
+    cpu, features = llvm.get_host_cpu_name(), host.flatten()
+    present = {name for name, enabled in host.items() if enabled}
+    is_x86 = triple.startswith("x86_64")
+    if level := os.environ.get("BRAZE_TARGET_CPU"):
+        usable = [name for name, needs in X86_LEVELS.items() if is_x86 and present.issuperset(needs)]
+        if level not in usable:
+            raise ValueError(
+                f"BRAZE_TARGET_CPU is {level!r}; this processor can run: {', '.join(usable) or 'none'}"
+            )
+        cpu, features, present = level, "", set(X86_LEVELS[level])
+    vector_bytes = 64 if "avx512bw" in present else 32 if "avx2" in present else 16
+    registers = 16 if is_x86 and vector_bytes < 64 else 32
+    has_fma, has_half = (not is_x86 or name in present for name in ("fma", "f16c"))
+    return Target(triple, cpu, features, vector_bytes, registers, _l2_bytes(), is_x86, has_fma, has_half)

@@ -1,0 +1,113 @@
+"""Choose the values that get a buffer; the rest are computed where they are used. Needs a simplified graph.
+
+It errs toward storing, since fusion later removes each buffer that only one kernel touches.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from braze.ir.graph import Graph
+from braze.ir.primitives.sources import NUMBER, PARAMETER
+from braze.ir.primitives.views import RESHAPE, same_shape
+from braze.ir.symbolic import hint
+from braze.ir.value import Kind, Value
+
+INLINED_KINDS = (Kind.SOURCE, Kind.ELEMENTWISE, Kind.VIEW, Kind.PAD, Kind.GATHER)
+# Caps on one expression, which bound compile time and register pressure.
+MOST_OPERATIONS = 72
+MOST_ARGUMENTS = 24
+# A value with several users is computed in each if it costs no more than about one exp.
+SHARED_COST = 16
+# Work that a broadcast repeats, in element-instructions, past which a kernel of its own pays.
+REPEATED_WORK = 1 << 23
+
+
+@dataclass(frozen=True)
+class Expression:
+    """What computing a value inline takes."""
+
+    cost: int
+    operations: int
+    sources: frozenset[Value]
+
+
+def choose_stored(graph: Graph, outputs: list[Value]) -> set[Value]:
+    stored = {node for node in graph.nodes if node.kind not in INLINED_KINDS or node.primitive is PARAMETER}
+    stored.update(outputs)
+    for node in graph.nodes:
+        if node.kind is Kind.MATMUL:
+            stored.update(_strided_source(operand, stored) for operand in node.operands)
+        elif node.kind is Kind.HOST:
+            stored.update(node.operands)
+    uses: dict[Value, int] = {}
+    repeats: dict[Value, int] = {}  # The most elements that one user computes it for.
+    for node in reversed(graph.nodes):
+        users = graph.users(node)
+        seen_through = [user for user in users if user.kind is Kind.VIEW and user not in stored]
+        uses[node] = len(users) + sum(uses[user] - 1 for user in seen_through)
+        spreading = [user for user in users if user.kind in (Kind.VIEW, Kind.GATHER)]
+        counts = [hint(user.numel()) for user in spreading] + [repeats[user] for user in seen_through]
+        repeats[node] = max(counts, default=0)
+
+    inline: dict[Value, Expression] = {}
+    for node in graph.nodes:
+        if node.kind in (Kind.UPDATE, Kind.SCATTER):
+            # What reads the base is computed first, which frees the base to be written in place.
+            base = inline[node.operands[0]].sources
+            stored.update(x for x in node.operands[1:] if _loads(base & inline[x].sources))
+        if node not in stored:
+            parts = [inline[operand] for operand in dict.fromkeys(node.operands)]
+            own = Expression(
+                sum(part.cost for part in parts) + node.primitive.cost,
+                sum(part.operations for part in parts) + 1,
+                frozenset([node] if node.primitive is NUMBER else []).union(
+                    *(part.sources for part in parts)
+                ),
+            )
+            if not node.shape and not _loads(own.sources):
+                own = Expression(0, own.operations, own.sources)  # Computed once, ahead of the loops.
+            inline[node] = own
+            if _worth_storing(node, own, uses[node], repeats[node]):
+                stored.add(node)
+        if node in stored:
+            inline[node] = Expression(0, 1, frozenset([node]))
+    return stored
+
+
+def _loads(sources: frozenset[Value]) -> list[Value]:
+    return [source for source in sources if source.primitive is not NUMBER]
+
+
+def _bytes(node: Value) -> int:
+    return hint(node.numel()) * node.dtype.itemsize
+
+
+def _worth_storing(node: Value, expression: Expression, uses: int, repeats: int) -> bool:
+    if node.kind is Kind.VIEW:
+        return expression.operations > 2 * MOST_OPERATIONS
+    if expression.operations > MOST_OPERATIONS or len(expression.sources) > MOST_ARGUMENTS:
+        return True
+    loads = _loads(expression.sources)
+    if node.dtype.is_floating_point or loads:
+        if expression.cost > 3 and expression.cost * (repeats - hint(node.numel())) > REPEATED_WORK:
+            return True
+    if uses > 1 and (loads or node.dtype.is_floating_point):
+        read = sum(min(_bytes(source), hint(node.numel()) * source.dtype.itemsize) for source in loads)
+        return expression.cost > SHARED_COST or (
+            read > 1.5 * hint(node.numel()) * max(node.dtype.itemsize, 4) and bool(node.shape)
+        )
+    return False
+
+
+def _strided_source(operand: Value, stored: set[Value]) -> Value:
+    """Return the value to store so that a matmul can read `operand` with plain strides."""
+    regrouped = False
+    while operand not in stored and operand.kind is Kind.VIEW:
+        source = operand.operands[0]
+        if operand.primitive is RESHAPE:
+            regrouped |= not same_shape(*([n for n in x.shape if hint(n) != 1] for x in (operand, source)))
+        elif regrouped:
+            break
+        operand = source
+    return operand

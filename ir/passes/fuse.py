@@ -1,0 +1,260 @@
+"""Merge kernels that can share their loops, and drop the buffers that only one kernel touches.
+
+Needs lowered kernels in dependency order. Each kernel in turn joins a producer, or a sibling that
+reads the same input. Groups keep a dependency order throughout, so no merge can close a cycle.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+from braze.ir import symbolic
+from braze.ir.kernel import Form, HostStep, Kernel, Scalar, Scalars, Schedule, Storage, count, new_axis
+from braze.ir.symbolic import Axis, Index, exact_quotient, hint, same
+
+MOST_SCALARS = 160
+MOST_BUFFERS = 24
+RECENT_SIBLINGS = 4
+# Several passes over a row pay only while the row stays in cache and the rows can share out the threads.
+CACHED_ROW = 1 << 15
+LONGEST_ROW = 1 << 20
+FEWEST_ROWS = 4
+
+
+@dataclass(eq=False)
+class _Group:
+    step: Kernel | HostStep
+    position: int
+    producers: set[_Group] = field(default_factory=set)
+    consumers: set[_Group] = field(default_factory=set)
+    merged_into: _Group | None = None
+
+    def current(self) -> _Group:
+        group = self
+        while group.merged_into is not None:
+            group = group.merged_into
+        return group
+
+
+def fuse(schedule: Schedule) -> Schedule:
+    groups: list[_Group] = []
+    writers: dict[Storage, list[_Group]] = {}
+    readers: dict[Storage, list[_Group]] = {}
+    for position, step in enumerate(schedule.steps):
+        group = _Group(step, position)
+        overwritten = step.writes if isinstance(step, Kernel) and step.overwrites else []
+        group.producers = {
+            x.current() for storage in step.reads + overwritten for x in writers.get(storage, ())
+        }
+        for producer in group.producers:
+            producer.consumers.add(group)
+        candidates = [
+            (x, storage) for storage in step.reads for x in writers.get(storage, ()) if not storage.pieced
+        ]
+        candidates.sort(key=lambda pair: -pair[0].current().position)
+        candidates += [
+            (x, storage) for storage in step.reads for x in readers.get(storage, [])[-RECENT_SIBLINGS:]
+        ]
+        groups.append(group)
+        for storage in step.writes:
+            writers.setdefault(storage, []).append(group)
+        for storage in step.reads:
+            readers.setdefault(storage, []).append(group)
+        for candidate, storage in candidates:
+            _try_merge(candidate.current(), group.current(), storage, schedule.scalars)
+
+    remaining = sorted(
+        (group for group in groups if group.merged_into is None), key=lambda group: group.position
+    )
+    needed = set(schedule.outputs)
+    steps: list[Kernel | HostStep] = []
+    for group in reversed(remaining):
+        step = group.step
+        if isinstance(step, Kernel) and step.check is None:
+            step = replace(step, stores=tuple(store for store in step.stores if store.storage in needed))
+            if not step.stores:
+                continue
+        needed.update(step.reads)
+        steps.append(step)
+    return replace(schedule, steps=steps[::-1])
+
+
+def _fusable(step: Kernel | HostStep) -> bool:
+    if isinstance(step, HostStep) or step.check is not None or step.form in (Form.SCAN, Form.SCATTER):
+        return False
+    # A plain copy stays alone, so that the memory planner can drop it by reusing the source's buffer.
+    return step.copied is None
+
+
+def _try_merge(earlier: _Group, later: _Group, storage: Storage, scalars: Scalars) -> None:
+    if earlier is later or earlier.position > later.position:
+        return
+    first, second = earlier.step, later.step
+    if not (_fusable(first) and _fusable(second)):
+        return
+    assert isinstance(first, Kernel) and isinstance(second, Kernel)
+    if all(producer.position < earlier.position for producer in later.producers - {earlier}):
+        position = earlier.position
+    elif all(consumer.position > later.position for consumer in earlier.consumers - {later}):
+        position = later.position
+    else:
+        return
+    if (merged := _merged(first, second, storage, scalars)) is None:
+        return
+    earlier.step, earlier.position, later.merged_into = merged, position, earlier
+    for producer in later.producers:
+        producer.consumers = (producer.consumers - {later}) | {earlier}
+    for consumer in later.consumers:
+        consumer.producers = (consumer.producers - {later}) | {earlier}
+    earlier.producers = (earlier.producers | later.producers) - {earlier, later}
+    earlier.consumers = (earlier.consumers | later.consumers) - {earlier, later}
+
+
+def _index_of(kernel: Kernel, storage: Storage) -> Index | None:
+    return next((access.index for access in reversed(kernel.accesses) if access.storage is storage), None)
+
+
+def _fastest_first(kernel: Kernel, index: Index) -> list[Axis] | None:
+    strides = {axis: kernel.stride(index, axis) for axis in kernel.axes}
+    if any(stride is None for stride in strides.values()):
+        return None
+    moving = {
+        axis: abs(hint(stride))
+        for axis, stride in strides.items()
+        if stride is not None and not same(stride, 0)
+    }
+    return sorted(moving, key=moving.__getitem__)
+
+
+@dataclass(frozen=True)
+class _Piece:
+    """A factor that two axes have in common."""
+
+    first: Axis
+    second: Axis
+    extent: Index
+
+
+def _common_pieces(first: Sequence[Axis], second: Sequence[Axis]) -> list[_Piece] | None:
+    """Factor two lists of axes, fastest first, into the same extents: (6, 4) and (2, 12) give (2, 3, 4)."""
+    pieces = []
+    left = [[axis, axis.extent] for axis in reversed(first)]
+    right = [[axis, axis.extent] for axis in reversed(second)]
+    while left and right:
+        one, other = left[-1], right[-1]
+        extent = one[1] if hint(one[1]) <= hint(other[1]) else other[1]  # type: ignore[arg-type]
+        pieces.append(_Piece(one[0], other[0], extent))  # type: ignore[arg-type]
+        for stack in (left, right):
+            if (rest := exact_quotient(stack[-1][1], extent)) is None:  # type: ignore[arg-type]
+                return None
+            stack[-1][1] = rest
+            if same(rest, 1):
+                stack.pop()
+    return None if left or right else pieces
+
+
+def _align(first: Kernel, second: Kernel, storage: Storage) -> list[_Piece] | None:
+    """Pair the axes of two kernels so that they touch `storage` in step. Unpaired axes are inner ones."""
+    indices = _index_of(first, storage), _index_of(second, storage)
+    if indices[0] is None or indices[1] is None:
+        return None
+    one, other = _fastest_first(first, indices[0]), _fastest_first(second, indices[1])
+    if one is None or other is None or (pieces := _common_pieces(one, other)) is None:
+        return None
+    rest = [
+        [axis for axis in reversed(x.axes) if axis not in used] for x, used in ((first, one), (second, other))
+    ]
+    if storage not in first.writes and (rest[0] or rest[1]):
+        return None  # Siblings gain only from an input that is as large as their loops.
+    if first.form is Form.DOT:
+        return None if rest[1] else pieces
+    if rest[0] and rest[1]:
+        more = _common_pieces(*rest)
+        if more is None or not all(
+            x.form is Form.MAP or set(r) <= set(x.inner) for x, r in zip((first, second), rest)
+        ):
+            return None
+        return pieces + more if first.inner or second.inner else None
+    for kernel, partner, unpaired in ((first, second, rest[0]), (second, first, rest[1])):
+        if unpaired and (set(unpaired) != set(kernel.inner) or partner.inner):
+            return None
+    return pieces
+
+
+def _joined(pieces: Sequence[_Piece], values: Sequence[Index], side: str) -> dict[Axis, Index]:
+    """Write each axis of one side in terms of its pieces."""
+    result: dict[Axis, Index] = {}
+    for piece, value in zip(reversed(pieces), reversed(values)):
+        axis = getattr(piece, side)
+        result[axis] = result.get(axis, 0) * piece.extent + value
+    return result
+
+
+def _unsplit_values(pieces: Sequence[_Piece]) -> Iterator[Index]:
+    """Write each piece in terms of the first kernel's axis that it is part of."""
+    for axis, group in itertools.groupby(pieces, lambda piece: piece.first):
+        yield from reversed(symbolic.unravel(axis.index, tuple(piece.extent for piece in group)[::-1]))
+
+
+def _merged(first: Kernel, second: Kernel, storage: Storage, scalars: Scalars) -> Kernel | None:
+    epilogue = first.form is Form.DOT
+    if second.form is Form.DOT or (epilogue and (second.form is not Form.MAP or storage not in first.writes)):
+        return None
+    if len({*first.reads, *first.writes, *second.reads, *second.writes} - {storage}) > MOST_BUFFERS:
+        return None
+    if len(first.scalars) + len(second.scalars) > MOST_SCALARS:
+        return None
+    if second.overwrites and not set(first.writes).isdisjoint(second.writes):
+        return None
+    if (pieces := _align(first, second, storage)) is None:
+        return None
+    if (
+        first.inner
+        and second.inner
+        and any((x.first in first.inner) != (x.second in second.inner) for x in pieces)
+    ):
+        return None
+
+    outer, inner = first.outer, first.inner
+    if epilogue:
+        values = list(_unsplit_values(pieces))
+    else:
+        axes = [x.first if same(x.extent, x.first.extent) else new_axis(x.extent) for x in pieces]
+        values = [axis.index for axis in axes]
+        folded = {axis for axis, x in zip(axes, pieces) if x.first in first.inner or x.second in second.inner}
+        parts = {old: [new for new, x in zip(axes, pieces) if x.first is old][::-1] for old in first.axes}
+        ordered = [new for old in first.axes for new in parts[old] or [old]]
+        unpaired = [axis for axis in second.inner if all(x.second is not axis for x in pieces)]
+        inner = tuple([axis for axis in ordered if axis in folded or axis in first.inner] + unpaired)
+        outer = tuple(axis for axis in ordered if axis not in inner)
+        if any(len(own) > 1 for own in parts.values()):
+            first = first.rewritten(scalars, _joined(pieces, values, "first"))
+
+    written = {store.storage: store for store in first.stores}
+    mismatched = []
+
+    def forward(scalar: Scalar) -> Scalar:
+        if scalar.op != "load" or (store := written.get(scalar.storage)) is None:
+            return scalar
+        if scalar.storage.pieced or scalar.operands or not same(scalar.index, store.index):
+            mismatched.append(scalar)
+        return store.value
+
+    second = second.rewritten(scalars, _joined(pieces, values, "second"), forward)
+    form = Form.DOT if epilogue else Form.REDUCE if inner else Form.MAP
+    merged = Kernel(form, outer, inner, first.stores + second.stores, first.overwrites or second.overwrites)
+    return merged if not mismatched and _stays_fast(merged) else None
+
+
+def _stays_fast(kernel: Kernel) -> bool:
+    if kernel.form is Form.DOT:
+        factors = next(scalar for scalar in kernel.scalars if scalar.op == "dot").operands
+        strides = [kernel.stride(x.index, kernel.outer[-1]) for x in kernel.accesses if x not in factors]
+        return all(isinstance(stride, int) and stride in (0, 1) for stride in strides)
+    row = hint(count(kernel.inner))
+    if len(kernel.passes) == 1 or row <= CACHED_ROW:
+        return True
+    along_memory = any(kernel.stride(x.index, axis) == 1 for x in kernel.loads for axis in kernel.inner)
+    return along_memory and row <= LONGEST_ROW and hint(count(kernel.outer)) >= FEWEST_ROWS

@@ -1,0 +1,157 @@
+"""Plans on the CPU: compiled kernels, and a table that runs each stretch of them in one native call."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import itertools
+import struct
+import sys
+from collections.abc import Mapping, Sequence
+from operator import attrgetter
+from typing import Any
+
+from braze.backends.llvm import compiler, microkernels
+from braze.backends.llvm.loops import loop_kernel
+from braze.backends.llvm.matmul import matmul_kernel
+from braze.backends.llvm.points import KernelCode
+from braze.backends.llvm.target import host_target
+from braze.ir.graph import Graph
+from braze.ir.kernel import Form, HostStep, Kernel
+from braze.ir.kernel_printer import kernels_text
+from braze.ir.passes.pipeline import to_kernels
+from braze.ir.passes.plan_memory import MemoryPlan
+from braze.ir.passes.split import Parallelism
+from braze.ir.symbolic import evaluate
+from braze.runtime import memory, settings, threads
+from braze.runtime.cpu.pool import pool
+from braze.runtime.executors import Executor, Launch, Plan
+from braze.runtime.frames import Frame
+from braze.runtime.host_steps import run_host_step
+from braze.runtime.memory import Buffer
+from braze.runtime.settings import counters
+
+PARALLELISM = Parallelism(tasks=32, task_elements=1 << 15, task_columns=4096, task_rows=64)
+# In element-instructions, of which a core does about 100 a nanosecond: the least work that pays for
+# waking other threads, and the work that a thread takes at a time.
+THREADED_WORK = 300_000
+GRAIN_WORK = 1_000_000
+LOADED_KERNELS = 4096
+KEPT_ARENA_BYTES = 1 << 30
+
+_address = attrgetter("address")
+
+
+def kernel_code(kernel: Kernel, plan: MemoryPlan) -> KernelCode:
+    if kernel.form is Form.DOT:
+        return matmul_kernel(kernel, host_target(), threads.get_num_threads())
+    read = {plan.home[storage] for storage in kernel.reads}
+    return loop_kernel(
+        kernel, host_target(), [plan.home[store.storage] not in read for store in kernel.stores]
+    )
+
+
+def listing(kernel: Kernel, plan: MemoryPlan, title: str, assembled: bool) -> str:
+    text = kernel_code(kernel, plan).text
+    return f"# {title}\n{compiler.assembly(text, host_target())}" if assembled else f"; {title}\n{text}"
+
+
+@functools.cache
+def _microkernels(element: str) -> compiler.Loaded:
+    text = microkernels.library(host_target(), element)
+    return compiler.load(text, host_target(), [f"multiply_{element}", f"transpose_{element}"], {})
+
+
+@functools.lru_cache(LOADED_KERNELS)
+def _loaded(text: str, library: str | None) -> compiler.Loaded:
+    loaded = compiler.load(
+        text, host_target(), ["kernel"], _microkernels(library).addresses if library else {}
+    )
+    counters.kernels_compiled += loaded.compiled
+    return loaded
+
+
+class _Arena:
+    """The temporaries of whichever plan is running. One for all keeps them in the cache."""
+
+    buffer = memory.allocate(0)
+    size = 0
+
+
+class CpuPlan:
+    def __init__(self, graph: Graph, donated: Sequence[int]) -> None:
+        self.memory = to_kernels(graph, donated, PARALLELISM)
+        self.codes = {
+            step: kernel_code(step, self.memory) for step in self.memory.steps if isinstance(step, Kernel)
+        }
+        if settings.debug_level >= 2:
+            sources = [code.text for code in self.codes.values()] if settings.debug_level >= 3 else []
+            print(kernels_text(self.memory), *sources, sep="\n", file=sys.stderr)
+        self.loaded = {step: _loaded(code.text, code.library) for step, code in self.codes.items()}
+
+    def bind(self, sizes: Mapping[str, int]) -> Launch:
+        return _Launch(self, sizes).run
+
+
+class _Launch:
+    def __init__(self, plan: CpuPlan, sizes: Mapping[str, int]) -> None:
+        self.plan = plan
+        self.pool = pool()
+        self.threads = threads.get_num_threads()
+        scratch = max((evaluate(code.scratch_bytes, sizes) for code in plan.codes.values()), default=0)
+        self.scratch = -(-scratch // 4096) * 4096
+        self.frame = Frame(plan.memory, sizes, memory.ALIGNMENT, self.scratch * self.threads)
+        self.allocators = [memory.size_class(size).take for size in self.frame.fresh_bytes]
+        self.actions: list[tuple[bytes | None, Any]] = []
+        for is_host, steps in itertools.groupby(plan.memory.steps, lambda step: isinstance(step, HostStep)):
+            stretch: list[Any] = list(steps)
+            self.actions += (
+                [(None, step) for step in stretch] if is_host else [(self._table(stretch), stretch)]
+            )
+
+    def _table(self, kernels: Sequence[Kernel]) -> bytes:
+        words, sizes = [len(kernels), self.scratch], self.frame.sizes
+        for kernel in kernels:
+            code = self.plan.codes[kernel]
+            items, work = evaluate(code.items, sizes), max(evaluate(code.item_work, sizes), 1)
+            grain = 0
+            if self.threads > 1 and items > 1 and items * work >= THREADED_WORK:
+                grain = max(
+                    min(GRAIN_WORK // work, -(-items // self.threads)), items // (16 * self.threads), 1
+                )
+            verdict = -1 if kernel.check is None else code.interface.storages.index(kernel.writes[0])
+            arguments = self.frame.arguments(code.interface)
+            words += [self.plan.loaded[kernel].addresses["kernel"], items, grain, verdict, len(arguments)]
+            words += itertools.chain.from_iterable(arguments)
+        return struct.pack(f"{len(words)}q", *words)
+
+    def run(self, inputs: list[Buffer], numbers: Sequence[Any]) -> list[Buffer]:
+        layout, pool, arena = self.frame, self.pool, _Arena.buffer
+        if layout.arena_bytes > _Arena.size:
+            arena = memory.allocate(layout.arena_bytes)
+            if layout.arena_bytes <= KEPT_ARENA_BYTES:
+                _Arena.buffer, _Arena.size = arena, layout.arena_bytes
+        if pool.threads != self.threads:
+            pool.resize(self.threads)
+        for take in self.allocators:
+            inputs.append(take())
+        frame = layout.pack(0, arena.address, *map(_address, inputs), *numbers)
+        for table, steps in self.actions:
+            if table is None:
+                run_host_step(steps, layout, frame)
+                continue
+            failed = pool.run(table, frame, pool.address)
+            counters.kernels_launched += len(steps)
+            if failed >= 0:
+                verdict = ctypes.c_int64.from_address(layout.address(frame, steps[failed].writes[0]))
+                raise layout.failure(steps[failed], verdict.value)
+        return [inputs[position] for position in layout.outputs]
+
+
+class CpuExecutor(Executor):
+    def plan(self, graph: Graph, donated: Sequence[int]) -> Plan:
+        return CpuPlan(graph, donated)
+
+
+def create_executor(device: str) -> Executor:
+    return CpuExecutor()
