@@ -43,6 +43,28 @@ def broadcast_batches(*operands: Value) -> list[Value]:
     return [x.expand(batch + x.shape[-2:]) for x in operands]
 
 
+def _on_host(
+    name: str,
+    function: Callable[..., Sequence[Any]],
+    operands: Sequence[Value],
+    results: Sequence[tuple[Sequence[Index], dtypes.dtype]],
+) -> list[Value]:
+    """Run a host step whose floats come back as their bits.
+
+    The tape keeps a host step's results. As integers they have no derivative of their own, so gradients
+    of every order follow the rule that the caller attaches.
+    """
+    types = [dtype for _, dtype in results]
+    carriers = [dtypes.int64 if dtype.itemsize == 8 else dtypes.int32 for dtype in types]
+
+    def run(*arrays: Any) -> list[Any]:
+        parts = zip(function(*arrays), types, carriers)
+        return [np.asarray(part, dtype.numpy).view(carrier.numpy) for part, dtype, carrier in parts]
+
+    bits = ir.host(name, run, operands, [(shape, carrier) for (shape, _), carrier in zip(results, carriers)])
+    return [ir.bitcast(part, dtype) for part, dtype in zip(bits, types)]
+
+
 def per_matrix(
     name: str,
     function: Callable[..., Sequence[Any]],
@@ -70,7 +92,7 @@ def per_matrix(
 
     operands = broadcast_batches(*operands)
     cores = shapes(*(size for x in operands for size in x.shape[-2:]))
-    return ir.host(
+    return _on_host(
         name, run, operands, [((*operands[0].shape[:-2], *core), t) for core, t in zip(cores, types)]
     )
 
@@ -86,7 +108,7 @@ def batched(
         except np.linalg.LinAlgError as error:
             raise LinAlgError(f"linalg.{name}: {error}; the input may hold non-finite values") from None
 
-    return ir.host(name, run, [x], [((*x.shape[:-2], *shape), x.dtype) for shape in shapes])
+    return _on_host(name, run, [x], [((*x.shape[:-2], *shape), x.dtype) for shape in shapes])
 
 
 def _offsets(x: Value) -> Value:

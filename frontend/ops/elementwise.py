@@ -167,6 +167,26 @@ def times_logarithm(log: Callable[[Value], Value], pole: float) -> Callable[[Val
     return function
 
 
+def _nextafter(input: Value, other: Value) -> Value:
+    dtype = ir.result_type(input, other)
+    x, target = input.to(dtype), other.to(dtype)
+    require_floating(x, NotImplementedError)
+    if dtype.is_half:
+        # A step in float32 would round back, so step the bits themselves.
+        bits = ir.bitcast(x, dtypes.int16)
+        away = ir.bitcast(ir.copysign(0.0, target), dtypes.int16) + 1
+        stepped = ir.where(ir.eq(x, 0), away, ir.where(ir.eq(x < target, x > 0), bits + 1, bits - 1))
+        result = ir.where(ir.eq(x, target), target, ir.bitcast(stepped, dtype))
+        result = ir.where(is_nan(x) | is_nan(target), math.nan, result)
+    else:
+        result = ir.nextafter(x, target)
+
+    def gradient(grad: Value, out: Value, x: Value, target: Value) -> list[Value | None]:
+        return [ir.where(ir.ne(x, target), grad, 0), None]
+
+    return ir.with_gradient(result, [x, target], gradient)
+
+
 def _heaviside(x: Value, values: Value) -> Value:
     if x.dtype is not values.dtype:
         raise RuntimeError(f"both tensors must have one dtype, not {x.dtype} and {values.dtype}")
@@ -241,7 +261,7 @@ OPERATIONS = {
             "atan2 arctan2": ir.atan2,
             "hypot": ir.hypot,
             "copysign": ir.copysign,
-            "nextafter": ir.nextafter,
+            "nextafter": _nextafter,
             "xlogy": times_logarithm(ir.log, 0),
             "heaviside": _heaviside,
             "gcd": _gcd,
