@@ -1,10 +1,13 @@
 """braze: a lazy tensor compiler with PyTorch's API."""
 
-from typing import TYPE_CHECKING, Any
+import importlib
+import math
+from typing import Any
 
-from braze import autograd, ops, registry
+from braze import autograd, formats, ops, registry
 from braze.autograd import public as _autograd_names
 from braze.devices import device
+from braze.formats import layout, memory_format
 from braze.ir.dtypes import bfloat16, dtype, float16, float32, float64, int8, int16, int32, int64, uint8
 from braze.ir.dtypes import bool_ as _bool
 from braze.modes import (
@@ -25,7 +28,24 @@ vars(autograd).update({name: getattr(_autograd_names, name) for name in _autogra
 # Set by name, since several would hide Python's own in this file.
 globals().update(registry.functions)
 globals().update(bool=_bool, half=float16, float=float32, double=float64, short=int16, int=int32, long=int64)
+globals().update(formats.CONSTANTS, e=math.e, inf=math.inf, nan=math.nan, pi=math.pi, newaxis=None)
 
-if TYPE_CHECKING:
+# Names that load with the module that defines them, which keeps `import braze` quick.
+_DEFINED_IN = {
+    **dict.fromkeys(("autocast", "GradScaler", "is_autocast_enabled", "get_autocast_dtype"), "amp"),
+    **dict.fromkeys(("load", "save"), "serialization"),
+}
 
-    def __getattr__(name: str) -> Any: ...
+
+def __getattr__(name: str) -> Any:
+    if name in registry.functions:
+        return registry.functions[name]
+    if name in _DEFINED_IN:
+        return getattr(importlib.import_module(f"braze.{_DEFINED_IN[name]}"), name)
+    if not name.startswith("__"):
+        try:
+            return importlib.import_module(f"braze.{name}")
+        except ModuleNotFoundError as error:
+            if error.name != f"braze.{name}":
+                raise
+    raise AttributeError(f"module 'braze' has no attribute {name!r}")

@@ -1,0 +1,127 @@
+"""Random number generators. A CPU one gives PyTorch's numbers for a seed, in the order of the calls."""
+
+from __future__ import annotations
+
+import functools
+import operator
+import os
+import struct
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from braze import sharing
+from braze.devices import DeviceLike, device_name
+from braze.devices import device as Device
+from braze.ir import dtypes
+from braze.tensors import Tensor
+
+STATE_WORDS = 624
+# PyTorch's record: the seed, words left, a flag, the position, the words, and a normal draw held in reserve.
+_STATE = struct.Struct(f"<QiiQ{STATE_WORDS}Q8xd8xi12x")
+
+
+class Generator:
+    """A stream of random words from a Mersenne Twister."""
+
+    __module__ = "braze"
+
+    def __init__(self, device: DeviceLike = "cpu") -> None:
+        self.device = Device(device_name(device))
+        self.manual_seed(67280421310721)
+
+    def manual_seed(self, seed: int) -> Generator:
+        seed = operator.index(seed)
+        if not -(1 << 63) <= seed < 1 << 64:
+            raise ValueError(f"manual_seed: the seed {seed} overflows 64 bits")
+        self._seed = seed % (1 << 64)
+        # Box-Muller makes two numbers at a time.
+        self.spare_normal: float | None = None
+        vars(self).pop("twister", None)
+        return self
+
+    @functools.cached_property
+    def twister(self) -> Any:
+        twister = np.random.MT19937(0)
+        twister.state = np.random.RandomState(self._seed & 0xFFFFFFFF).get_state(legacy=False)
+        return twister
+
+    def seed(self) -> int:
+        """Reseed from the operating system's entropy."""
+        return self.manual_seed(int.from_bytes(os.urandom(8))).initial_seed()
+
+    def initial_seed(self) -> int:
+        return self._seed
+
+    def _packed(self) -> bytes:
+        state, spare = self.twister.state["state"], self.spare_normal
+        head = (self._seed, STATE_WORDS + 1 - state["pos"], 1, state["pos"])
+        return _STATE.pack(*head, *state["key"].tolist(), spare or 0.0, spare is not None)
+
+    def _unpack(self, packed: bytes) -> None:
+        if len(packed) != _STATE.size:
+            raise RuntimeError(f"a generator's state has {_STATE.size} bytes, not {len(packed)}")
+        seed, left, seeded, _, *words, spare, has_spare = _STATE.unpack(packed)
+        if not seeded or not 1 <= left <= STATE_WORDS + 1:
+            raise RuntimeError("invalid mt19937 state")
+        self._seed, self.spare_normal = seed, spare if has_spare else None
+        key = np.array(words, np.uint64).astype(np.uint32)
+        self.twister.state = {
+            "bit_generator": "MT19937",
+            "state": {"key": key, "pos": STATE_WORDS + 1 - left},
+        }
+
+    def get_state(self) -> Tensor:
+        return sharing.from_array(np.frombuffer(self._packed(), np.uint8))
+
+    def set_state(self, new_state: Tensor) -> Generator:
+        if not isinstance(new_state, Tensor) or new_state.dtype is not dtypes.uint8:
+            raise TypeError("a generator's state must be a ByteTensor")
+        self._unpack(sharing.read(new_state).tobytes())
+        return self
+
+    def clone_state(self) -> Generator:
+        return Generator(self.device).set_state(self.get_state())
+
+    def __getstate__(self) -> tuple[str, bytes]:
+        return str(self.device), self._packed()
+
+    def __setstate__(self, state: tuple[str, bytes]) -> None:
+        self.device, self._seed = Device(state[0]), 0
+        self._unpack(state[1])
+
+
+default_generator = Generator()
+default_generator.seed()
+_device_generators: dict[str, Generator] = {"cpu": default_generator}
+
+
+def generator_for(device: str, given: Generator | None = None) -> Generator:
+    """Return the stream that a draw on `device` takes from."""
+    if given is None:
+        if device not in _device_generators:
+            _device_generators[device] = Generator(device).manual_seed(default_generator.initial_seed())
+        return _device_generators[device]
+    if not isinstance(given, Generator):
+        raise TypeError(f"generator must be a Generator, not {type(given).__name__}")
+    if not device.startswith(given.device.type):
+        raise RuntimeError(f"a draw on {device} cannot use a generator on {given.device}")
+    return given
+
+
+def draw_words(count: int, device: str, generator: Generator | None) -> NDArray[np.uint64]:
+    """Return the next `count` random 32-bit words. Every draw on the host takes its words from here."""
+    words: NDArray[np.uint64] = generator_for(device, generator).twister.random_raw(count)
+    return words
+
+
+def manual_seed(seed: Any) -> Generator:
+    """Seed the default generator of every device."""
+    for generator in _device_generators.values():
+        generator.manual_seed(int(seed))
+    return default_generator
+
+
+def seed() -> int:
+    return manual_seed(default_generator.seed()).initial_seed()
