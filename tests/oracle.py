@@ -105,7 +105,7 @@ def compare_errors(function, *inputs):
 
 
 def expression(source, inputs):
-    """Return the function that a table's row spells, with `t` for the library, and the inputs that it names."""
+    """Return the function that a row spells, with `t` for the library, and the inputs that it names."""
     code = compile(source, source, "eval")
     names = [name for name in code.co_names if name in inputs]
 

@@ -149,9 +149,9 @@ def test_the_list_of_host_steps_is_fixed():
 
 
 def test_only_ordering_and_data_dependent_shapes_use_the_host():
-    allowed = "sort topk kthvalue median mode quantile unique nonzero argwhere masked_select [mask t.where(mask) isin"
+    allowed = "sort topk kthvalue median mode quantile unique nonzero argwhere masked_select isin"
     for source in table.DIFFERENTIABLE + table.VALUES_ONLY + [f"x.{name}()" for name in table.UNARY]:
-        if any(word in source for word in [*allowed.split(), "(mask,)"]):
+        if any(word in source for word in [*allowed.split(), "(mask,)", "[mask", "t.where(mask)"]):
             continue
         function, *inputs = expression(source, INPUTS)
         tensors = [x.on(braze) for x in inputs]

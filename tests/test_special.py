@@ -75,13 +75,20 @@ def test_zeta_precision():
 @pytest.mark.parametrize(
     "source",
     rows("""
-    x.lgamma(); x.digamma(); x.polygamma(1); t.polygamma(3, x); (q + 1).mvlgamma(3); t.special.zeta(2.5, q); p.erfinv()
-    t.special.erfcx(x); t.special.ndtri(p); t.special.ndtr(x); t.special.log_ndtr(x); t.special.entr(q); x.sinc()
-    p.logit(); p.logit(0.2); t.special.xlog1py(x, q); x.i0(); t.special.i0e(x); t.special.i1(x); t.special.i1e(x)
+    x.lgamma(); x.digamma(); x.polygamma(1); t.polygamma(3, x)
+    (q + 1).mvlgamma(3); t.special.zeta(2.5, q); p.erfinv()
+    t.special.erfcx(x); t.special.ndtri(p); t.special.ndtr(x)
+    t.special.log_ndtr(x); t.special.entr(q); x.sinc()
+    p.logit(); p.logit(0.2); t.special.xlog1py(x, q); x.i0()
+    t.special.i0e(x); t.special.i1(x); t.special.i1e(x)
     t.igamma(q.detach(), x.abs()); t.igammac(q.detach(), x.abs()); t.special.expit(x); n.digamma()
-    t.special.chebyshev_polynomial_t(x, n); t.special.chebyshev_polynomial_u(p, 3); t.special.hermite_polynomial_h(x, n)
+    t.special.chebyshev_polynomial_t(x, n)
+    t.special.chebyshev_polynomial_u(p, 3)
+    t.special.hermite_polynomial_h(x, n)
     t.special.shifted_chebyshev_polynomial_v(p, n); t.special.shifted_chebyshev_polynomial_w(p, n)
-    t.special.hermite_polynomial_he(x, n); t.special.laguerre_polynomial_l(x, n); t.special.legendre_polynomial_p(p, n)
+    t.special.hermite_polynomial_he(x, n)
+    t.special.laguerre_polynomial_l(x, n)
+    t.special.legendre_polynomial_p(p, n)
     """),
 )
 def test_values_and_gradients(source):
@@ -91,21 +98,10 @@ def test_values_and_gradients(source):
 
 @pytest.mark.parametrize(
     "name",
-    [
-        "digamma",
-        "gammaln",
-        "erfinv",
-        "erfcx",
-        "ndtri",
-        "log_ndtr",
-        "entr",
-        "logit",
-        "sinc",
-        "i0e",
-        "i1e",
-        "bessel_y0",
-        "modified_bessel_k1",
-    ],
+    rows("""
+    digamma; gammaln; erfinv; erfcx; ndtri; log_ndtr; entr; logit; sinc; i0e; i1e; bessel_y0
+    modified_bessel_k1
+    """),
 )
 def test_poles_and_domains(name):
     compare(lambda t, x: getattr(t.special, name)(x), INPUTS["odd"], derivatives=0)
@@ -127,7 +123,9 @@ def test_errors(source):
 
 @pytest.mark.parametrize(
     "name",
-    ["hann", "hamming", "blackman", "bartlett", "cosine", "nuttall", "gaussian", "exponential", "kaiser"],
+    rows("""
+    hann; hamming; blackman; bartlett; cosine; nuttall; gaussian; exponential; kaiser
+"""),
 )
 def test_windows(name):
     def windows(t, like):

@@ -100,6 +100,8 @@ def _halvings(A: Value) -> Value:
     """How often each matrix must be halved to bring its norm under one half."""
     if A.ndim < 2 or A.shape[-1] != A.shape[-2] or not A.dtype.is_floating_point:
         raise RuntimeError(f"expected square floating point matrices, not {A}")
+    if A.dtype.is_half:
+        raise NotImplementedError(f"not implemented for {A.dtype}")
     size = ir.abs(A.to(dtypes.float64)).sum(-2, True).amax(-1, True)
     return ir.where((size > 0.5) & (size < math.inf), ir.ceil(ir.log2(size)) + 1, 0).to(dtypes.int64)
 

@@ -154,7 +154,7 @@ def lu_unpack(LU_data: Value, LU_pivots: Value, unpack_data: bool = True, unpack
         _check_pivots(LU_data, LU_pivots)
         rows = LU_data.shape[-2]
         permutation = ir.eq(_row_order(LU_pivots, rows).unsqueeze(-2), ir.iota((rows, 1))).to(LU_data.dtype)
-    return return_types.lu_unpack(permutation, lower, upper)
+    return return_types.lu_unpack(ir.detach(permutation), lower, upper)
 
 
 def _check_pivots(packed: Value, pivots: Value) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 from braze import ir
 from braze.composite import composite
 from braze.ir import Index, Value
+from braze.ops.reductions import accumulated
 from braze.registry import publish, takes_out
 from braze.tensors import Tensor
 
@@ -40,7 +41,8 @@ def _term(x: Value, subscripts: str) -> Term:
 
 def _keeping(term: Term, wanted: set[Label]) -> Term:
     x, labels = term
-    summed = x.sum([dim for dim, label in enumerate(labels) if label not in wanted])
+    dims = [dim for dim, label in enumerate(labels) if label not in wanted]
+    summed = accumulated(x, None).sum(dims) if dims else x
     return summed, [label for label in labels if label in wanted]
 
 
@@ -57,6 +59,8 @@ def _contract(left: Term, right: Term, wanted: set[Label], sizes: dict[Label, In
         return x.reshape([*x.shape[: len(batch)], *merged])
 
     a, b = matrices(left, rows, inner), matrices(right, inner, columns)
+    if not a.dtype.is_floating_point and not b.dtype.is_floating_point:
+        a, b = (x.to(ir.result_type(a, b)) for x in (a, b))
     if inner and a.dtype is not b.dtype:
         raise RuntimeError(f"operands must have the same dtype, but got {a.dtype} and {b.dtype}")
     result = a * b if not inner else a @ b if rows or columns else (a.widened() * b.mT).sum(-1).to(a.dtype)
@@ -85,10 +89,7 @@ def _einsum(equation: str, operands: list[Value]) -> Value:
         # An operand that shares a subscript goes first, which avoids needless outer products.
         term = terms.pop(next((at for at, term in enumerate(terms) if set(term[1]) & set(result[1])), 0))
         result = _contract(result, term, set(final).union(*(labels for _, labels in terms)), sizes)
-    x, labels = result
-    if len(labels) > len(final) and not x.dtype.is_floating_point:
-        x = x.to(ir.dtypes.int64)
-    x, labels = _keeping((x, labels), set(final))
+    x, labels = _keeping(result, set(final))
     return x.permute([labels.index(label) for label in final])
 
 

@@ -30,7 +30,8 @@ def cov(
     reject_bool(input)
     if input.ndim > 2:
         raise RuntimeError(f"expected at most two dimensions, not {input.ndim}")
-    x = (input if input.ndim == 2 else input.reshape((1, input.numel()))).to(float_type(input)).widened()
+    dtype = float_type(input) if aweights is None else float_type(input, aweights)
+    x = (input if input.ndim == 2 else input.reshape((1, input.numel()))).to(dtype).widened()
     weights = ir.full(x.shape[1:], 1, x.dtype)
     if fweights is not None:
         weights = weights * _checked_weights(fweights, x.shape[1], False, "fweights")
