@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
+from braze.autograd import functional
 from braze.autograd.api import backward, grad
 from braze.autograd.function import Function
+from braze.autograd.gradcheck import gradcheck, gradgradcheck
 from braze.modes import enable_grad, inference_mode, no_grad, set_grad_enabled
 from braze.tensors import Tensor
 
@@ -14,7 +16,10 @@ __all__ = [
     "Variable",
     "backward",
     "enable_grad",
+    "functional",
     "grad",
+    "gradcheck",
+    "gradgradcheck",
     "inference_mode",
     "no_grad",
     "set_grad_enabled",

@@ -53,9 +53,22 @@ class ElementwiseOptimizer(Optimizer):
             modes.grad_enabled = outer_mode
         return loss
 
+    def _forget_failed_step(self) -> None:
+        for parameter, state in list(self.state.items()):
+            if any(map(_failed, state.values())):
+                # The first step made this state, so there is no older value to fall back to.
+                del self.state[parameter]
+            elif "step" in state and _failed(parameter._grad):
+                state["step"] = StepCount(state["step"] - 1)
+
     def _update(self, group: Group, parameters: list[Tensor]) -> None:
         """Update those of a group's parameters that have gradients."""
         raise NotImplementedError
+
+
+def _failed(value: Any) -> bool:
+    node = value._cell.node if isinstance(value, Tensor) else None
+    return node is not None and node.signature.error is not None
 
 
 def start(state: dict[str, Any], parameter: Tensor, *names: str) -> None:

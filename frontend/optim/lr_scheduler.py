@@ -324,6 +324,9 @@ class CyclicLR(LRScheduler):
         self.max_lrs = per_group("max_lr", optimizer, max_lr)
         self.base_momentums = per_group("base_momentum", optimizer, base_momentum)
         self.max_momentums = per_group("max_momentum", optimizer, max_momentum)
+        for group, most, least in zip(optimizer.param_groups, self.max_momentums, self.base_momentums):
+            if cycle_momentum and last_epoch == -1:
+                group.update(max_momentum=most, base_momentum=least)
         self.total_size = float(step_size_up + (step_size_up if step_size_down is None else step_size_down))
         self.step_ratio = step_size_up / self.total_size
         self.mode, self.gamma, self.cycle_momentum = mode, gamma, cycle_momentum

@@ -76,7 +76,11 @@ def _ending_a_step(step: Callable[..., Any]) -> Callable[..., Any]:
         if after or self._hooks:
             for hook in [*self._hooks_for("step_post"), *after.values()]:
                 hook(self, (self, *arguments), options)
-        settle()
+        try:
+            settle()
+        except Exception:
+            self._forget_failed_step()
+            raise
         return result
 
     run.ends_a_step = run  # type: ignore[attr-defined]
@@ -156,6 +160,9 @@ class Optimizer:
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         raise NotImplementedError(f"{type(self).__name__} does not define step()")
+
+    def _forget_failed_step(self) -> None:
+        """Writes that depend on a failed computation undo themselves. Undo the state kept in Python."""
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         for group in self.param_groups:

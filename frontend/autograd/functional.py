@@ -1,0 +1,165 @@
+"""Jacobians, Hessians and their products with vectors, for functions of a tensor or a tuple of tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import braze
+from braze.autograd.api import grad
+from braze.modes import enable_grad
+from braze.runtime.realize import settle
+from braze.tensors import Tensor
+from braze.utils.nested import with_tensors
+
+Function = Callable[..., Any]
+
+
+def tracked(tensor: Tensor, keep_history: bool) -> Any:
+    """Return a stand-in with a gradient of its own."""
+    if keep_history and tensor.requires_grad:
+        return tensor.view_as(tensor)
+    return tensor.detach().requires_grad_()
+
+
+def pull_back(
+    outputs: Sequence[Tensor],
+    inputs: Sequence[Tensor],
+    seeds: Sequence[Tensor | None],
+    create_graph: bool,
+    strict: bool = False,
+    retain_graph: bool = True,
+) -> list[Tensor]:
+    """Return the vector-Jacobian product. An unused input gets zeros or, if `strict`, an error."""
+    live = [(output, seed) for output, seed in zip(outputs, seeds) if output.requires_grad]
+    found = grad(
+        [x for x, _ in live], inputs, [x for _, x in live], retain_graph, create_graph, allow_unused=True
+    )
+    if strict and (len(live) < len(outputs) or any(gradient is None for gradient in found)):
+        raise RuntimeError("an output is independent of an input, which strict=True forbids")
+    return [braze.zeros_like(x) if gradient is None else gradient for x, gradient in zip(inputs, found)]
+
+
+def push_forward(
+    outputs: Sequence[Tensor],
+    inputs: Sequence[Tensor],
+    tangents: Sequence[Tensor],
+    create_graph: bool,
+    strict: bool,
+) -> list[Tensor]:
+    """Return the Jacobian-vector product: the pull-back is linear in its seeds, so pull back through it."""
+    seeds = [braze.zeros_like(output).requires_grad_() for output in outputs]
+    return pull_back(pull_back(outputs, inputs, seeds, True, strict), seeds, tangents, create_graph, strict)
+
+
+@enable_grad()
+def jacobian_blocks(
+    outputs: Sequence[Tensor], inputs: Sequence[Tensor], create_graph: bool, strict: bool = False
+) -> list[list[Tensor]]:
+    """Return the Jacobian of each output by each input."""
+    blocks = []
+    for output in outputs:
+        positions = braze.arange(output.numel(), device=output.device).view(output.shape)
+        found = [x.new_zeros((output.numel(), *x.shape)) for x in inputs]
+        for row in range(output.numel()):
+            for block, gradient in zip(
+                found, pull_back([output], inputs, [positions == row], create_graph, strict)
+            ):
+                block[row] = gradient
+            # Every row then runs the same plan.
+            settle()
+        blocks.append([block.view((*output.shape, *x.shape)) for block, x in zip(found, inputs)])
+    return blocks
+
+
+def _tensors(value: Any, what: str) -> list[Tensor]:
+    items = list(value) if isinstance(value, tuple) else [value]
+    if not all(isinstance(item, Tensor) for item in items):
+        raise TypeError(f"{what} must be a tensor or a tuple of tensors, not {type(value).__name__}")
+    return items
+
+
+@enable_grad()
+def _run(func: Function, inputs: Any, create_graph: bool) -> tuple[list[Tensor], list[Tensor], Any]:
+    arguments = [tracked(tensor, create_graph) for tensor in _tensors(inputs, "the inputs")]
+    result = func(*arguments)
+    outputs = _tensors(result, "the function's result")
+    return arguments, outputs, result if create_graph else with_tensors(result, [x.detach() for x in outputs])
+
+
+def _vectors(v: Any, partners: Sequence[Tensor]) -> list[Tensor]:
+    if v is None and (len(partners) != 1 or partners[0].numel() != 1):
+        raise RuntimeError("v may be left out only where it would have a single element")
+    vectors = [braze.ones_like(partners[0])] if v is None else _tensors(v, "v")
+    shapes = [[list(x.shape) for x in side] for side in (vectors, partners)]
+    if shapes[0] != shapes[1]:
+        raise RuntimeError(f"v has shapes {shapes[0]}, where {shapes[1]} are expected")
+    return vectors
+
+
+def _gradient(outputs: list[Tensor], arguments: list[Tensor], strict: bool) -> list[Tensor]:
+    if len(outputs) != 1 or outputs[0].numel() != 1:
+        raise RuntimeError("second derivatives need a function that returns a tensor of one element")
+    return pull_back(outputs, arguments, [None], True, strict)
+
+
+def vjp(func: Function, inputs: Any, v: Any = None, create_graph: bool = False, strict: bool = False) -> Any:
+    arguments, outputs, result = _run(func, inputs, create_graph)
+    return result, with_tensors(
+        inputs, pull_back(outputs, arguments, _vectors(v, outputs), create_graph, strict)
+    )
+
+
+def jvp(func: Function, inputs: Any, v: Any = None, create_graph: bool = False, strict: bool = False) -> Any:
+    arguments, outputs, result = _run(func, inputs, create_graph)
+    pushed = push_forward(outputs, arguments, _vectors(v, arguments), create_graph, strict)
+    return result, with_tensors(result, pushed)
+
+
+def vhp(func: Function, inputs: Any, v: Any = None, create_graph: bool = False, strict: bool = False) -> Any:
+    arguments, outputs, result = _run(func, inputs, create_graph)
+    gradient = _gradient(outputs, arguments, strict)
+    return result, with_tensors(
+        inputs, pull_back(gradient, arguments, _vectors(v, arguments), create_graph, strict)
+    )
+
+
+def hvp(func: Function, inputs: Any, v: Any = None, create_graph: bool = False, strict: bool = False) -> Any:
+    arguments, outputs, result = _run(func, inputs, create_graph)
+    gradient = _gradient(outputs, arguments, strict)
+    pushed = push_forward(gradient, arguments, _vectors(v, arguments), create_graph, strict)
+    return result, with_tensors(inputs, pushed)
+
+
+def _check_strategy(strategy: str) -> None:
+    if strategy != "reverse-mode":
+        raise NotImplementedError(f"the strategy {strategy!r} is not supported; use 'reverse-mode'")
+
+
+def jacobian(
+    func: Function,
+    inputs: Any,
+    create_graph: bool = False,
+    strict: bool = False,
+    vectorize: bool = False,
+    strategy: str = "reverse-mode",
+) -> Any:
+    """Rows are computed one at a time, with or without `vectorize`."""
+    _check_strategy(strategy)
+    arguments, outputs, result = _run(func, inputs, create_graph)
+    blocks = jacobian_blocks(outputs, arguments, create_graph, strict)
+    return with_tensors(result, [with_tensors(inputs, row) for row in blocks])
+
+
+def hessian(
+    func: Function,
+    inputs: Any,
+    create_graph: bool = False,
+    strict: bool = False,
+    vectorize: bool = False,
+    outer_jacobian_strategy: str = "reverse-mode",
+) -> Any:
+    _check_strategy(outer_jacobian_strategy)
+    arguments, outputs, _ = _run(func, inputs, create_graph)
+    blocks = jacobian_blocks(_gradient(outputs, arguments, strict), arguments, create_graph, strict)
+    return with_tensors(inputs, [with_tensors(inputs, row) for row in blocks])

@@ -1,0 +1,34 @@
+"""Probability distributions."""
+
+import re
+import sys
+import types
+
+from braze.distributions import constraints
+from braze.distributions.continuous import Cauchy, Exponential, Gumbel, Laplace, LogNormal, Normal, Uniform
+from braze.distributions.discrete import (
+    Bernoulli,
+    Binomial,
+    Categorical,
+    Geometric,
+    Multinomial,
+    OneHotCategorical,
+    Poisson,
+)
+from braze.distributions.distribution import Distribution
+from braze.distributions.gamma_family import Beta, Chi2, Dirichlet, Gamma, StudentT
+from braze.distributions.joint import Independent, MixtureSameFamily, MultivariateNormal
+from braze.distributions.kl import kl_divergence, register_kl
+
+
+def _add_modules() -> None:
+    """Let programs import each class from a module named after it, as in `distributions.normal`."""
+    for name, member in list(globals().items()):
+        if isinstance(member, type) and member is not Distribution:
+            short = "studentT" if member is StudentT else re.sub("(?<=.)(?=[A-Z])", "_", name).lower()
+            module = globals()[short] = types.ModuleType(f"{__name__}.{short}")
+            setattr(module, name, member)
+            sys.modules[module.__name__] = module
+
+
+_add_modules()

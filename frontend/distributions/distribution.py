@@ -1,0 +1,159 @@
+"""The base of all distributions: shapes, validation and defaults."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import braze
+from braze.distributions.constraints import Constraint
+from braze.distributions.utils import broadcast_all
+from braze.modes import enable_grad, no_grad
+from braze.size import Size
+from braze.tensors import Tensor
+
+Shape = Sequence[int]
+
+
+def lazy_property(compute: Any) -> Any:
+    """A cached property that has a history even if it is first read with grad mode off."""
+    return functools.cached_property(enable_grad()(compute))
+
+
+class Distribution:
+    has_rsample = False
+    has_enumerate_support = False
+    arg_constraints: Any = {}
+    support: Any = None
+    _validate_args = True
+
+    @staticmethod
+    def set_default_validate_args(value: bool) -> None:
+        if value not in (True, False):
+            raise ValueError(f"set_default_validate_args takes True or False, not {value!r}")
+        Distribution._validate_args = value
+
+    def __init__(
+        self, batch_shape: Shape = (), event_shape: Shape = (), validate_args: bool | None = None
+    ) -> None:
+        self._batch_shape, self._event_shape = Size(batch_shape), Size(event_shape)
+        if validate_args is not None:
+            self._validate_args = validate_args
+        if not self._validate_args or not (parameters := self._parameters()):
+            return
+        # One read for all parameters, since each read runs a plan.
+        checks = {name: self.arg_constraints[name].check(value).all() for name, value in parameters.items()}
+        if not functools.reduce(operator.and_, checks.values()):
+            name = next(name for name, passed in checks.items() if not passed)
+            raise ValueError(
+                f"Expected parameter {name} of distribution {type(self).__name__} to satisfy the constraint "
+                f"{self.arg_constraints[name]}, but found invalid values:\n{parameters[name]}"
+            )
+
+    def _set_up(self, validate_args: bool | None, **parameters: Any) -> None:
+        """Initialise a distribution over numbers from parameters that broadcast together."""
+        tensors = broadcast_all(*parameters.values())
+        vars(self).update(zip(parameters, tensors))
+        Distribution.__init__(self, tensors[0].shape, (), validate_args)
+
+    def _parameters(self) -> dict[str, Tensor]:
+        return {name: vars(self)[name] for name in self.arg_constraints if name in vars(self)}
+
+    @property
+    def batch_shape(self) -> Size:
+        return self._batch_shape
+
+    @property
+    def event_shape(self) -> Size:
+        return self._event_shape
+
+    def _extended_shape(self, sample_shape: Shape = ()) -> Size:
+        return Size((*sample_shape, *self._batch_shape, *self._event_shape))
+
+    def expand(self, batch_shape: Shape) -> Any:
+        twin = copy.copy(self)
+        twin._batch_shape = Size(batch_shape)
+        for name, value in vars(self).items():
+            if isinstance(value, Tensor):
+                setattr(twin, name, value.expand((*batch_shape, *value.shape[len(self._batch_shape) :])))
+            elif isinstance(value, Distribution):
+                setattr(
+                    twin, name, value.expand((*batch_shape, *value.batch_shape[len(self._batch_shape) :]))
+                )
+        return twin
+
+    def _validate_sample(self, value: Any) -> None:
+        if not isinstance(value, Tensor):
+            raise ValueError(f"the value must be a tensor, not {type(value).__name__}")
+        expected = self._extended_shape()
+        fits = all(a == b or 1 in (a, b) for a, b in zip(reversed(value.shape), reversed(expected)))
+        if not fits or value.shape[value.ndim - len(self._event_shape) :] != self._event_shape:
+            raise ValueError(
+                f"a value of shape {list(value.shape)} does not fit batch shape {list(self._batch_shape)} "
+                f"and event shape {list(self._event_shape)}"
+            )
+        if isinstance(support := self.support, Constraint) and not support.check(value).all():
+            raise ValueError(
+                f"Expected the value to be within the support ({support}) of the distribution "
+                f"{type(self).__name__}, but found invalid values:\n{value}"
+            )
+
+    def _checked(self, value: Any) -> Any:
+        if self._validate_args:
+            self._validate_sample(value)
+        return value
+
+    def _noise(self, model: Tensor, sample_shape: Shape) -> Any:
+        """Return an empty tensor of a sample's shape, for a random fill."""
+        return braze.empty(self._extended_shape(sample_shape), dtype=model.dtype, device=model.device)
+
+    def _missing(self, what: str) -> NotImplementedError:
+        return NotImplementedError(f"{type(self).__name__} does not define {what}")
+
+    def sample(self, sample_shape: Shape = ()) -> Any:
+        with no_grad():
+            return self.rsample(sample_shape)
+
+    def rsample(self, sample_shape: Shape = ()) -> Any:
+        raise self._missing("rsample")
+
+    def log_prob(self, value: Tensor) -> Any:
+        raise self._missing("log_prob")
+
+    def cdf(self, value: Tensor) -> Any:
+        raise self._missing("cdf")
+
+    def icdf(self, value: Tensor) -> Any:
+        raise self._missing("icdf")
+
+    def entropy(self) -> Any:
+        raise self._missing("entropy")
+
+    def enumerate_support(self, expand: bool = True) -> Any:
+        raise self._missing("enumerate_support")
+
+    def perplexity(self) -> Any:
+        return self.entropy().exp()
+
+    @property
+    def mean(self) -> Any:
+        raise self._missing("mean")
+
+    @property
+    def mode(self) -> Any:
+        raise self._missing("mode")
+
+    @property
+    def variance(self) -> Any:
+        raise self._missing("variance")
+
+    @property
+    def stddev(self) -> Any:
+        return self.variance.sqrt()
+
+    def __repr__(self) -> str:
+        shown = [f"{name}: {x if x.numel() == 1 else x.shape}" for name, x in self._parameters().items()]
+        return f"{type(self).__name__}({', '.join(shown)})"

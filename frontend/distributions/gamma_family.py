@@ -1,0 +1,215 @@
+"""The gamma distribution, and those sampled through it."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+import braze
+from braze.distributions import constraints
+from braze.distributions.distribution import Distribution, Shape
+from braze.distributions.utils import drawn
+from braze.modes import modes
+from braze.tensors import Tensor
+
+# The series converges in this many terms for any likely sample of a concentration up to the limit.
+SERIES_TERMS, SERIES_LIMIT = 160, 50
+
+
+def _slope(concentration: Tensor, sample: Tensor) -> Any:
+    """Return how a sample moves with the concentration while its quantile stays fixed."""
+    a, x = concentration.double(), sample.double()
+    # The series of the distribution function, differentiated by `a` and divided by the density.
+    n = braze.arange(1, SERIES_TERMS + 1, device=a.device).view(-1, *[1] * a.ndim)
+    series = ((n * x.log() + a.lgamma() - (a + n).lgamma()).exp() * ((a + n).digamma() - x.log())).sum(0)
+    # Wilson and Hilferty: the cube root of x / a is nearly normal, with mean 1 - 1 / 9a and variance 1 / 9a.
+    root = (x / a) ** (1 / 3)
+    normal = root**2 * (1.5 - root / 2 + 1 / (6 * a))
+    return braze.where(a <= SERIES_LIMIT, series, normal).to(sample.dtype)
+
+
+def _standard_gamma(concentration: Tensor, shape: Shape) -> Any:
+    concentration = concentration.expand(shape)
+    sample = drawn(np.random.Generator.standard_gamma, concentration)
+    sample = sample.clamp(min=braze.finfo(sample.dtype).tiny)
+    if not (modes.grad_enabled and concentration.requires_grad):
+        return sample
+    fixed = concentration.detach()
+    return sample + (concentration - fixed) * _slope(fixed, sample)
+
+
+def log_beta(concentration: Tensor) -> Any:
+    return concentration.lgamma().sum(-1) - concentration.sum(-1).lgamma()
+
+
+class Gamma(Distribution):
+    arg_constraints = {"concentration": constraints.positive, "rate": constraints.positive}
+    support = constraints.nonnegative
+    has_rsample = True
+    concentration: Tensor
+    rate: Tensor
+
+    def __init__(self, concentration: Any, rate: Any, validate_args: bool | None = None) -> None:
+        self._set_up(validate_args, concentration=concentration, rate=rate)
+
+    @property
+    def mean(self) -> Any:
+        return self.concentration / self.rate
+
+    @property
+    def mode(self) -> Any:
+        return ((self.concentration - 1) / self.rate).clamp(min=0)
+
+    @property
+    def variance(self) -> Any:
+        return self.mean / self.rate
+
+    def rsample(self, sample_shape: Shape = ()) -> Any:
+        return _standard_gamma(self.concentration, self._extended_shape(sample_shape)) / self.rate
+
+    def log_prob(self, value: Tensor) -> Any:
+        a, value = (
+            self.concentration,
+            self._checked(braze.as_tensor(value).to(self.rate.device, self.rate.dtype)),
+        )
+        return a * self.rate.log() + braze.xlogy(a - 1, value) - self.rate * value - a.lgamma()
+
+    def cdf(self, value: Tensor) -> Any:
+        return braze.special.gammainc(self.concentration, self.rate * self._checked(value))
+
+    def entropy(self) -> Any:
+        a = self.concentration
+        return a - self.rate.log() + a.lgamma() + (1 - a) * a.digamma()
+
+
+class Chi2(Gamma):
+    def __init__(self, df: Any, validate_args: bool | None = None) -> None:
+        super().__init__(0.5 * df, 0.5, validate_args)
+
+    @property
+    def df(self) -> Any:
+        return self.concentration * 2
+
+
+class Dirichlet(Distribution):
+    arg_constraints = {"concentration": constraints.independent(constraints.positive, 1)}
+    support = constraints.simplex
+    has_rsample = True
+
+    def __init__(self, concentration: Tensor, validate_args: bool | None = None) -> None:
+        if not concentration.ndim:
+            raise ValueError("Dirichlet: concentration must have at least one dimension")
+        self.concentration = concentration
+        super().__init__(concentration.shape[:-1], concentration.shape[-1:], validate_args)
+
+    @property
+    def mean(self) -> Any:
+        return self.concentration / self.concentration.sum(-1, keepdim=True)
+
+    @property
+    def mode(self) -> Any:
+        excess = (self.concentration - 1).clamp(min=0)
+        first = braze.arange(self.event_shape[0], device=excess.device) == 0
+        corner = (self.concentration < 1).all(-1, keepdim=True)
+        return braze.where(corner, first.to(excess.dtype), excess / excess.sum(-1, keepdim=True))
+
+    @property
+    def variance(self) -> Any:
+        return self.mean * (1 - self.mean) / (self.concentration.sum(-1, keepdim=True) + 1)
+
+    def rsample(self, sample_shape: Shape = ()) -> Any:
+        # In float64, or small concentrations would often underflow in every component.
+        parts = _standard_gamma(self.concentration.double(), self._extended_shape(sample_shape))
+        limits = braze.finfo(self.concentration.dtype)
+        shares = (parts / parts.sum(-1, keepdim=True)).to(self.concentration.dtype)
+        return shares.clamp(limits.tiny, 1 - limits.eps / 2)
+
+    def log_prob(self, value: Tensor) -> Any:
+        return braze.xlogy(self.concentration - 1, self._checked(value)).sum(-1) - log_beta(
+            self.concentration
+        )
+
+    def _expected_log(self) -> Any:
+        return self.concentration.digamma() - self.concentration.sum(-1, keepdim=True).digamma()
+
+    def entropy(self) -> Any:
+        return log_beta(self.concentration) - ((self.concentration - 1) * self._expected_log()).sum(-1)
+
+
+class Beta(Distribution):
+    arg_constraints = {"concentration1": constraints.positive, "concentration0": constraints.positive}
+    support = constraints.unit_interval
+    has_rsample = True
+    concentration1: Tensor
+    concentration0: Tensor
+
+    def __init__(self, concentration1: Any, concentration0: Any, validate_args: bool | None = None) -> None:
+        self._set_up(validate_args, concentration1=concentration1, concentration0=concentration0)
+        self._dirichlet = Dirichlet(braze.stack([self.concentration1, self.concentration0], -1), False)
+
+    @property
+    def mean(self) -> Any:
+        return self._dirichlet.mean[..., 0]
+
+    @property
+    def mode(self) -> Any:
+        return self._dirichlet.mode[..., 0]
+
+    @property
+    def variance(self) -> Any:
+        return self._dirichlet.variance[..., 0]
+
+    def rsample(self, sample_shape: Shape = ()) -> Any:
+        return self._dirichlet.rsample(sample_shape)[..., 0]
+
+    def log_prob(self, value: Tensor) -> Any:
+        return self._dirichlet.log_prob(braze.stack([self._checked(value), 1 - value], -1))
+
+    def entropy(self) -> Any:
+        return self._dirichlet.entropy()
+
+
+class StudentT(Distribution):
+    arg_constraints = {"df": constraints.positive, "loc": constraints.real, "scale": constraints.positive}
+    support = constraints.real
+    has_rsample = True
+    df: Tensor
+    loc: Tensor
+    scale: Tensor
+
+    def __init__(self, df: Any, loc: Any = 0.0, scale: Any = 1.0, validate_args: bool | None = None) -> None:
+        self._set_up(validate_args, df=df, loc=loc, scale=scale)
+
+    @property
+    def mean(self) -> Any:
+        return self.loc.masked_fill(self.df <= 1, math.nan)
+
+    @property
+    def mode(self) -> Any:
+        return self.loc
+
+    @property
+    def variance(self) -> Any:
+        finite = self.scale**2 * self.df / (self.df - 2)
+        return finite.masked_fill(self.df <= 2, math.inf).masked_fill(self.df <= 1, math.nan)
+
+    def rsample(self, sample_shape: Shape = ()) -> Any:
+        normal = self._noise(self.df, sample_shape).normal_()
+        return (
+            self.loc
+            + self.scale * normal * (2 * _standard_gamma(self.df / 2, normal.shape) / self.df).rsqrt()
+        )
+
+    def _log_normaliser(self) -> Any:
+        ratio = (self.df / 2).lgamma() - ((self.df + 1) / 2).lgamma()
+        return self.scale.log() + (math.pi * self.df).log() / 2 + ratio
+
+    def log_prob(self, value: Tensor) -> Any:
+        distance = (self._checked(value) - self.loc) / self.scale
+        return -(self.df + 1) / 2 * (distance**2 / self.df).log1p() - self._log_normaliser()
+
+    def entropy(self) -> Any:
+        half = (self.df + 1) / 2
+        return half * (half.digamma() - (self.df / 2).digamma()) + self._log_normaliser()

@@ -1,0 +1,165 @@
+"""Function transforms, built on the tape. They nest, and ordinary autograd differentiates their results."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from braze.autograd.functional import jacobian_blocks, pull_back, push_forward, tracked
+from braze.autograd.history import history
+from braze.autograd.tape import Leaf
+from braze.modes import enable_grad, modes
+from braze.tensors import Tensor
+from braze.utils.nested import map_tensors, tensors_in, with_tensors
+
+Function = Callable[..., Any]
+Positions = int | tuple[int, ...]
+
+
+class _Run:
+    """One call of a function, recorded from fresh stand-ins for its arguments."""
+
+    def __init__(self, name: str, func: Function, primals: Any, has_aux: bool) -> None:
+        given = tensors_in(primals)
+        if not given or not all(tensor.dtype.is_floating_point for tensor in given):
+            raise RuntimeError(f"{name}: can only differentiate by floating point tensors")
+        outer = modes.grad_enabled
+        with enable_grad():
+            self.inputs = [tracked(tensor, outer) for tensor in given]
+            self.primals = with_tensors(primals, self.inputs)
+            result = func(self.primals)
+        if has_aux and not (isinstance(result, tuple) and len(result) == 2):
+            raise RuntimeError(f"{name}: with has_aux, the function must return a pair (output, aux)")
+        self.output, self.aux = result if has_aux else (result, None)
+        self.outputs = tensors_in(self.output)
+        if not self.outputs:
+            raise RuntimeError(f"{name}: the function must return tensors, not {type(self.output).__name__}")
+        # Results need a history only if something outside, such as another transform, wants gradients.
+        own = {tensor._edge for tensor in self.inputs}
+        self.nested = outer and any(type(edge) is Leaf for edge in history(tensors_in(result)) - own)
+
+    def released(self, tree: Any) -> Any:
+        return tree if self.nested else map_tensors(lambda tensor: tensor.detach(), tree)
+
+    def with_aux(self, has_aux: bool, *results: Any) -> Any:
+        results += (self.released(self.aux),) * has_aux
+        return results if len(results) > 1 else results[0]
+
+
+def _run_at(name: str, func: Function, argnums: Positions, has_aux: bool, args: Any, kwargs: Any) -> _Run:
+    positions = (argnums,) if isinstance(argnums, int) else argnums
+    if not all(-len(args) <= n < len(args) for n in positions) or len(set(positions)) != len(positions):
+        raise RuntimeError(f"{name}: invalid argnums {argnums} for {len(args)} positional arguments")
+
+    def call(chosen: Any) -> Any:
+        arguments = list(args)
+        for position, value in zip(positions, (chosen,) if isinstance(argnums, int) else chosen):
+            arguments[position] = value
+        return func(*arguments, **kwargs)
+
+    primals = args[argnums] if isinstance(argnums, int) else tuple(args[n] for n in positions)
+    return _Run(name, call, primals, has_aux)
+
+
+def grad_and_value(func: Function, argnums: Positions = 0, has_aux: bool = False) -> Function:
+    def transformed(*args: Any, **kwargs: Any) -> Any:
+        run = _run_at("grad", func, argnums, has_aux, args, kwargs)
+        if not isinstance(run.output, Tensor) or run.output.ndim:
+            found = list(run.output.shape) if isinstance(run.output, Tensor) else type(run.output).__name__
+            raise RuntimeError(f"grad: the function must return a 0-d tensor, not {found}")
+        gradients = pull_back(run.outputs, run.inputs, [None], run.nested)
+        return with_tensors(run.primals, gradients), run.with_aux(has_aux, run.released(run.output))
+
+    return transformed
+
+
+def grad(func: Function, argnums: Positions = 0, has_aux: bool = False) -> Function:
+    def transformed(*args: Any, **kwargs: Any) -> Any:
+        gradients, value = grad_and_value(func, argnums, has_aux)(*args, **kwargs)
+        return (gradients, value[1]) if has_aux else gradients
+
+    return transformed
+
+
+def vjp(func: Function, *primals: Any, has_aux: bool = False) -> Any:
+    run = _Run("vjp", lambda arguments: func(*arguments), primals, has_aux)
+
+    def pull(cotangents: Any, retain_graph: bool = True, create_graph: bool | None = None) -> Any:
+        seeds = tensors_in(cotangents)
+        if len(seeds) != len(run.outputs):
+            raise RuntimeError(f"vjp: got {len(seeds)} cotangents for {len(run.outputs)} outputs")
+        if create_graph is None:
+            create_graph = modes.grad_enabled and (run.nested or any(seed.requires_grad for seed in seeds))
+        gradients = pull_back(run.outputs, run.inputs, seeds, create_graph, retain_graph=retain_graph)
+        return with_tensors(run.primals, gradients)
+
+    return run.with_aux(has_aux, run.released(run.output), pull)
+
+
+def jvp(func: Function, primals: Any, tangents: Any, *, strict: bool = False, has_aux: bool = False) -> Any:
+    run = _Run("jvp", lambda arguments: func(*arguments), primals, has_aux)
+    seeds = tensors_in(tangents)
+    if len(seeds) != len(run.inputs):
+        raise RuntimeError(f"jvp: got {len(seeds)} tangents for {len(run.inputs)} primals")
+    nested = run.nested or (modes.grad_enabled and any(seed.requires_grad for seed in seeds))
+    pushed = push_forward(run.outputs, run.inputs, seeds, nested, strict)
+    return run.with_aux(has_aux, run.released(run.output), with_tensors(run.output, pushed))
+
+
+def jacrev(
+    func: Function, argnums: Positions = 0, *, has_aux: bool = False, chunk_size: int | None = None
+) -> Function:
+    """Rows are computed one at a time, whatever `chunk_size` allows."""
+
+    def transformed(*args: Any, **kwargs: Any) -> Any:
+        run = _run_at("jacrev", func, argnums, has_aux, args, kwargs)
+        blocks = jacobian_blocks(run.outputs, run.inputs, run.nested)
+        return run.with_aux(
+            has_aux, with_tensors(run.output, [with_tensors(run.primals, row) for row in blocks])
+        )
+
+    return transformed
+
+
+def hessian(func: Function, argnums: Positions = 0) -> Function:
+    return jacrev(jacrev(func, argnums), argnums)
+
+
+def functional_call(
+    module: Any,
+    parameter_and_buffer_dicts: dict[str, Tensor] | Sequence[dict[str, Tensor]],
+    args: Any = None,
+    kwargs: dict[str, Any] | None = None,
+    *,
+    tie_weights: bool = True,
+    strict: bool = False,
+) -> Any:
+    """Call a module with other tensors in place of its parameters and buffers."""
+    parts = parameter_and_buffer_dicts
+    pairs = [pair for part in ([parts] if isinstance(parts, dict) else parts) for pair in part.items()]
+    given = dict(pairs)
+    if len(given) != len(pairs):
+        raise ValueError("functional_call: a name appears in more than one of the dicts")
+    own = dict(module.named_parameters(remove_duplicate=False))
+    own.update(module.named_buffers(remove_duplicate=False))
+    if tie_weights:
+        tied: dict[Tensor, Tensor] = {}
+        for name in own.keys() & given.keys():
+            if tied.setdefault(own[name], given[name]) is not given[name]:
+                raise ValueError(f"functional_call: got different values for {name} and a weight tied to it")
+        given |= {name: tied[tensor] for name, tensor in own.items() if tensor in tied}
+    if strict and (odd := own.keys() ^ given.keys()):
+        raise RuntimeError(f"functional_call: missing or unexpected keys {sorted(odd)}")
+    saved = []
+    try:
+        for name, tensor in given.items():
+            path, _, attribute = name.rpartition(".")
+            owner = module.get_submodule(path)
+            for holder in (owner._parameters, owner._buffers, vars(owner)):
+                if attribute in holder:
+                    saved.append((holder, attribute, holder[attribute]))
+                    holder[attribute] = tensor
+        return module(*(() if args is None else args if isinstance(args, tuple) else (args,)), **kwargs or {})
+    finally:
+        for holder, attribute, original in reversed(saved):
+            holder[attribute] = original

@@ -1,0 +1,85 @@
+"""Turn a list of samples into a batch of tensors."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Mapping, MutableMapping, Sequence
+from typing import Any
+
+import numpy as np
+
+import braze
+from braze import sharing
+from braze.ir import dtypes
+from braze.tensors import Tensor
+
+
+def _stacked_arrays(arrays: Sequence[Any]) -> Tensor:
+    for position, array in enumerate(arrays):
+        if np.shape(array) != arrays[0].shape:
+            raise RuntimeError(
+                f"stack expects each tensor to be equal size, but got {list(arrays[0].shape)} at entry 0 "
+                f"and {list(np.shape(array))} at entry {position}"
+            )
+    return sharing.from_array(np.array(arrays))
+
+
+def _stacked(tensors: Sequence[Any]) -> Any:
+    type = tensors[0]._layout.type
+    if type.device == "cpu" and all(
+        isinstance(x, Tensor) and x._layout.type is type and not x.requires_grad for x in tensors
+    ):
+        # A plain copy: a kernel with one input per sample would be compiled anew for each batch size.
+        return sharing.from_array(np.array([sharing.read(tensor) for tensor in tensors]), type.dtype)
+    return braze.stack(list(tensors))
+
+
+def _rebuilt(model: Any, items: Any) -> Any:
+    """Return `items`, a dict or a list, in the container type of `model`. Plain tuples become lists."""
+    if isinstance(model, tuple):
+        return type(model)(*items) if hasattr(model, "_fields") else items
+    try:
+        if isinstance(model, MutableMapping):
+            twin = copy.copy(model)
+            twin.update(items)
+            return twin
+        return type(model)(items)
+    except TypeError:
+        return items
+
+
+def default_collate(batch: Sequence[Any]) -> Any:
+    first = batch[0]
+    if isinstance(first, Tensor):
+        return _stacked(batch)
+    if isinstance(first, (str, bytes)):
+        return batch
+    if isinstance(first, (np.ndarray, np.generic)):
+        return _stacked_arrays(batch)
+    if isinstance(first, (int, float)):
+        return braze.tensor(batch, dtype=dtypes.float64 if isinstance(first, float) else None)
+    if isinstance(first, Mapping):
+        return _rebuilt(first, {key: default_collate([sample[key] for sample in batch]) for key in first})
+    if isinstance(first, Sequence):
+        if len(lengths := set(map(len, batch))) > 1:
+            raise RuntimeError(
+                f"the samples of a batch must be of equal size, but have lengths {sorted(lengths)}"
+            )
+        return _rebuilt(first, [default_collate(column) for column in zip(*batch)])
+    raise TypeError(
+        f"default_collate: expected tensors, arrays, numbers, strings, dicts or lists, not {type(first)}"
+    )
+
+
+def default_convert(data: Any) -> Any:
+    """Turn the NumPy arrays in one sample into tensors."""
+    if isinstance(data, (np.ndarray, np.generic)):
+        return data if data.dtype.kind in "SUO" else braze.as_tensor(data)
+    if isinstance(data, Mapping):
+        return _rebuilt(data, {key: default_convert(value) for key, value in data.items()})
+    if isinstance(data, Sequence) and not isinstance(data, (str, bytes)):
+        return _rebuilt(data, [default_convert(item) for item in data])
+    return data
+
+
+Collate = Callable[[Any], Any]
