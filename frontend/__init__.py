@@ -4,7 +4,7 @@ import importlib
 import math
 from typing import Any
 
-from braze import autograd, formats, ops, registry
+from braze import autograd, backends, formats, ops, registry, switches
 from braze.autograd import public as _autograd_names
 from braze.devices import device
 from braze.formats import layout, memory_format
@@ -20,11 +20,19 @@ from braze.modes import (
 )
 from braze.runtime.memory import OutOfMemoryError
 from braze.size import Size
+from braze.switches import (
+    are_deterministic_algorithms_enabled,
+    compile,
+    get_float32_matmul_precision,
+    set_float32_matmul_precision,
+    use_deterministic_algorithms,
+)
 from braze.tensors import Tensor
 
 __version__ = "0.1.0"
 
 vars(autograd).update({name: getattr(_autograd_names, name) for name in _autograd_names.__all__})
+vars(backends).update(switches.BACKEND_FLAGS)
 # Set by name, since several would hide Python's own in this file.
 globals().update(registry.functions)
 globals().update(bool=_bool, half=float16, float=float32, double=float64, short=int16, int=int32, long=int64)

@@ -316,6 +316,8 @@ def arange(
         raise NotImplementedError("arange: not implemented for bool")
     if not step or not math.isfinite(start) or not math.isfinite(end) or not (end - start) * step >= 0:
         raise RuntimeError(f"arange: cannot go from {start} to {end} in steps of {step}")
+    if dtype is dtypes.int64 and not integral and int(step):
+        start, end, step, integral = int(start), int(end), int(step), True
     length = -((start - end) // step) if integral else math.ceil((end - start) / step)
     where = placement(device, options)
     if start == 0 and step == 1:
@@ -338,7 +340,7 @@ def _spaced(
     start: Operand, end: Operand, steps: Index, base: Operand | None, dtype: dtypes.dtype, *, device: str
 ) -> Value:
     first, last = ir.as_value(start), ir.as_value(end)
-    if base is None:
+    if base is None or not dtype.is_floating_point:
         first, last = first.to(dtype), last.to(dtype)
     first, last = first.to(dtypes.float64), last.to(dtypes.float64)
     if steps <= 1:

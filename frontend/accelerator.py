@@ -1,0 +1,48 @@
+"""The accelerator, whatever its kind. For braze that is a CUDA device."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import braze
+from braze.devices import current
+from braze.devices import device as Device
+
+
+def is_available() -> bool:
+    return bool(braze.cuda.is_available())
+
+
+def device_count() -> int:
+    return int(braze.cuda.device_count())
+
+
+def current_accelerator(check_available: bool = False) -> Device | None:
+    return Device("cuda") if is_available() else None
+
+
+def current_device_index() -> int:
+    return current.cuda_index
+
+
+def set_device_index(device: Any) -> None:
+    braze.cuda.set_device(device)
+
+
+@contextlib.contextmanager
+def device_index(device: int | None) -> Iterator[None]:
+    before = current.cuda_index
+    if device is not None:
+        set_device_index(device)
+    try:
+        yield
+    finally:
+        current.cuda_index = before
+
+
+def __getattr__(name: str) -> Any:
+    if name != "synchronize" and name != "empty_cache" and "memory" not in name:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(braze.cuda, name)

@@ -1,0 +1,208 @@
+"""Questions about types, and the legacy constructors such as `FloatTensor`."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from braze import formats, ir
+from braze.composite import forget_shortcuts
+from braze.devices import DeviceLike
+from braze.ir import dtypes
+from braze.ir.primitives.sources import parameter
+from braze.ops.conversion import LEGACY_NAMES
+from braze.ops.creation import empty, plain_number, tensor
+from braze.recording import edge_of
+from braze.registry import functions, method, publish
+from braze.size import Size
+from braze.storage import TypedStorage, UntypedStorage
+from braze.tensors import Tensor, alias
+
+
+@dataclasses.dataclass(init=False)
+class finfo:
+    """The limits of a floating type."""
+
+    resolution: float
+    min: float
+    max: float
+    eps: float
+    smallest_normal: float
+    tiny: float
+    dtype: str
+
+    def __init__(self, type: Any = None) -> None:
+        type = formats.checked_dtype(type, dtypes.default_float())
+        if not type.is_floating_point:
+            raise TypeError(f"finfo() requires a floating point type, not {type}; use iinfo()")
+        limits = ml_dtypes.finfo(type.numpy)
+        self.min, self.max, self.eps = float(limits.min), float(limits.max), float(limits.eps)
+        self.tiny = self.smallest_normal = float(limits.tiny)
+        self.resolution, self.bits, self.dtype = 10.0 ** -int(limits.precision), 8 * type.itemsize, type.name
+
+
+@dataclasses.dataclass(init=False)
+class iinfo:
+    """The limits of an integer type."""
+
+    min: int
+    max: int
+    dtype: str
+
+    def __init__(self, type: Any) -> None:
+        type = formats.checked_dtype(type, dtypes.bool_)
+        if type.category != dtypes.INTEGER:
+            raise TypeError(f"iinfo() requires an integer type, not {type}; use finfo()")
+        self.min, self.max, self.bits, self.dtype = type.lowest, type.highest, 8 * type.itemsize, type.name
+
+
+@publish(method=False)
+def set_default_dtype(d: dtypes.dtype) -> None:
+    if not isinstance(d, dtypes.dtype) or not d.is_floating_point:
+        raise TypeError(f"only floating-point types are supported as the default type, not {d}")
+    dtypes.set_default_float(d)
+    forget_shortcuts()
+
+
+@publish(method=False)
+def result_type(tensor1: Any, tensor2: Any) -> dtypes.dtype:
+    pair = (tensor1, tensor2)
+    return ir.result_type(
+        *(
+            parameter(x.shape, x.dtype) if isinstance(x, Tensor) else plain_number(x, "result_type")
+            for x in pair
+        )
+    )
+
+
+def _construct(arguments: tuple[Any, ...], dtype: dtypes.dtype, device: DeviceLike) -> Any:
+    """Integers are sizes here, and anything else is data."""
+    if all(isinstance(x, (int, np.integer, Size)) for x in arguments):
+        return empty(*arguments or (0,), dtype=dtype, device=device)
+    data = arguments[0]
+    if len(arguments) > 1 or isinstance(data, float):
+        raise TypeError("a tensor type takes integer sizes, or one sequence of data")
+    if isinstance(data, TypedStorage):
+        return empty(0, dtype=dtype, device=device).set_(data)
+    if isinstance(data, np.ndarray) and data.dtype == dtype.numpy:
+        return functions["as_tensor"](data, device=device)
+    if isinstance(data, Tensor) and data.dtype is not dtype:
+        raise TypeError(f"expected a tensor of {dtype}, not of {data.dtype}")
+    return data[...] if isinstance(data, Tensor) else tensor(data, dtype=dtype, device=device)
+
+
+@method
+def as_subclass(self: Tensor, cls: type[Tensor]) -> Any:
+    source = Tensor.__getitem__(self, ...)
+    result = alias(source, cls)
+    result._edge, result._base, result._base_edge = edge_of(source), source._base, source._base_edge
+    return result
+
+
+def _new(cls: type[Tensor], *arguments: Any, device: DeviceLike = None) -> Any:
+    if len(arguments) == 1 and isinstance(arguments[0], Tensor):
+        return as_subclass(arguments[0], cls)
+    return alias(_construct(arguments, dtypes.default_float(), device), cls)
+
+
+@method
+def new(self: Tensor, *arguments: Any, device: DeviceLike = None) -> Any:
+    return _construct(arguments, self.dtype, device or self.device)
+
+
+class LegacyType(type):
+    """A dtype on a kind of device. Calling it makes a plain tensor, which `isinstance` then accepts."""
+
+    dtype: dtypes.dtype
+    device_type: str
+
+    def __call__(cls, *arguments: Any, device: DeviceLike = None) -> Any:
+        return _construct(arguments, cls.dtype, device or cls.device_type)
+
+    def __instancecheck__(cls, x: object) -> bool:
+        return isinstance(x, Tensor) and x.dtype is cls.dtype and x.device.type == cls.device_type
+
+
+LEGACY_TYPES = {
+    f"{place}{name}Tensor": LegacyType(
+        f"{name}Tensor", (), {"dtype": dtype, "device_type": device, "__module__": "braze"}
+    )
+    for dtype, name in LEGACY_NAMES.items()
+    for place, device in (("", "cpu"), ("cuda.", "cuda"))
+}
+
+
+@publish("type", function=False)
+def type_(self: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
+    if dtype is None:
+        return f"braze.{'cuda.' * self.is_cuda}{LEGACY_NAMES[self.dtype]}Tensor"
+    if isinstance(dtype, str):
+        if dtype.partition(".")[2] not in LEGACY_TYPES:
+            raise ValueError(f"invalid type: {dtype!r}")
+        dtype = LEGACY_TYPES[dtype.partition(".")[2]]
+    if isinstance(dtype, LegacyType):
+        return self.to(None if self.device.type == dtype.device_type else dtype.device_type, dtype.dtype)
+    return self.to(dtypes.default_float() if dtype is Tensor else dtype)
+
+
+def _refusal(name: str, kind: str) -> Callable[..., Any]:
+    def refuse(*arguments: Any, **options: Any) -> Any:
+        raise NotImplementedError(f"{name}: braze does not support {kind} tensors")
+
+    return refuse
+
+
+_REFUSED = {
+    "complex": "complex polar view_as_complex view_as_real cfloat cdouble chalf stft istft",
+    "sparse": "sparse_coo_tensor sparse_csr_tensor sparse_csc_tensor spmm to_sparse to_sparse_csr",
+    "quantised": "quantize_per_tensor quantize_per_channel",
+}
+for _kind, _names in _REFUSED.items():
+    for _name in _names.split():
+        publish(_name, function=_name not in formats.CONSTANTS)(_refusal(_name, _kind))
+
+publish("conj", "conj_physical", "resolve_conj", "resolve_neg")(lambda input: input)
+publish("is_complex", "is_conj", "is_neg", "is_inference")(lambda input: False)
+publish("is_floating_point")(lambda input: input.dtype.is_floating_point)
+publish("is_signed")(lambda input: input.dtype.is_signed)
+publish("is_same_size")(lambda input, other: input.shape == other.shape)
+publish("get_device")(lambda input: input.device.index if input.is_cuda else -1)
+publish("numel", "nelement")(Tensor.numel)
+# Host memory is never pinned, and tensors reach other processes by value.
+publish("pin_memory", "to_dense", "conj_physical_", function=False)(lambda self: self)
+publish("is_pinned", "is_shared", function=False)(lambda self: False)
+_MEMBERS: dict[str, Any] = {
+    "__new__": staticmethod(_new),
+    "_make_subclass": staticmethod(
+        lambda cls, data, require_grad=False: alias(data, cls).requires_grad_(require_grad)
+    ),
+    "element_size": lambda self: self.dtype.itemsize,
+    "ndimension": Tensor.dim,
+    "itemsize": property(lambda self: self.dtype.itemsize),
+    "nbytes": property(lambda self: self._layout.type.nbytes),
+    "is_cpu": property(lambda self: self._layout.device == "cpu"),
+    "is_cuda": property(lambda self: self._layout.device != "cpu"),
+    "real": property(lambda self: self),
+    "layout": formats.strided,
+    **{f"is_{kind}": False for kind in ("sparse", "sparse_csr", "quantized", "meta", "mps", "xpu", "nested")},
+}
+for _name, _member in _MEMBERS.items():
+    setattr(Tensor, _name, _member)
+functions.update({name: kind for name, kind in LEGACY_TYPES.items() if kind.device_type == "cpu"})
+functions.update(
+    TypedStorage=TypedStorage,
+    UntypedStorage=UntypedStorage,
+    can_cast=dtypes.can_cast,
+    detach=lambda input: input.detach(),
+    finfo=finfo,
+    get_default_dtype=dtypes.default_float,
+    iinfo=iinfo,
+    is_storage=lambda obj: isinstance(obj, TypedStorage),
+    is_tensor=lambda obj: isinstance(obj, Tensor),
+    promote_types=dtypes.promote_types,
+    real=lambda input: input,
+)

@@ -1,0 +1,125 @@
+"""Run a PyTorch script on braze, by answering its imports of `torch`."""
+
+from __future__ import annotations
+
+import builtins
+import importlib
+import importlib.util
+import os
+import sys
+from collections.abc import Sequence
+from importlib.machinery import ModuleSpec, SourceFileLoader
+from types import ModuleType
+from typing import Any, NoReturn
+
+import braze
+
+# Scripts and libraries test `torch.__version__` for features.
+API_VERSION = "2.13.0"
+LACKING = (
+    "_C", "_dynamo", "_inductor", "ao", "export", "fft", "futures", "fx", "hub", "jit", "library", "masked",
+    "nested", "onnx", "overrides", "package", "profiler", "quantization", "sparse",
+)  # fmt: skip
+
+
+class Missing(ModuleType):
+    """Stands for a module that braze lacks, or a name in one. It can be imported, but not used."""
+
+    def __getattr__(self, name: str) -> Missing:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return Missing(f"{self.__name__}.{name}")
+
+    def __call__(self, *arguments: Any, **options: Any) -> NoReturn:
+        raise NotImplementedError(f"braze does not provide {self.__name__}")
+
+    __mro_entries__ = __bool__ = __iter__ = __getitem__ = __enter__ = __exit__ = __call__
+
+
+class TorchFinder:
+    """Claims `torch` and everything under it, so that an installed PyTorch is never reached."""
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        if name.partition(".")[0] != "torch":
+            return None
+        return ModuleSpec(name, self, is_package=True)  # type: ignore[arg-type]
+
+    def create_module(self, spec: ModuleSpec) -> ModuleType:
+        return Missing(spec.name)
+
+    def exec_module(self, placeholder: ModuleType) -> None:
+        name = placeholder.__name__
+        own = "braze" + name.removeprefix("torch")
+        try:
+            module = importlib.import_module(own)
+        except ModuleNotFoundError as error:
+            if not f"{own}.".startswith(f"{error.name}."):
+                raise
+            parent, _, last = name.rpartition(".")
+            module = getattr(sys.modules[parent], last, placeholder)
+        # Only a package may have submodules imported from it, lacking ones included.
+        if isinstance(module, ModuleType):
+            vars(module).setdefault("__path__", [])
+        sys.modules[name] = module
+
+
+class _Installer:
+    """Unpickles as a call of `install`."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return install, ()
+
+
+class _SpawnHook:
+    """Waits for `multiprocessing.spawn` to load, then makes the children it starts call `install`."""
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        if name != "multiprocessing.spawn":
+            return None
+        sys.meta_path.remove(self)
+        spec: Any = importlib.util.find_spec(name)
+        execute = spec.loader.exec_module
+        spec.loader.exec_module = lambda module: (execute(module), _extend_preparation(module))
+        return spec  # type: ignore[no-any-return]
+
+
+def _extend_preparation(spawn: Any) -> None:
+    # A child unpickles this dictionary before it imports the script again.
+    prepare = spawn.get_preparation_data
+    spawn.get_preparation_data = lambda name: {**prepare(name), "braze": _Installer()}
+
+
+def install() -> None:
+    """Make `torch` resolve to braze in this process and in those that `multiprocessing` starts from it."""
+    if any(isinstance(finder, TorchFinder) for finder in sys.meta_path):
+        return
+    if "torch" in sys.modules:
+        raise RuntimeError("braze cannot stand in for torch, which has already been imported")
+    sys.meta_path.insert(0, TorchFinder())
+    if "multiprocessing.spawn" in sys.modules:
+        _extend_preparation(sys.modules["multiprocessing.spawn"])
+    else:
+        sys.meta_path.insert(0, _SpawnHook())
+    braze.__version__ = f"{API_VERSION}+braze.{braze.__version__}"
+    for name in LACKING:
+        if importlib.util.find_spec(f"braze.{name}") is None:
+            vars(braze).setdefault(name, Missing(f"torch.{name}"))
+
+
+def run_script(script: str, arguments: Sequence[str]) -> None:
+    """Run a file as `python SCRIPT ARGS` would."""
+    install()
+    path = os.path.abspath(script)
+    sys.argv[:] = [script, *arguments]
+    if not sys.flags.safe_path:
+        sys.path[0] = os.path.dirname(os.path.realpath(path))
+    loader = SourceFileLoader("__main__", path)
+    main = sys.modules["__main__"] = ModuleType("__main__")
+    vars(main).update(__file__=path, __cached__=None, __loader__=loader, __builtins__=builtins)
+    try:
+        exec(compile(loader.get_data(path), path, "exec", dont_inherit=True), vars(main))
+    except (Exception, KeyboardInterrupt) as error:
+        # The traceback starts at the script's own frame.
+        frames = error.__traceback__ and error.__traceback__.tb_next
+        sys.excepthook(type(error), error.with_traceback(frames), frames)
+        sys.exit(130 if isinstance(error, KeyboardInterrupt) else 1)

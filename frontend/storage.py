@@ -1,0 +1,205 @@
+"""A tensor's storage as an object, and pickling, which keeps the views of one storage together."""
+
+from __future__ import annotations
+
+import copy
+import weakref
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from braze import aliasing, sharing
+from braze.ir import dtypes
+from braze.layout import contiguous_strides, dense
+from braze.ops.conversion import memory_order, permuted_layout
+from braze.tensors import Tensor, alias, rebind
+
+
+class TypedStorage:
+    """All the elements behind a tensor, in the order of memory. It shares them with the tensor."""
+
+    def __init__(self, whole: Tensor) -> None:
+        self.whole = whole
+        self.dtype, self.device = whole.dtype, whole.device
+
+    def _flat(self) -> Any:
+        return self.whole.view(-1)
+
+    def size(self) -> int:
+        return self.whole.numel()
+
+    __len__ = size
+
+    def nbytes(self) -> int:
+        return self.whole._layout.type.nbytes
+
+    def element_size(self) -> int:
+        return self.dtype.itemsize
+
+    def data_ptr(self) -> int:
+        return sharing.own_buffer(self.whole).address if self.size() else 0
+
+    def tolist(self) -> Any:
+        return self._flat().tolist()
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.tolist())
+
+    def __getitem__(self, index: int) -> Any:
+        return self._flat()[index].item()
+
+    def __setitem__(self, index: int | slice, value: Any) -> None:
+        self._flat()[index] = value
+
+    def fill_(self, value: Any) -> TypedStorage:
+        self[:] = value
+        return self
+
+    def untyped(self) -> UntypedStorage:
+        return UntypedStorage(self.whole)
+
+    def __repr__(self) -> str:
+        kind = f"braze.storage.{type(self).__name__}(dtype={self.dtype}, device={self.device})"
+        return "".join(f" {value}\n" for value in self) + f"[{kind} of size {self.size()}]"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        data = sharing.read(self.whole).tobytes()
+        return _storage_from_bytes, (data, self.whole.shape, self.whole.dtype, str(self.device))
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> TypedStorage:
+        return type(self)(self.whole.clone())
+
+
+class UntypedStorage(TypedStorage):
+    """The same memory, as bytes."""
+
+    def __init__(self, whole: Tensor) -> None:
+        super().__init__(whole)
+        self.dtype = dtypes.uint8
+
+    def _flat(self) -> Any:
+        return self.whole.view(-1).view(dtypes.uint8)
+
+    size = __len__ = TypedStorage.nbytes
+
+    @staticmethod
+    def from_file(filename: str, shared: bool = False, nbytes: int = 0) -> FileBytes:
+        if shared:
+            raise NotImplementedError("from_file: shared=True is not supported")
+        return FileBytes(np.memmap(filename, np.uint8, "r", shape=nbytes))
+
+
+class FileBytes:
+    """Part of a mapped file, as safetensors reads one: sliced, passed to `asarray`, then given a dtype."""
+
+    def __init__(self, array: Any) -> None:
+        self.array = array
+
+    def __getitem__(self, part: slice) -> FileBytes:
+        return FileBytes(self.array[part])
+
+    def view(self, dtype: dtypes.dtype) -> Tensor:
+        """Copy the bytes. A tensor that shared them would give up laziness for life."""
+        return sharing.from_array(self.array.view(dtype.numpy))
+
+
+def _storage_from_bytes(data: bytes, shape: Sequence[int], dtype: dtypes.dtype, device: str) -> TypedStorage:
+    return TypedStorage(sharing.from_array(np.frombuffer(data, dtype.numpy).reshape(shape), dtype, device))
+
+
+# One object for each cell while anyone holds it, so that pickle and deepcopy see what is shared.
+_storages: weakref.WeakValueDictionary[int, TypedStorage] = weakref.WeakValueDictionary()
+
+
+def storage_of(tensor: Tensor) -> TypedStorage:
+    storage = _storages.get(id(tensor._cell))
+    if storage is None:
+        whole = alias(tensor)
+        whole._layout, whole._starts = dense(tensor._layout.root), ()
+        storage = _storages[id(tensor._cell)] = TypedStorage(whole)
+    return storage
+
+
+def tensor_on(storage: TypedStorage, offset: int, shape: Sequence[int], strides: Sequence[int]) -> Any:
+    """Return a tensor with no history that sees a storage this way, by the plainest view that does."""
+    whole, shape, strides = storage.whole, tuple(shape), tuple(strides)
+    if shape == whole.shape and strides == whole.stride() and not offset:
+        return alias(whole)
+    general = aliasing.strided_view(whole, shape or (1,), strides or (1,), offset)
+    order = memory_order(general._layout)[: len(shape)]
+    stored = tuple(shape[dim] for dim in order)
+    if not general.numel() or tuple(strides[dim] for dim in order) != contiguous_strides(stored):
+        return alias(general)
+    if stored == whole.shape:
+        result = alias(whole)
+        result._layout = permuted_layout(whole._layout, order)
+        return result
+    part = whole.view(-1).narrow(0, offset, general.numel()).view(stored)
+    return alias(part.permute(np.argsort(order).tolist()))
+
+
+def described(tensor: Tensor) -> tuple[TypedStorage, int, tuple[int, ...], tuple[int, ...]]:
+    """Return the arguments of `tensor_on` that give this tensor."""
+    if tensor.dtype is not tensor._layout.root.dtype:
+        tensor = tensor.clone()
+    return storage_of(tensor), tensor.storage_offset(), tuple(tensor.shape), tensor.stride()
+
+
+def user_state(tensor: Tensor) -> dict[str, Any]:
+    """Return the attributes that a program set on a tensor."""
+    return {
+        name: value
+        for name, value in vars(tensor).items()
+        if name not in ("_grad", "_idle_edge", "retains_grad")
+    }
+
+
+def rebuild(cls: type[Tensor], view: tuple[Any, ...], requires_grad: bool) -> Any:
+    return alias(tensor_on(*view), cls).requires_grad_(requires_grad)
+
+
+def _reduce(self: Tensor, protocol: int) -> tuple[Any, ...]:
+    return rebuild, (type(self), described(self), self.requires_grad), user_state(self) or None
+
+
+def _deepcopy(self: Tensor, memo: dict[int, Any]) -> Any:
+    if not self.is_leaf:
+        raise RuntimeError("only leaf tensors can be deep-copied; detach() this one first")
+    storage, *geometry = described(self)
+    result = memo[id(self)] = rebuild(
+        type(self), (copy.deepcopy(storage, memo), *geometry), self.requires_grad
+    )
+    result._grad = copy.deepcopy(self._grad, memo)
+    vars(result).update(copy.deepcopy(user_state(self), memo))
+    return result
+
+
+def _set(
+    self: Tensor, source: Any = None, storage_offset: int = 0, size: Any = None, stride: Any = None
+) -> Tensor:
+    if self.requires_grad:
+        aliasing.check_writable(self, "set_")
+    if source is None:
+        source = self.new_empty(0)
+    elif size is not None or isinstance(source, TypedStorage):
+        storage = source if isinstance(source, TypedStorage) else storage_of(source)
+        size = (storage.whole.numel(),) if size is None else size
+        source = tensor_on(storage, storage_offset, size, stride or contiguous_strides(size))
+    if source.dtype is not self.dtype:
+        raise RuntimeError(f"set_: a tensor of {self.dtype} cannot take storage of {source.dtype}")
+    rebind(self, source)
+    return self
+
+
+METHODS = {
+    "__deepcopy__": _deepcopy,
+    "__reduce_ex__": _reduce,
+    "data_ptr": lambda self: (
+        self.numel() and storage_of(self).data_ptr() + self.storage_offset() * self.dtype.itemsize
+    ),
+    "is_set_to": lambda self, other: described(self) == described(other),
+    "set_": _set,
+    "storage": storage_of,
+    "untyped_storage": lambda self: storage_of(self).untyped(),
+}

@@ -1,0 +1,5 @@
+"""Exchanging tensors with other libraries through DLPack."""
+
+from braze.ops.conversion_buffers import from_dlpack, to_dlpack
+
+__all__ = ["from_dlpack", "to_dlpack"]
