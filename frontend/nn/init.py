@@ -47,12 +47,33 @@ def normal_(tensor: Tensor, mean: float = 0.0, std: float = 1.0, generator: Any 
 
 
 def trunc_normal_(
-    tensor: Tensor, mean: float = 0.0, std: float = 1.0, a: float = -2.0, b: float = 2.0, generator: Any = None
+    tensor: Tensor,
+    mean: float = 0.0,
+    std: float = 1.0,
+    a: float = -2.0,
+    b: float = 2.0,
+    generator: Any = None,
 ) -> Any:
+    if not a < b or std <= 0:
+        raise ValueError(f"trunc_normal_: needs a < b and std > 0, but got a={a}, b={b}, std={std}")
     low, high = (math.erf((edge - mean) / std / math.sqrt(2)) for edge in (a, b))
+    peak = ((min(max(mean, a), b) - mean) / std) ** 2
+
+    def draw() -> tuple[Tensor, Tensor]:
+        """Return candidates, and which are rejected. A narrow interval proposes uniformly instead."""
+        if (high - low) / 2 > 0.3:
+            drawn = braze.empty_like(tensor).normal_(mean, std, generator=generator)
+            return drawn, (drawn < a) | (drawn > b)
+        drawn = braze.empty_like(tensor).uniform_(a, b, generator=generator)
+        luck = braze.empty_like(tensor).uniform_(generator=generator)
+        return drawn, luck.log() > (peak - ((drawn - mean) / std) ** 2) / 2
+
+    result, pending = draw()
+    while pending.any():
+        drawn, rejected = draw()
+        result, pending = braze.where(pending, drawn, result), pending & rejected
     with no_grad():
-        tensor.uniform_(low, high, generator=generator)
-        return tensor.copy_((tensor.erfinv() * (std * math.sqrt(2)) + mean).clamp(a, b))
+        return tensor.copy_(result)
 
 
 def constant_(tensor: Tensor, val: float) -> Any:
@@ -102,14 +123,22 @@ def _kaiming_deviation(tensor: Tensor, a: float, mode: str, nonlinearity: str) -
 
 
 def kaiming_uniform_(
-    tensor: Tensor, a: float = 0, mode: str = "fan_in", nonlinearity: str = "leaky_relu", generator: Any = None
+    tensor: Tensor,
+    a: float = 0,
+    mode: str = "fan_in",
+    nonlinearity: str = "leaky_relu",
+    generator: Any = None,
 ) -> Any:
     bound = math.sqrt(3) * _kaiming_deviation(tensor, a, mode, nonlinearity)
     return uniform_(tensor, -bound, bound, generator)
 
 
 def kaiming_normal_(
-    tensor: Tensor, a: float = 0, mode: str = "fan_in", nonlinearity: str = "leaky_relu", generator: Any = None
+    tensor: Tensor,
+    a: float = 0,
+    mode: str = "fan_in",
+    nonlinearity: str = "leaky_relu",
+    generator: Any = None,
 ) -> Any:
     return normal_(tensor, 0.0, _kaiming_deviation(tensor, a, mode, nonlinearity), generator)
 

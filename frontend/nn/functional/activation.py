@@ -43,7 +43,9 @@ def _implicit_dim(input: Tensor) -> int:
 
 
 def softmax(input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: Any = None) -> Any:
-    return braze.softmax(input if dtype is None else input.to(dtype), _implicit_dim(input) if dim is None else dim)
+    return braze.softmax(
+        input if dtype is None else input.to(dtype), _implicit_dim(input) if dim is None else dim
+    )
 
 
 def log_softmax(input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: Any = None) -> Any:
@@ -55,7 +57,9 @@ def softmin(input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: 
     return softmax(-input, dim, dtype=dtype)
 
 
-def gumbel_softmax(logits: Tensor, tau: float = 1, hard: bool = False, eps: float = 1e-10, dim: int = -1) -> Any:
+def gumbel_softmax(
+    logits: Tensor, tau: float = 1, hard: bool = False, eps: float = 1e-10, dim: int = -1
+) -> Any:
     soft = softmax((logits - logits.new_empty(logits.shape).exponential_().log()) / tau, dim)
     if not hard:
         return soft
@@ -66,7 +70,9 @@ def gumbel_softmax(logits: Tensor, tau: float = 1, hard: bool = False, eps: floa
 def gelu(input: Value, approximate: str = "none") -> Value:
     x = floating(input)
     if approximate == "tanh":
-        return (0.5 * x * (1 + ir.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * (x * x * x))))).to(input.dtype)
+        return (0.5 * x * (1 + ir.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * (x * x * x))))).to(
+            input.dtype
+        )
     if approximate != "none":
         raise RuntimeError(f"approximate must be 'none' or 'tanh', not {approximate!r}")
 

@@ -18,7 +18,9 @@ def _rows(input: Value, weight: Value, error: type[Exception]) -> Value:
         raise RuntimeError(f"the weight must have 2 dimensions, not shape {list(weight.shape)}")
     if input.dtype not in (dtypes.int64, dtypes.int32):
         raise RuntimeError(f"indices must be int64 or int32, not {input.dtype}")
-    return ir.checked_index(input, weight.shape[0], error, "embedding: index {value} is out of range for {size} rows")
+    return ir.checked_index(
+        input, weight.shape[0], error, "embedding: index {value} is out of range for {size} rows"
+    )
 
 
 def _looked_up(weight: Value, index: Value, padding: int | None, by_frequency: bool) -> Value:
@@ -27,7 +29,9 @@ def _looked_up(weight: Value, index: Value, padding: int | None, by_frequency: b
     if by_frequency:
         counts = ir.scatter(ir.full(weight.shape[:1], 0, rows.dtype), ir.full_like(index, 1), [index], "sum")
         repeats = take(counts, 0, index).unsqueeze(-1)
-        rows = ir.with_gradient(rows, [rows, repeats], lambda grad, out, rows, repeats: [grad / repeats, None])
+        rows = ir.with_gradient(
+            rows, [rows, repeats], lambda grad, out, rows, repeats: [grad / repeats, None]
+        )
     return rows if padding is None else ir.where(ir.eq(index, padding).unsqueeze(-1), ir.detach(rows), rows)
 
 
@@ -65,10 +69,14 @@ def embedding(
 
 def _bag_numbers(offsets: Value, count: Index) -> Value:
     """Return which bag each of `count` positions falls in."""
-    starts = ir.checked_index(offsets, count + 1, RuntimeError, "embedding_bag: offset {value} is out of range")
+    starts = ir.checked_index(
+        offsets, count + 1, RuntimeError, "embedding_bag: offset {value} is out of range"
+    )
     before = take(starts, 0, ir.maximum(ir.iota(starts.shape) - 1, 0))
     disordered = (starts < before) | (ir.eq(ir.iota(starts.shape), 0) & ir.ne(starts, 0))
-    starts = ir.check(starts, disordered, ir.Complaint(RuntimeError, "embedding_bag: offsets must rise from 0"))
+    starts = ir.check(
+        starts, disordered, ir.Complaint(RuntimeError, "embedding_bag: offsets must rise from 0")
+    )
     marks = ir.scatter(ir.full((count + 1,), 0, dtypes.int64), ir.full_like(starts, 1), [starts], "sum")
     return ir.maximum(ir.scan("sum", marks, 0).narrow(0, 0, count) - 1, 0)
 
@@ -90,7 +98,9 @@ def _embedding_bag(
     elif input.ndim == 1 and offsets is not None and offsets.ndim == 1:
         bags, bag = offsets.shape[0], _bag_numbers(offsets, count)
     else:
-        raise ValueError(f"expected a 2D input, or a 1D input with 1D offsets, but the input is {input.ndim}D")
+        raise ValueError(
+            f"expected a 2D input, or a 1D input with 1D offsets, but the input is {input.ndim}D"
+        )
     index = _rows(input, weight, RuntimeError).reshape((count,))
     rows = _looked_up(weight, index, None, False)
     rows = rows if factors is None else rows * factors.reshape((count, 1))
@@ -129,7 +139,9 @@ def embedding_bag(
 def _one_hot(tensor: Value, count: Index) -> Value:
     if tensor.dtype is not dtypes.int64:
         raise RuntimeError(f"expected class indices of type int64, not {tensor.dtype}")
-    index = ir.checked_index(tensor, count, RuntimeError, "one_hot: class {value} is not among the {size} classes")
+    index = ir.checked_index(
+        tensor, count, RuntimeError, "one_hot: class {value} is not among the {size} classes"
+    )
     return ir.eq(index.unsqueeze(-1), ir.iota((count,))).to(dtypes.int64)
 
 

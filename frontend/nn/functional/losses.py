@@ -110,7 +110,11 @@ def smooth_l1_loss(
         raise RuntimeError(f"smooth_l1_loss: beta must not be negative, but is {beta}")
     _warn_of_broadcast(input, target)
     reduction = chosen_reduction(size_average, reduce, reduction)
-    return _huber_loss(input, target, reduction, beta, beta, None) if beta else _l1_loss(input, target, reduction, None)
+    return (
+        _huber_loss(input, target, reduction, beta, beta, None)
+        if beta
+        else _l1_loss(input, target, reduction, None)
+    )
 
 
 def _class_dim(input: Value, weight: Value | None) -> int:
@@ -118,7 +122,9 @@ def _class_dim(input: Value, weight: Value | None) -> int:
         raise ValueError("the input needs a dimension of classes")
     dim = min(input.ndim - 1, 1)
     if weight is not None and weight.shape != (input.shape[dim],):
-        raise RuntimeError(f"expected a weight for each of {input.shape[dim]} classes, not shape {weight.shape}")
+        raise RuntimeError(
+            f"expected a weight for each of {input.shape[dim]} classes, not shape {weight.shape}"
+        )
     same_dtype(input, weight)
     return dim
 
@@ -130,7 +136,9 @@ def _classes(input: Value, target: Value, dim: int, ignore_index: int) -> Value:
     expected = input.shape[:dim] + input.shape[dim + 1 :]
     if target.shape != expected and not (input.ndim == 1 and target.shape == (1,)):
         error = ValueError if target.shape[:1] != expected[:1] else RuntimeError
-        raise error(f"an input of shape {list(input.shape)} needs a target of {list(expected)}, not {list(target.shape)}")
+        raise error(
+            f"an input of shape {list(input.shape)} needs a target of {list(expected)}, not {list(target.shape)}"
+        )
     message = "Target {value} is out of bounds."
     index = ir.checked_index(target, input.shape[dim], IndexError, message, exempt=ignore_index)
     return index.reshape(expected).unsqueeze(dim)
@@ -171,7 +179,12 @@ def nll_loss(
 
 @loss
 def _cross_entropy(
-    input: Value, target: Value, weight: Value | None, ignore_index: int, reduction: str, smoothing: Operand | None
+    input: Value,
+    target: Value,
+    weight: Value | None,
+    ignore_index: int,
+    reduction: str,
+    smoothing: Operand | None,
 ) -> Value:
     dim, x = _class_dim(input, weight), floating(input)
     shifted = x - ir.detach(x.amax(dim, True))
@@ -245,7 +258,9 @@ def _binary_cross_entropy_with_logits(
         raise RuntimeError(f"the target must be floating point, not {target.dtype}")
     x, y = floating(input), target.widened()
     surprise = -logsigmoid(x)
-    losses = (1 - y) * x + (surprise if pos_weight is None else surprise * (1 + (pos_weight.widened() - 1) * y))
+    losses = (1 - y) * x + (
+        surprise if pos_weight is None else surprise * (1 + (pos_weight.widened() - 1) * y)
+    )
     return reduced(losses if weight is None else losses * weight.expand(x.shape), reduction, target.dtype)
 
 
@@ -288,19 +303,28 @@ def poisson_nll_loss(
     input: Tensor, target: Tensor, log_input: bool = True, full: bool = False, size_average: Flag = None,
     eps: float = 1e-8, reduce: Flag = None, reduction: str = "mean",
 ) -> Any:  # fmt: skip
-    return _poisson_nll_loss(input, target, log_input, full, eps, chosen_reduction(size_average, reduce, reduction))
+    return _poisson_nll_loss(
+        input, target, log_input, full, eps, chosen_reduction(size_average, reduce, reduction)
+    )
 
 
 @loss
 def gaussian_nll_loss(
-    input: Value, target: Value, var: Operand, full: bool = False, eps: Operand = 1e-6, reduction: str = "mean"
+    input: Value,
+    target: Value,
+    var: Operand,
+    full: bool = False,
+    eps: Operand = 1e-6,
+    reduction: str = "mean",
 ) -> Value:
     error, dtype = _difference(input, target)
     variance = ir.as_value(var)
     variance = ir.full_like(error, variance) if variance.weak else variance.widened()
     if variance.shape != input.shape and variance.shape == input.shape[:-1]:
         variance = variance.unsqueeze(-1)
-    if variance.ndim != input.ndim or any(own not in (1, whole) for own, whole in zip(variance.shape, input.shape)):
+    if variance.ndim != input.ndim or any(
+        own not in (1, whole) for own, whole in zip(variance.shape, input.shape)
+    ):
         raise ValueError(f"var of shape {variance.shape} does not fit an input of shape {input.shape}")
     variance = ir.check(variance, variance < 0, ir.Complaint(ValueError, "var has negative entries"))
     # The floor is for stability alone, so the gradient passes through it.

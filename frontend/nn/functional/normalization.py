@@ -55,7 +55,9 @@ def _trailing(input: Value, shape: Shape) -> tuple[int, ...]:
     if not isinstance(shape, (tuple, list)):
         raise TypeError(f"normalized_shape must be a tuple of integers, not {shape}")
     if not shape or input.shape[-len(shape) :] != tuple(shape):
-        raise RuntimeError(f"an input of shape {list(input.shape)} does not end in normalized_shape {list(shape)}")
+        raise RuntimeError(
+            f"an input of shape {list(input.shape)} does not end in normalized_shape {list(shape)}"
+        )
     return tuple(range(input.ndim - len(shape), input.ndim))
 
 
@@ -102,7 +104,9 @@ def _by_running_statistics(
 ) -> Value:
     _check_parameters(input, input.shape[1:2], mean, variance, weight, bias)
     mean, variance = (ir.detach(along(x.widened(), 1, input.ndim)) for x in (mean, variance))
-    return _channel_affine((floating(input) - mean) * (1 / ir.sqrt(variance + eps)), weight, bias, input.dtype)
+    return _channel_affine(
+        (floating(input) - mean) * (1 / ir.sqrt(variance + eps)), weight, bias, input.dtype
+    )
 
 
 @composite(name="batch_norm")
@@ -115,7 +119,9 @@ def _by_own_statistics(
     dims = [*([] if per_instance else [0]), *range(2, input.ndim)]
     count = ir.product(input.shape[dim] for dim in dims)
     if count == 1:
-        raise ValueError(f"Expected more than 1 value per channel when training, got input size {list(input.shape)}")
+        raise ValueError(
+            f"Expected more than 1 value per channel when training, got input size {list(input.shape)}"
+        )
     unit, mean, variance = _standardized(floating(input), dims, eps)
 
     def moved(running: Value | None, seen: Value) -> Value | None:
@@ -142,7 +148,9 @@ def _channel_norm(
         if mean is None:
             raise RuntimeError("running_mean and running_var must be defined in evaluation mode")
         return _by_running_statistics(input, mean, variance, weight, bias, eps)
-    result, new_mean, new_variance = _by_own_statistics(input, mean, variance, weight, bias, momentum, eps, per_instance)
+    result, new_mean, new_variance = _by_own_statistics(
+        input, mean, variance, weight, bias, momentum, eps, per_instance
+    )
     if mean is not None and variance is not None:
         # Through `.data`, since PyTorch does not count these writes against saved tensors.
         assign(mean.data, new_mean, "batch_norm", fresh=True)
@@ -180,5 +188,7 @@ def local_response_norm(
     return result.to(input.dtype if input.dtype.is_floating_point else None)
 
 
-def normalize(input: Tensor, p: float = 2.0, dim: Any = 1, eps: float = 1e-12, out: Tensor | None = None) -> Any:
+def normalize(
+    input: Tensor, p: float = 2.0, dim: Any = 1, eps: float = 1e-12, out: Tensor | None = None
+) -> Any:
     return input.div(input.norm(p, dim, keepdim=True).clamp_min(eps), out=out)

@@ -134,7 +134,9 @@ class RReLU(Layer):
 class PReLU(Layer):
     _shown = "num_parameters={num_parameters}"
 
-    def __init__(self, num_parameters: int = 1, init: float = 0.25, device: Any = None, dtype: Any = None) -> None:
+    def __init__(
+        self, num_parameters: int = 1, init: float = 0.25, device: Any = None, dtype: Any = None
+    ) -> None:
         super().__init__(num_parameters=num_parameters, init=init)
         self._allocate("weight", (num_parameters,), device, dtype)
         self.reset_parameters()

@@ -25,11 +25,17 @@ class _NormBase(_AffineNorm):
         track_running_stats: bool = True, device: Any = None, dtype: Any = None, *, bias: bool = True,
     ) -> None:  # fmt: skip
         tracks = track_running_stats
-        super().__init__(num_features=num_features, eps=eps, momentum=momentum, affine=affine, track_running_stats=tracks)
+        super().__init__(
+            num_features=num_features, eps=eps, momentum=momentum, affine=affine, track_running_stats=tracks
+        )
         self._allocate_affine((num_features,), affine, bias, device, dtype)
         for name in "running_mean", "running_var":
-            self.register_buffer(name, braze.empty(num_features, device=device, dtype=dtype) if tracks else None)
-        self.register_buffer("num_batches_tracked", braze.zeros((), device=device, dtype=braze.int64) if tracks else None)
+            self.register_buffer(
+                name, braze.empty(num_features, device=device, dtype=dtype) if tracks else None
+            )
+        self.register_buffer(
+            "num_batches_tracked", braze.zeros((), device=device, dtype=braze.int64) if tracks else None
+        )
         self.reset_parameters()
 
     def reset_running_stats(self) -> None:
@@ -113,7 +119,7 @@ class _LazyNormBase(LazyModuleMixin, _NormBase):
 
 
 class BatchNorm1d(_BatchNorm):
-    _ranks = (2,3)
+    _ranks = (2, 3)
 
 
 class LazyBatchNorm1d(_LazyNormBase, BatchNorm1d):
@@ -137,7 +143,7 @@ class LazyBatchNorm3d(_LazyNormBase, BatchNorm3d):
 
 
 class InstanceNorm1d(_InstanceNorm):
-    _ranks = (2,3)
+    _ranks = (2, 3)
 
 
 class LazyInstanceNorm1d(_LazyNormBase, InstanceNorm1d):
@@ -145,7 +151,7 @@ class LazyInstanceNorm1d(_LazyNormBase, InstanceNorm1d):
 
 
 class InstanceNorm2d(_InstanceNorm):
-    _ranks = (3,4)
+    _ranks = (3, 4)
 
 
 class LazyInstanceNorm2d(_LazyNormBase, InstanceNorm2d):
@@ -153,7 +159,7 @@ class LazyInstanceNorm2d(_LazyNormBase, InstanceNorm2d):
 
 
 class InstanceNorm3d(_InstanceNorm):
-    _ranks = (4,5)
+    _ranks = (4, 5)
 
 
 class LazyInstanceNorm3d(_LazyNormBase, InstanceNorm3d):

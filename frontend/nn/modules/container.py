@@ -113,7 +113,9 @@ class ModuleList(_ModuleSequence):
         lines, start = [], 0
         for text, run in itertools.groupby(map(repr, self)):
             count = len(list(run))
-            lines.append(f"({start}): {text}" if count == 1 else f"({start}-{start + count - 1}): {count} x {text}")
+            lines.append(
+                f"({start}): {text}" if count == 1 else f"({start}-{start + count - 1}): {count} x {text}"
+            )
             start += count
         return lines
 

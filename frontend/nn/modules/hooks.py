@@ -79,7 +79,9 @@ class _BackwardHooks:
             result = hook(self.module, gradients, *rest)
             if result is not None:
                 if len(result) != len(gradients):
-                    raise RuntimeError(f"a backward hook returned {len(result)} gradients, not {len(gradients)}")
+                    raise RuntimeError(
+                        f"a backward hook returned {len(result)} gradients, not {len(gradients)}"
+                    )
                 gradients = tuple(result)
         return gradients
 

@@ -30,7 +30,9 @@ def _initialize(module: LazyModuleMixin, arguments: tuple[Any, ...], options: di
     for key, hook in list(module._forward_pre_hooks.items()):
         if hook is _initialize:
             del module._forward_pre_hooks[key], module._hooks_with_kwargs[key]
-    if not any([module._forward_pre_hooks, module._forward_hooks, module._backward_pre_hooks, module._backward_hooks]):
+    if not any(
+        [module._forward_pre_hooks, module._forward_hooks, module._backward_pre_hooks, module._backward_hooks]
+    ):
         del module._hooked
     if module.cls_to_become is not None:
         module.__class__ = module.cls_to_become  # type: ignore[assignment]

@@ -89,7 +89,9 @@ class Module:
 
     def __init__(self) -> None:
         vars(self).update({name: _Members(self) for name in _REGISTRIES})
-        vars(self).update({name: {} for name in _HOOK_TABLES}, training=True, _non_persistent_buffers_set=set())
+        vars(self).update(
+            {name: {} for name in _HOOK_TABLES}, training=True, _non_persistent_buffers_set=set()
+        )
 
     def __call__(self, /, *arguments: Any, **options: Any) -> Any:
         if self._hooked:
@@ -101,7 +103,9 @@ class Module:
     else:
 
         def forward(self, *arguments: Any, **options: Any) -> Any:
-            raise NotImplementedError(f'Module [{type(self).__name__}] is missing the required "forward" function')
+            raise NotImplementedError(
+                f'Module [{type(self).__name__}] is missing the required "forward" function'
+            )
 
     # Members
 
@@ -151,7 +155,9 @@ class Module:
 
     def _store(self, registry: str, name: str, member: Any, kind: type) -> None:
         if member is not None and not isinstance(member, kind):
-            raise TypeError(f"cannot assign {type(member).__name__} to '{name}': expected {kind.__name__} or None")
+            raise TypeError(
+                f"cannot assign {type(member).__name__} to '{name}': expected {kind.__name__} or None"
+            )
         vars(self)[registry][name] = member
 
     def _register(self, registry: str, name: str, member: Any, kind: type) -> None:
@@ -187,7 +193,9 @@ class Module:
 
     def set_submodule(self, target: str, module: Module, strict: bool = False) -> None:
         if not target or not isinstance(module, Module):
-            raise ValueError(f"set_submodule: needs a name and a module, not {target!r} and {type(module).__name__}")
+            raise ValueError(
+                f"set_submodule: needs a name and a module, not {target!r} and {type(module).__name__}"
+            )
         path, _, name = target.rpartition(".")
         parent = self.get_submodule(path)
         if strict or hasattr(parent, name):
@@ -302,7 +310,9 @@ class Module:
     def register_forward_hook(
         self, hook: Hook, *, prepend: bool = False, with_kwargs: bool = False, always_call: bool = False
     ) -> RemovableHandle:
-        return self._add_hook("_forward_hooks", hook, prepend, with_kwargs=with_kwargs, always_called=always_call)
+        return self._add_hook(
+            "_forward_hooks", hook, prepend, with_kwargs=with_kwargs, always_called=always_call
+        )
 
     def register_full_backward_pre_hook(self, hook: Hook, prepend: bool = False) -> RemovableHandle:
         return self._add_hook("_backward_pre_hooks", hook, prepend)
@@ -311,7 +321,9 @@ class Module:
         return self._add_hook("_backward_hooks", hook, prepend)
 
     def register_backward_hook(self, hook: Hook) -> RemovableHandle:
-        warnings.warn("register_backward_hook acts as register_full_backward_hook", FutureWarning, stacklevel=2)
+        warnings.warn(
+            "register_backward_hook acts as register_full_backward_hook", FutureWarning, stacklevel=2
+        )
         return self.register_full_backward_hook(hook)
 
     def register_state_dict_pre_hook(self, hook: Hook) -> RemovableHandle:
@@ -388,7 +400,9 @@ class Module:
         if tensor.ndim == 0 and saved.shape == (1,):
             saved = saved[0]
         if saved.shape != tensor.shape:
-            return f"size mismatch for {{key}}: the checkpoint has {saved.shape} and the model {tensor.shape}."
+            return (
+                f"size mismatch for {{key}}: the checkpoint has {saved.shape} and the model {tensor.shape}."
+            )
         if assign:
             setattr(self, name, Parameter(saved, tensor.requires_grad) if name in self._parameters else saved)
         else:
@@ -419,7 +433,9 @@ class Module:
             if strict and names:
                 errors.insert(0, f"{kind} key(s) in state_dict: " + ", ".join(f'"{x}"' for x in names) + ". ")
         if errors:
-            raise RuntimeError("\n\t".join([f"Error(s) in loading state_dict for {self._get_name()}:", *errors]))
+            raise RuntimeError(
+                "\n\t".join([f"Error(s) in loading state_dict for {self._get_name()}:", *errors])
+            )
         return keys
 
     def __getstate__(self) -> dict[str, Any]:
@@ -482,7 +498,9 @@ class Module:
         def convert(tensor: Tensor) -> Any:
             own = dtype if tensor.dtype.is_floating_point else None
             tensor = tensor.to(device=target.device if moves else None, dtype=own)
-            return tensor.to(memory_format=memory_format) if memory_format and tensor.ndim in (4, 5) else tensor
+            return (
+                tensor.to(memory_format=memory_format) if memory_format and tensor.ndim in (4, 5) else tensor
+            )
 
         return self._apply(convert)
 

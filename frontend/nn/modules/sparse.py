@@ -18,7 +18,9 @@ class _Table(Layer):
         self, rows: int, width: int, weight: Tensor | None, padding_idx: int | None, device: Any, dtype: Any,
         **settings: Any,
     ) -> None:  # fmt: skip
-        super().__init__(num_embeddings=rows, embedding_dim=width, padding_idx=padding_row(padding_idx, rows), **settings)
+        super().__init__(
+            num_embeddings=rows, embedding_dim=width, padding_idx=padding_row(padding_idx, rows), **settings
+        )
         if weight is None:
             self._allocate("weight", (rows, width), device, dtype)
             self.reset_parameters()
@@ -34,7 +36,9 @@ class _Table(Layer):
                 self.weight[self.padding_idx].fill_(0)
 
     @classmethod
-    def from_pretrained(cls, embeddings: Tensor, freeze: bool = True, *arguments: Any, **options: Any) -> Self:
+    def from_pretrained(
+        cls, embeddings: Tensor, freeze: bool = True, *arguments: Any, **options: Any
+    ) -> Self:
         if embeddings.ndim != 2:
             raise AssertionError(f"expected a table of 2 dimensions, not shape {list(embeddings.shape)}")
         constructor: Any = cls
@@ -42,7 +46,9 @@ class _Table(Layer):
         return table.requires_grad_(not freeze)
 
     def _changed(self, **defaults: Any) -> str:
-        return "".join(f", {name}={x!r}" for name, usual in defaults.items() if (x := getattr(self, name)) != usual)
+        return "".join(
+            f", {name}={x!r}" for name, usual in defaults.items() if (x := getattr(self, name)) != usual
+        )
 
 
 class Embedding(_Table):
@@ -61,11 +67,19 @@ class Embedding(_Table):
 
     def forward(self, input: Tensor) -> Any:
         return F.embedding(
-            input, self.weight, self.padding_idx, self.max_norm, self.norm_type, self.scale_grad_by_freq, self.sparse
+            input,
+            self.weight,
+            self.padding_idx,
+            self.max_norm,
+            self.norm_type,
+            self.scale_grad_by_freq,
+            self.sparse,
         )
 
     def extra_repr(self) -> str:
-        rest = self._changed(padding_idx=None, max_norm=None, norm_type=2, scale_grad_by_freq=False, sparse=False)
+        rest = self._changed(
+            padding_idx=None, max_norm=None, norm_type=2, scale_grad_by_freq=False, sparse=False
+        )
         return f"{self.num_embeddings}, {self.embedding_dim}{rest}"
 
 
@@ -81,12 +95,16 @@ class EmbeddingBag(_Table):
             include_last_offset=include_last_offset,
         )  # fmt: skip
 
-    def forward(self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None) -> Any:
+    def forward(
+        self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None
+    ) -> Any:
         return F.embedding_bag(
             input, self.weight, offsets, self.max_norm, self.norm_type, self.scale_grad_by_freq, self.mode,
             self.sparse, per_sample_weights, self.include_last_offset, self.padding_idx,
         )  # fmt: skip
 
     def extra_repr(self) -> str:
-        rest = self._changed(max_norm=None, norm_type=2, scale_grad_by_freq=False, mode=None, padding_idx=None)
+        rest = self._changed(
+            max_norm=None, norm_type=2, scale_grad_by_freq=False, mode=None, padding_idx=None
+        )
         return f"{self.num_embeddings}, {self.embedding_dim}{rest}"

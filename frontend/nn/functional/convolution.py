@@ -1,0 +1,160 @@
+"""Convolutions, as matrix products over sliding windows.
+
+Three bilinear maps relate an image, a weight and a response. Each one's gradients are the other two.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from braze import ir
+from braze.composite import composite
+from braze.ir import Value
+from braze.nn.functional.common import along, check_rank, per_dimension, same_dtype
+from braze.nn.functional.windows import Windows, sliding
+
+
+def _grouped_weight(weight: Value, groups: int) -> Value:
+    return weight.reshape((groups, weight.shape[0] // groups, ir.product(weight.shape[1:])))
+
+
+def _grouped_response(response: Value, groups: int) -> Value:
+    batch, channels, *counts = response.shape
+    return response.reshape((batch, groups, channels // groups, ir.product(counts)))
+
+
+def _columns(image: Value, windows: Windows, groups: int) -> Value:
+    """Return [batch, group, channel and kernel position, window]."""
+    depth = image.shape[1] // groups * ir.product(windows.kernel)
+    return windows.read(image).reshape((image.shape[0], groups, depth, ir.product(windows.counts)))
+
+
+def _response(image: Value, weight: Value, windows: Windows, groups: int) -> Value:
+    def rule(grad: Value, out: Value, image: Value, weight: Value) -> list[Value]:
+        grad = grad.to(image.dtype)
+        return [_image(grad, weight, windows, groups), _weight(image, grad, windows, groups)]
+
+    result = ir.matmul(_grouped_weight(weight, groups), _columns(image, windows, groups), rounded=False)
+    return ir.with_gradient(
+        result.reshape((image.shape[0], weight.shape[0], *windows.counts)), [image, weight], rule
+    )
+
+
+def _image(response: Value, weight: Value, windows: Windows, groups: int) -> Value:
+    def rule(grad: Value, out: Value, response: Value, weight: Value) -> list[Value]:
+        grad = grad.to(response.dtype)
+        return [_response(grad, weight, windows, groups), _weight(grad, response, windows, groups)]
+
+    outputs, inputs, *kernel = weight.shape
+    dims = range(windows.rank)
+    if all(windows.stride[dim] == 1 and windows.before[dim] < windows.span(dim) for dim in dims):
+        # A convolution with the kernel mirrored and the channels exchanged.
+        turned = weight.reshape((groups, outputs // groups, inputs, *kernel)).transpose(1, 2)
+        turned = ir.flip(
+            turned.reshape((groups * inputs, outputs // groups, *kernel)), [2 + dim for dim in dims]
+        )
+        before = tuple(windows.span(dim) - 1 - windows.before[dim] for dim in dims)
+        back = Windows(
+            windows.counts, windows.kernel, windows.stride, windows.dilation, before, windows.sizes
+        )
+        result = _response(response, turned, back, groups)
+    else:
+        # With a stride, that convolution would mostly multiply zeros.
+        columns = ir.matmul(
+            _grouped_weight(weight, groups).mT, _grouped_response(response, groups), rounded=False
+        )
+        result = windows.add_up(
+            columns.reshape((response.shape[0], groups * inputs, *kernel, *windows.counts))
+        )
+    return ir.with_gradient(result, [response, weight], rule)
+
+
+def _weight(image: Value, response: Value, windows: Windows, groups: int) -> Value:
+    def by_group(x: Value) -> Value:
+        return x.permute((1, 2, 0, 3)).reshape((groups, x.shape[2], x.shape[0] * x.shape[3]))
+
+    left, right = by_group(_grouped_response(response, groups)), by_group(_columns(image, windows, groups))
+    result = ir.matmul(left, right.mT, rounded=False)
+    return result.reshape((response.shape[1], image.shape[1] // groups, *windows.kernel))
+
+
+def _batched(
+    input: Value, weight: Value, bias: Value | None, groups: int, rank: int, transposed: bool
+) -> Value:
+    """Check the operands, and return the input with a batch dimension."""
+    check_rank(input, (rank + 1, rank + 2))
+    same_dtype(input, weight, bias)
+    if weight.ndim != rank + 2 or groups <= 0 or weight.shape[0] % groups != 0:
+        raise RuntimeError(f"shape {list(weight.shape)} is no weight of {groups} groups in {rank} dimensions")
+    outputs, inputs = weight.shape[0], weight.shape[1] * groups
+    outputs, inputs = (inputs, outputs) if transposed else (outputs, inputs)
+    if input.shape[-rank - 1] != inputs:
+        raise RuntimeError(
+            f"a weight of shape {list(weight.shape)} in {groups} groups needs {inputs} input channels, "
+            f"but the input has shape {list(input.shape)}"
+        )
+    if bias is not None and bias.shape != (outputs,):
+        raise RuntimeError(f"expected a bias of shape [{outputs}], not {list(bias.shape)}")
+    return input if input.ndim == rank + 2 else input.unsqueeze(0)
+
+
+def _finished(result: Value, input: Value, bias: Value | None) -> Value:
+    result = (result if bias is None else result + along(bias, 1, result.ndim)).to(input.dtype)
+    return result if result.ndim == input.ndim else result.squeeze(0)
+
+
+def _convolution(rank: int) -> Callable[..., Any]:
+    @composite(name=f"conv{rank}d", autocast="low")
+    def convolution(
+        input: Value, weight: Value, bias: Value | None = None, stride: Any = 1, padding: Any = 0,
+        dilation: Any = 1, groups: int = 1,
+    ) -> Value:  # fmt: skip
+        image, kernel = _batched(input, weight, bias, groups, rank, False), weight.shape[2:]
+        stride, dilation = per_dimension(stride, rank, "stride"), per_dimension(dilation, rank, "dilation")
+        if padding == "same" and set(stride) == {1}:
+            totals = [(extent - 1) * gap for extent, gap in zip(kernel, dilation)]
+            before, after = tuple(x // 2 for x in totals), tuple(x - x // 2 for x in totals)
+        elif isinstance(padding, str) and padding != "valid":
+            raise RuntimeError(f"padding {padding!r} is not supported with stride {stride}")
+        else:
+            before = after = per_dimension(0 if padding == "valid" else padding, rank, "padding")
+        windows = sliding(image.shape[2:], kernel, stride, dilation, before, after)
+        return _finished(_response(image, weight, windows, groups), input, bias)
+
+    return convolution
+
+
+def _transposed_convolution(rank: int) -> Callable[..., Any]:
+    @composite(name=f"conv_transpose{rank}d", autocast="low")
+    def transposed_convolution(
+        input: Value, weight: Value, bias: Value | None = None, stride: Any = 1, padding: Any = 0,
+        output_padding: Any = 0, groups: int = 1, dilation: Any = 1,
+    ) -> Value:  # fmt: skip
+        response, kernel = _batched(input, weight, bias, groups, rank, True), weight.shape[2:]
+        stride, dilation = per_dimension(stride, rank, "stride"), per_dimension(dilation, rank, "dilation")
+        padding, extra = (
+            per_dimension(padding, rank, "padding"),
+            per_dimension(output_padding, rank, "output_padding"),
+        )
+        if min(*stride, *dilation) <= 0 or min(*padding, *extra) < 0:
+            raise RuntimeError(f"invalid stride {stride}, dilation {dilation}, padding {padding} or {extra}")
+        if any(more >= max(step, gap) for more, step, gap in zip(extra, stride, dilation)):
+            raise RuntimeError(
+                f"output_padding {extra} must be smaller than stride {stride} or dilation {dilation}"
+            )
+        counts = response.shape[2:]
+        sizes = tuple(
+            (counts[d] - 1) * stride[d] - 2 * padding[d] + (kernel[d] - 1) * dilation[d] + extra[d] + 1
+            for d in range(rank)
+        )
+        if any(size <= 0 for size in sizes):
+            raise RuntimeError(f"the output size {sizes} for an input of size {counts} is too small")
+        windows = Windows(sizes, kernel, stride, dilation, padding, counts)
+        return _finished(_image(response, weight, windows, groups), input, bias)
+
+    return transposed_convolution
+
+
+conv1d, conv2d, conv3d = map(_convolution, (1, 2, 3))
+conv_transpose1d, conv_transpose2d, conv_transpose3d = map(_transposed_convolution, (1, 2, 3))

@@ -1,0 +1,237 @@
+"""Recurrent layers and cells."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import braze
+from braze.nn import functional as F
+from braze.nn import init
+from braze.nn.functional.recurrent import GATES, cell_step, step
+from braze.nn.modules.layer import Layer
+from braze.nn.utils.rnn import PackedSequence
+from braze.tensors import Tensor
+
+
+def _plain_mode(nonlinearity: str) -> str:
+    if nonlinearity not in ("tanh", "relu"):
+        raise ValueError(f"nonlinearity must be 'tanh' or 'relu', not {nonlinearity!r}")
+    return f"RNN_{nonlinearity.upper()}"
+
+
+class _Recurrent(Layer):
+    _defaults: tuple[tuple[str, Any], ...]
+
+    def reset_parameters(self) -> None:
+        bound = 1 / math.sqrt(self.hidden_size) if self.hidden_size else 0
+        for parameter in self.parameters():
+            init.uniform_(parameter, -bound, bound)
+
+    def extra_repr(self) -> str:
+        changed = [
+            f"{name}={x}" for name, usual in self._defaults if (x := getattr(self, name, usual)) != usual
+        ]
+        return ", ".join([str(self.input_size), str(self.hidden_size), *changed])
+
+
+def _resized(state: Any, initial: Any, rows: int, finished: list[Tensor]) -> Any:
+    """Follow a packed batch: set aside the sequences that have ended, or admit those that begin."""
+    if state is None:
+        return None
+    if rows > len(state):
+        return braze.cat([state, initial[len(state) : rows]])
+    finished.append(state[rows:])
+    return state[:rows]
+
+
+class RNNBase(_Recurrent):
+    _defaults = (
+        ("proj_size", 0), ("num_layers", 1), ("bias", True), ("batch_first", False), ("dropout", 0),
+        ("bidirectional", False),
+    )  # fmt: skip
+
+    def __init__(
+        self, mode: str, input_size: int, hidden_size: int, num_layers: int = 1, bias: bool = True,
+        batch_first: bool = False, dropout: float = 0.0, bidirectional: bool = False, proj_size: int = 0,
+        device: Any = None, dtype: Any = None,
+    ) -> None:  # fmt: skip
+        if hidden_size <= 0 or num_layers <= 0:
+            raise ValueError(
+                f"hidden_size and num_layers must be positive, not {hidden_size} and {num_layers}"
+            )
+        if not 0 <= dropout <= 1:
+            raise ValueError(f"dropout must be between 0 and 1, not {dropout}")
+        if not 0 <= proj_size < hidden_size or (proj_size and mode != "LSTM"):
+            raise ValueError(
+                f"proj_size is for LSTM and must be below hidden_size {hidden_size}, not {proj_size}"
+            )
+        super().__init__(
+            mode=mode, input_size=input_size, hidden_size=hidden_size, num_layers=num_layers, bias=bias,
+            batch_first=batch_first, dropout=float(dropout), bidirectional=bidirectional, proj_size=proj_size,
+        )  # fmt: skip
+        gates, outputs, directions = GATES[mode] * hidden_size, proj_size or hidden_size, 1 + bidirectional
+        self._all_weights = []
+        for layer in range(num_layers):
+            shapes: dict[str, Any] = {
+                "weight_ih": (gates, outputs * directions if layer else input_size),
+                "weight_hh": (gates, outputs),
+            }
+            shapes |= {"bias_ih": (gates,), "bias_hh": (gates,)} if bias else {}
+            shapes |= {"weight_hr": (proj_size, hidden_size)} if proj_size else {}
+            for direction in ("", "_reverse")[:directions]:
+                self._all_weights.append([f"{name}_l{layer}{direction}" for name in shapes])
+                for name, shape in zip(self._all_weights[-1], shapes.values()):
+                    self._allocate(name, shape, device, dtype)
+        self.reset_parameters()
+
+    @property
+    def all_weights(self) -> list[list[Any]]:
+        return [[getattr(self, name) for name in names] for names in self._all_weights]
+
+    def flatten_parameters(self) -> None:
+        """Do nothing: no kernel here needs the weights in one block."""
+
+    def _sweep(
+        self,
+        x: Tensor,
+        hidden: Any,
+        cell: Any,
+        weights: list[Any],
+        backward: bool,
+        batch_sizes: list[int] | None,
+    ) -> tuple[Any, Any, Any]:
+        """Run one layer in one direction, and return its outputs and final states."""
+        bias_ih, bias_hh = weights[2:4] if self.bias else (None, None)
+        mode, weight, projection = self.mode, weights[1], weights[-1] if self.proj_size else None
+        projected = F.linear(x, weights[0], bias_ih)
+        steps = projected.unbind(0) if batch_sizes is None else projected.split(batch_sizes)
+        first_hidden, first_cell = hidden, cell
+        ended_hidden: list[Tensor] = []
+        ended_cell: list[Tensor] = []
+        if backward and batch_sizes is not None:
+            hidden, cell = (_resized(state, None, batch_sizes[-1], []) for state in (hidden, cell))
+        outputs = []
+        for fed in reversed(steps) if backward else steps:
+            if batch_sizes is not None and len(fed) != len(hidden):
+                hidden = _resized(hidden, first_hidden, len(fed), ended_hidden)
+                cell = _resized(cell, first_cell, len(fed), ended_cell)
+            hidden, cell = step(mode, fed, hidden, cell, weight, bias_hh, projection)
+            outputs.append(hidden)
+        if ended_hidden:
+            hidden = braze.cat([hidden, *reversed(ended_hidden)])
+            cell = None if cell is None else braze.cat([cell, *reversed(ended_cell)])
+        join = braze.stack if batch_sizes is None else braze.cat
+        return join(outputs[::-1] if backward else outputs), hidden, cell
+
+    def _initial_states(self, hx: Any, x: Tensor, batch: tuple[int, ...]) -> list[Any]:
+        widths = [self.proj_size or self.hidden_size, self.hidden_size][: 1 + (self.mode == "LSTM")]
+        shapes = [(len(self._all_weights), *batch, width) for width in widths]
+        if hx is None:
+            return [x.new_zeros(shape) for shape in shapes]
+        states = list(hx) if self.mode == "LSTM" else [hx]
+        if (given := [tuple(state.shape) for state in states]) != shapes:
+            raise RuntimeError(f"{self._get_name()}: Expected hidden size {shapes}, got {given}")
+        return states
+
+    def forward(self, input: Any, hx: Any = None) -> tuple[Any, Any]:
+        packed = isinstance(input, PackedSequence)
+        x, batch_sizes = (input.data, input.batch_sizes.tolist()) if packed else (input, None)
+        if x.ndim not in (2, 3):
+            raise ValueError(f"{self._get_name()}: Expected input to be 2D or 3D, got {x.ndim}D instead")
+        if x.shape[-1] != self.input_size:
+            raise RuntimeError(
+                f"{self._get_name()}: expected {self.input_size} features, but the input is {x.shape}"
+            )
+        transposed = self.batch_first and x.ndim == 3
+        x = x.transpose(0, 1) if transposed else x
+        if len(x) == 0:
+            raise RuntimeError(f"{self._get_name()}: Expected sequence length to be larger than 0")
+        states = self._initial_states(hx, x, (batch_sizes[0],) if batch_sizes else tuple(x.shape[1:-1]))
+        if packed and hx is not None and input.sorted_indices is not None:
+            states = [state.index_select(1, input.sorted_indices) for state in states]
+        weights, directions, finals = self.all_weights, 1 + self.bidirectional, []
+        for first in range(0, len(weights), directions):
+            if first and self.dropout:
+                x = F.dropout(x, self.dropout, self.training)
+            outputs = []
+            for at in range(first, first + directions):
+                cell = states[1][at] if len(states) > 1 else None
+                output, *final = self._sweep(x, states[0][at], cell, weights[at], at > first, batch_sizes)
+                outputs.append(output)
+                finals.append(final[: len(states)])
+            x = braze.cat(outputs, -1) if self.bidirectional else outputs[0]
+        states = [braze.stack(parts) for parts in zip(*finals)]
+        if packed and input.unsorted_indices is not None:
+            states = [state.index_select(1, input.unsorted_indices) for state in states]
+        result = input._replace(data=x) if packed else x.transpose(0, 1) if transposed else x
+        return result, tuple(states) if self.mode == "LSTM" else states[0]
+
+
+class RNN(RNNBase):
+    def __init__(
+        self, input_size: int, hidden_size: int, num_layers: int = 1, nonlinearity: str = "tanh", *arguments: Any,
+        **options: Any,
+    ) -> None:  # fmt: skip
+        super().__init__(
+            _plain_mode(nonlinearity), input_size, hidden_size, num_layers, *arguments, **options
+        )
+        self.nonlinearity = nonlinearity
+
+
+class LSTM(RNNBase):
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__("LSTM", *arguments, **options)
+
+
+class GRU(RNNBase):
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__("GRU", *arguments, **options)
+
+
+class RNNCellBase(_Recurrent):
+    _defaults = (("bias", True), ("nonlinearity", "tanh"))
+    _mode: str
+
+    def __init__(
+        self, input_size: int, hidden_size: int, bias: bool = True, device: Any = None, dtype: Any = None
+    ) -> None:
+        super().__init__(input_size=input_size, hidden_size=hidden_size, bias=bias)
+        gates = GATES[self._mode] * hidden_size
+        self._allocate("weight_ih", (gates, input_size), device, dtype)
+        self._allocate("weight_hh", (gates, hidden_size), device, dtype)
+        self._allocate("bias_ih", (gates,), device, dtype, bias)
+        self._allocate("bias_hh", (gates,), device, dtype, bias)
+        self.reset_parameters()
+
+    def forward(self, input: Tensor, hx: Any = None) -> Any:
+        if input.ndim not in (1, 2):
+            raise ValueError(f"{self._get_name()}: Expected input to be 1D or 2D, got {input.ndim}D instead")
+        paired = self._mode == "LSTM"
+        if hx is None:
+            zeros = input.new_zeros((*input.shape[:-1], self.hidden_size))
+            hx = (zeros, zeros) if paired else zeros
+        hidden, cell = hx if paired else (hx, None)
+        states = cell_step(
+            self._mode, input, hidden, cell, self.weight_ih, self.weight_hh, self.bias_ih, self.bias_hh
+        )
+        return states if paired else states[0]
+
+
+class RNNCell(RNNCellBase):
+    _mode = "RNN_TANH"
+
+    def __init__(
+        self, input_size: int, hidden_size: int, bias: bool = True, nonlinearity: str = "tanh", device: Any = None,
+        dtype: Any = None,
+    ) -> None:  # fmt: skip
+        super().__init__(input_size, hidden_size, bias, device, dtype)
+        self.nonlinearity, self._mode = nonlinearity, _plain_mode(nonlinearity)
+
+
+class LSTMCell(RNNCellBase):
+    _mode = "LSTM"
+
+
+class GRUCell(RNNCellBase):
+    _mode = "GRU"

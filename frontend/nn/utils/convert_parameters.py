@@ -1,0 +1,22 @@
+"""A model's parameters as one vector."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import braze
+from braze.tensors import Tensor
+
+
+def parameters_to_vector(parameters: Iterable[Tensor]) -> Any:
+    return braze.cat([parameter.reshape(-1) for parameter in parameters])
+
+
+def vector_to_parameters(vec: Tensor, parameters: Iterable[Tensor]) -> None:
+    if not isinstance(vec, Tensor):
+        raise TypeError(f"vector_to_parameters: expected a tensor, not {type(vec).__name__}")
+    start = 0
+    for parameter in parameters:
+        parameter.data = vec[start : start + parameter.numel()].view(parameter.shape).data
+        start += parameter.numel()
