@@ -186,5 +186,6 @@ ERRORS = rows("""
     t.einsum('i', x); t.einsum('ij->k', x); t.einsum('ii', x)
     t.einsum('ij,jk', x); t.einsum('i1', x); t.cdist(x, m)
     cube.cov(); n.bincount(); (-k).bincount(); x.histc(0)
+    x.maximum(0); x.isclose(y, rtol=-1); x.logaddexp(1)
     t.searchsorted(x, v); t.bucketize(x, x); x.repeat_interleave(-1); x.repeat_interleave(picks, 1)
 """)

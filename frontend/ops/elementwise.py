@@ -70,6 +70,14 @@ def unary(name: str, function: Callable[[Value], Value]) -> Callable[..., Any]:
 
 
 def binary(name: str, function: Callable[[Value, Value], Value]) -> Callable[..., Any]:
+    def operation(input: Value, other: Value) -> Value:
+        return function(input, ir.as_value(other))
+
+    operation.__name__ = operation.__qualname__ = name
+    return elementwise(operation)
+
+
+def binary_with_numbers(name: str, function: Callable[[Value, Value], Value]) -> Callable[..., Any]:
     def operation(input: Operand, other: Operand) -> Value:
         return function(ir.as_value(input), ir.as_value(other))
 
@@ -260,17 +268,22 @@ OPERATIONS = {
         {
             "atan2 arctan2": ir.atan2,
             "hypot": ir.hypot,
-            "copysign": ir.copysign,
             "nextafter": _nextafter,
-            "xlogy": times_logarithm(ir.log, 0),
             "heaviside": _heaviside,
             "gcd": _gcd,
             "lcm": _lcm,
             "ldexp": _ldexp,
-            "float_power": lambda a, b: ir.pow(a.to(dtypes.float64), b.to(dtypes.float64)),
             "logical_and": lambda a, b: truth(a) & truth(b),
             "logical_or": lambda a, b: truth(a) | truth(b),
             "logical_xor": lambda a, b: truth(a) ^ truth(b),
+        },
+    ),
+    **_define(
+        binary_with_numbers,
+        {
+            "copysign": ir.copysign,
+            "xlogy": times_logarithm(ir.log, 0),
+            "float_power": lambda a, b: ir.pow(a.to(dtypes.float64), b.to(dtypes.float64)),
         },
     ),
     **_define(
@@ -430,10 +443,16 @@ def nan_to_num(
 
 
 @publish()
-@elementwise
 def isclose(
-    input: Value, other: Value, rtol: Operand = 1e-05, atol: Operand = 1e-08, equal_nan: bool = False
-) -> Value:
+    input: Tensor, other: Tensor, rtol: float = 1e-05, atol: float = 1e-08, equal_nan: bool = False
+) -> Any:
+    if rtol < 0 or atol < 0:
+        raise RuntimeError(f"isclose: tolerances must not be negative, but rtol is {rtol} and atol is {atol}")
+    return _isclose(input, other, rtol, atol, equal_nan)
+
+
+@elementwise
+def _isclose(input: Value, other: Value, rtol: Operand, atol: Operand, equal_nan: bool) -> Value:
     if input.dtype is not other.dtype:
         raise RuntimeError(f"{input.dtype} did not match {other.dtype}")
     a, b = input.to(float_type(input)), other.to(float_type(input))

@@ -7,7 +7,7 @@ import math
 from braze import ir
 from braze.ir import Value
 from braze.ops.arithmetic import elementwise
-from braze.ops.elementwise import binary, clamp, float_type, in_floats, times_logarithm, unary
+from braze.ops.elementwise import binary_with_numbers, clamp, float_type, in_floats, times_logarithm, unary
 from braze.ops.special_series import in_double, polynomial, with_slope
 from braze.registry import publish
 
@@ -70,7 +70,7 @@ def _sinc(x: Value) -> Value:
 ndtr = unary("ndtr", in_floats(lambda x: ir.erfc(x / -ROOT_2) / 2))
 entr = unary("entr", in_floats(_entropy))
 sinc = publish(inplace=True)(unary("sinc", in_floats(_sinc)))
-xlog1py = binary("xlog1py", times_logarithm(ir.log1p, -1))
+xlog1py = binary_with_numbers("xlog1py", times_logarithm(ir.log1p, -1))
 
 
 @publish(inplace=True)

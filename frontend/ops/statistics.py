@@ -40,9 +40,7 @@ def cov(
     total = weights.sum()
     lost = correction if aweights is None else correction * (weights * aweights.to(x.dtype)).sum() / total
     centred = x - (x * weights).sum(1, True) / total
-    result = (centred @ (centred * weights).mT / ir.where(total <= lost, 0, total - lost)).to(
-        float_type(input)
-    )
+    result = (centred @ (centred * weights).mT / ir.where(total <= lost, 0, total - lost)).to(dtype)
     return result.reshape(()) if x.shape[0] == 1 else result
 
 
