@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import braze
 from braze.autograd.functional import jacobian_blocks, pull_back, push_forward, tracked
 from braze.autograd.history import history
 from braze.autograd.tape import Leaf
@@ -30,7 +31,8 @@ class _Run:
             result = func(self.primals)
         if has_aux and not (isinstance(result, tuple) and len(result) == 2):
             raise RuntimeError(f"{name}: with has_aux, the function must return a pair (output, aux)")
-        self.output, self.aux = result if has_aux else (result, None)
+        self.output: Any = result[0] if has_aux else result
+        self.aux: Any = result[1] if has_aux else None
         self.outputs = tensors_in(self.output)
         if not self.outputs:
             raise RuntimeError(f"{name}: the function must return tensors, not {type(self.output).__name__}")
@@ -123,6 +125,46 @@ def jacrev(
 
 def hessian(func: Function, argnums: Positions = 0) -> Function:
     return jacrev(jacrev(func, argnums), argnums)
+
+
+def _dims_for(dims: Any, tree: Any) -> list[int | None]:
+    """Return a dimension for each tensor in `tree`. One number or None stands for a whole branch."""
+    if dims is None or isinstance(dims, int):
+        return [dims] * len(tensors_in(tree))
+    if not isinstance(tree, (tuple, list, dict)) or len(dims) != len(tree):
+        raise ValueError(f"vmap: the dimensions {dims} do not match the structure of the values")
+    keys = tree if isinstance(tree, dict) else range(len(tree))
+    return [dim for key in keys for dim in _dims_for(dims[key], tree[key])]
+
+
+def vmap(
+    func: Function,
+    in_dims: Any = 0,
+    out_dims: Any = 0,
+    randomness: str = "error",
+    *,
+    chunk_size: int | None = None,
+) -> Function:
+    """Map over a dimension with one call for each position, so random draws differ between positions."""
+    if randomness not in ("error", "different"):
+        raise NotImplementedError(f"vmap: randomness={randomness!r} is not supported")
+
+    def transformed(*args: Any, **kwargs: Any) -> Any:
+        pairs = list(zip(tensors_in(args), _dims_for(in_dims, args)))
+        if not all(dim is None or -tensor.ndim <= dim < tensor.ndim for tensor, dim in pairs):
+            raise ValueError(
+                f"vmap: in_dims {in_dims} is out of range for {[list(x.shape) for x, _ in pairs]}"
+            )
+        sizes = {tensor.shape[dim] for tensor, dim in pairs if dim is not None}
+        if len(sizes) != 1 or 0 in sizes:
+            raise ValueError(f"vmap: the mapped dimensions need one size above zero, not {sorted(sizes)}")
+        (count,) = sizes
+        columns = [[tensor] * count if dim is None else tensor.unbind(dim) for tensor, dim in pairs]
+        results = [func(*with_tensors(args, row), **kwargs) for row in zip(*columns)]
+        outputs = zip(zip(*map(tensors_in, results)), _dims_for(out_dims, results[0]))
+        return with_tensors(results[0], [x[0] if dim is None else braze.stack(x, dim) for x, dim in outputs])
+
+    return transformed
 
 
 def functional_call(

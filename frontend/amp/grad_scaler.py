@@ -14,7 +14,6 @@ from braze import ir
 from braze.aliasing import assign
 from braze.composite import composite
 from braze.ir import Operand, Value, dtypes
-from braze.modes import no_grad
 from braze.tensors import Tensor
 from braze.utils.nested import map_tensors
 
@@ -67,7 +66,6 @@ class GradScaler:
         # A tensor rather than a number, so that a half loss is promoted instead of overflowing.
         return map_tensors(lambda x: x * x.new_full((), self._scale, dtype=dtypes.float32), outputs)
 
-    @no_grad()
     def unscale_(self, optimizer: Any) -> None:
         if not self._enabled:
             return
@@ -75,7 +73,9 @@ class GradScaler:
             raise RuntimeError(
                 "unscale_() or step() has already been called on this optimizer since update()"
             )
-        grads = [p.grad for group in optimizer.param_groups for p in group["params"] if p.grad is not None]
+        grads = [
+            p.grad.detach() for group in optimizer.param_groups for p in group["params"] if p.grad is not None
+        ]
         if any(grad.dtype is dtypes.float16 for grad in grads):
             raise ValueError("Attempting to unscale FP16 gradients: keep the parameters in float32")
         flags = {grad.device: grad for grad in grads}

@@ -5,14 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import braze
 from braze.autograd.api import grad
 from braze.modes import enable_grad
+from braze.ops.creation import arange
 from braze.runtime.realize import settle
 from braze.tensors import Tensor
 from braze.utils.nested import with_tensors
 
 Function = Callable[..., Any]
+with_gradients: Callable[[Function], Function] = enable_grad()
 
 
 def tracked(tensor: Tensor, keep_history: bool) -> Any:
@@ -37,7 +38,7 @@ def pull_back(
     )
     if strict and (len(live) < len(outputs) or any(gradient is None for gradient in found)):
         raise RuntimeError("an output is independent of an input, which strict=True forbids")
-    return [braze.zeros_like(x) if gradient is None else gradient for x, gradient in zip(inputs, found)]
+    return [x.new_zeros(x.shape) if gradient is None else gradient for x, gradient in zip(inputs, found)]
 
 
 def push_forward(
@@ -48,18 +49,18 @@ def push_forward(
     strict: bool,
 ) -> list[Tensor]:
     """Return the Jacobian-vector product: the pull-back is linear in its seeds, so pull back through it."""
-    seeds = [braze.zeros_like(output).requires_grad_() for output in outputs]
+    seeds = [output.new_zeros(output.shape).requires_grad_() for output in outputs]
     return pull_back(pull_back(outputs, inputs, seeds, True, strict), seeds, tangents, create_graph, strict)
 
 
-@enable_grad()
+@with_gradients
 def jacobian_blocks(
     outputs: Sequence[Tensor], inputs: Sequence[Tensor], create_graph: bool, strict: bool = False
 ) -> list[list[Tensor]]:
     """Return the Jacobian of each output by each input."""
     blocks = []
     for output in outputs:
-        positions = braze.arange(output.numel(), device=output.device).view(output.shape)
+        positions = arange(output.numel(), device=output.device).view(output.shape)
         found = [x.new_zeros((output.numel(), *x.shape)) for x in inputs]
         for row in range(output.numel()):
             for block, gradient in zip(
@@ -79,7 +80,7 @@ def _tensors(value: Any, what: str) -> list[Tensor]:
     return items
 
 
-@enable_grad()
+@with_gradients
 def _run(func: Function, inputs: Any, create_graph: bool) -> tuple[list[Tensor], list[Tensor], Any]:
     arguments = [tracked(tensor, create_graph) for tensor in _tensors(inputs, "the inputs")]
     result = func(*arguments)
@@ -90,7 +91,7 @@ def _run(func: Function, inputs: Any, create_graph: bool) -> tuple[list[Tensor],
 def _vectors(v: Any, partners: Sequence[Tensor]) -> list[Tensor]:
     if v is None and (len(partners) != 1 or partners[0].numel() != 1):
         raise RuntimeError("v may be left out only where it would have a single element")
-    vectors = [braze.ones_like(partners[0])] if v is None else _tensors(v, "v")
+    vectors = [partners[0].new_ones(partners[0].shape)] if v is None else _tensors(v, "v")
     shapes = [[list(x.shape) for x in side] for side in (vectors, partners)]
     if shapes[0] != shapes[1]:
         raise RuntimeError(f"v has shapes {shapes[0]}, where {shapes[1]} are expected")

@@ -8,11 +8,9 @@ from typing import Any
 
 import numpy as np
 
-import braze
 from braze import sharing
-from braze.autograd.functional import jacobian_blocks, pull_back
+from braze.autograd.functional import jacobian_blocks, pull_back, with_gradients
 from braze.ir import dtypes
-from braze.modes import enable_grad
 from braze.tensors import Tensor
 from braze.utils.nested import tensors_in
 
@@ -54,7 +52,7 @@ def _differences(evaluate: Callable[[], Any], input: Tensor, eps: float) -> Any:
     return np.array(columns).T
 
 
-@enable_grad()
+@with_gradients
 def gradcheck(
     func: Callable[..., Any],
     inputs: Any,
@@ -95,7 +93,7 @@ def gradcheck(
     return True
 
 
-@enable_grad()
+@with_gradients
 def gradgradcheck(func: Callable[..., Any], inputs: Any, grad_outputs: Any = None, **options: Any) -> bool:
     """Check the gradient of the gradient. The options are `gradcheck`'s."""
     arguments = _arguments(inputs)
@@ -108,6 +106,8 @@ def gradgradcheck(func: Callable[..., Any], inputs: Any, grad_outputs: Any = Non
         return pull_back(differentiable(own), [x for x in tensors_in(own) if x.requires_grad], seeds, True)
 
     if grad_outputs is None:
-        grad_outputs = [(braze.rand_like(x) * 2 - 1).requires_grad_() for x in differentiable(arguments)]
+        grad_outputs = [
+            x.new_empty(x.shape).uniform_(-1, 1).requires_grad_() for x in differentiable(arguments)
+        ]
     result: bool = gradcheck(gradient, (*arguments, *_arguments(grad_outputs)), **options)
     return result

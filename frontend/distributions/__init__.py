@@ -19,12 +19,20 @@ from braze.distributions.distribution import Distribution
 from braze.distributions.gamma_family import Beta, Chi2, Dirichlet, Gamma, StudentT
 from braze.distributions.joint import Independent, MixtureSameFamily, MultivariateNormal
 from braze.distributions.kl import kl_divergence, register_kl
+from braze.distributions.transforms import (
+    AffineTransform,
+    ExpTransform,
+    SigmoidTransform,
+    TanhTransform,
+    Transform,
+    TransformedDistribution,
+)
 
 
 def _add_modules() -> None:
     """Let programs import each class from a module named after it, as in `distributions.normal`."""
     for name, member in list(globals().items()):
-        if isinstance(member, type) and member is not Distribution:
+        if isinstance(member, type) and issubclass(member, Distribution) and member is not Distribution:
             short = "studentT" if member is StudentT else re.sub("(?<=.)(?=[A-Z])", "_", name).lower()
             module = globals()[short] = types.ModuleType(f"{__name__}.{short}")
             setattr(module, name, member)

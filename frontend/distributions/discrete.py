@@ -11,7 +11,6 @@ import braze
 from braze.distributions import constraints
 from braze.distributions.distribution import Distribution, Shape, lazy_property
 from braze.distributions.utils import drawn, logits_to_probs, probs_to_logits
-from braze.modes import no_grad
 from braze.tensors import Tensor
 
 
@@ -217,9 +216,8 @@ class _Categories(Distribution):
     def param_shape(self) -> Any:
         return self.probs.shape
 
-    @no_grad()
     def _choices(self, shape: Shape) -> Any:
-        rows = self.probs.reshape(-1, self._num_events)
+        rows = self.probs.detach().reshape(-1, self._num_events)
         return braze.multinomial(rows, math.prod(shape), True).T.reshape((*shape, *self.batch_shape))
 
     def _one_hot(self, choices: Tensor) -> Any:

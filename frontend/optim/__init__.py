@@ -2,6 +2,7 @@
 
 from braze.optim import lr_scheduler
 from braze.optim.adam import Adam
+from braze.optim.adam_variants import Adamax, RAdam
 from braze.optim.adamw import AdamW
 from braze.optim.adaptive import Adadelta, Adagrad, RMSprop
 from braze.optim.lbfgs import LBFGS

@@ -2,33 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
-
 from braze import ir
-from braze.aliasing import assign
 from braze.composite import composite
 from braze.ir import Operand, Value
-from braze.optim.elementwise import ElementwiseOptimizer, descent, start, stored
-from braze.optim.optimizer import Group, ParamsT, StepCount
+from braze.optim.elementwise import ElementwiseOptimizer, counted, descent, penalty_and_sign, stored, write
+from braze.optim.optimizer import Group, ParamsT
 from braze.tensors import Tensor
-
-
-def _write(targets: Sequence[Tensor | None], results: Sequence[Tensor], name: str) -> None:
-    for target, result in zip(targets, results):
-        if target is not None:
-            assign(target, result, name, True)
-
-
-def _penalty_and_sign(group: Group) -> tuple[float | None, int]:
-    return float(group["weight_decay"]) or None, int(group["maximize"])
-
-
-def _counted(state: dict[str, Any], parameter: Tensor, names: Sequence[str]) -> dict[str, Any]:
-    if not state:
-        start(state, parameter, *names)
-    state["step"] = StepCount(state["step"] + 1)
-    return state
 
 
 @composite(keeps_layout=True)
@@ -80,13 +59,13 @@ class RMSprop(ElementwiseOptimizer):
 
     def _update(self, group: Group, parameters: list[Tensor]) -> None:
         lr, alpha, momentum, eps = (float(group[name]) for name in ("lr", "alpha", "momentum", "eps"))
-        settings = (lr, alpha, 1 - alpha, momentum, eps, *_penalty_and_sign(group))
+        settings = (lr, alpha, 1 - alpha, momentum, eps, *penalty_and_sign(group))
         names = ["square_avg"] + ["momentum_buffer"] * (momentum > 0) + ["grad_avg"] * group["centered"]
         for parameter in parameters:
-            state = _counted(self.state[parameter], parameter, names)
+            state = counted(self.state[parameter], parameter, names)
             velocity = state["momentum_buffer"] if momentum else None
             targets = (parameter, state["square_avg"], velocity, state.get("grad_avg"))
-            _write(targets, rmsprop(parameter._grad, *targets, *settings), "RMSprop")
+            write(targets, rmsprop(parameter._grad, *targets, *settings), "RMSprop")
 
 
 @composite(keeps_layout=True)
@@ -126,14 +105,14 @@ class Adagrad(ElementwiseOptimizer):
         )  # fmt: skip
 
     def _update(self, group: Group, parameters: list[Tensor]) -> None:
-        lr, settings = float(group["lr"]), (float(group["eps"]), *_penalty_and_sign(group))
+        lr, settings = float(group["lr"]), (float(group["eps"]), *penalty_and_sign(group))
         for parameter in parameters:
-            state = _counted(self.state[parameter], parameter, ())
+            state = counted(self.state[parameter], parameter, ())
             if "sum" not in state:
                 state["sum"] = parameter.new_full(parameter.shape, group["initial_accumulator_value"])
             decayed = lr / (1 + (state["step"] - 1) * group["lr_decay"])
             targets = (parameter, state["sum"])
-            _write(targets, adagrad(parameter._grad, *targets, decayed, *settings), "Adagrad")
+            write(targets, adagrad(parameter._grad, *targets, decayed, *settings), "Adagrad")
 
 
 @composite(keeps_layout=True)
@@ -179,8 +158,8 @@ class Adadelta(ElementwiseOptimizer):
 
     def _update(self, group: Group, parameters: list[Tensor]) -> None:
         lr, rho, eps = (float(group[name]) for name in ("lr", "rho", "eps"))
-        settings = (lr, rho, 1 - rho, eps, *_penalty_and_sign(group))
+        settings = (lr, rho, 1 - rho, eps, *penalty_and_sign(group))
         for parameter in parameters:
-            state = _counted(self.state[parameter], parameter, ("square_avg", "acc_delta"))
+            state = counted(self.state[parameter], parameter, ("square_avg", "acc_delta"))
             targets = (parameter, state["square_avg"], state["acc_delta"])
-            _write(targets, adadelta(parameter._grad, *targets, *settings), "Adadelta")
+            write(targets, adadelta(parameter._grad, *targets, *settings), "Adadelta")

@@ -6,9 +6,10 @@ out in Python, where they keep double precision. Switches are passed as ints, wh
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
+from braze.aliasing import assign
 from braze.ir import Operand, Value
 from braze.modes import enable_grad, modes
 from braze.optim.optimizer import Group, Optimizer, ParamsT, StepCount
@@ -77,6 +78,23 @@ def start(state: dict[str, Any], parameter: Tensor, *names: str) -> None:
 
     state["step"] = StepCount(0)
     state.update({name: braze.zeros_like(parameter) for name in names})
+
+
+def write(targets: Sequence[Tensor | None], results: Sequence[Tensor], name: str) -> None:
+    for target, result in zip(targets, results):
+        if target is not None:
+            assign(target, result, name, True)
+
+
+def penalty_and_sign(group: Group) -> tuple[float | None, int]:
+    return float(group["weight_decay"]) or None, int(group["maximize"])
+
+
+def counted(state: dict[str, Any], parameter: Tensor, names: Sequence[str]) -> dict[str, Any]:
+    if not state:
+        start(state, parameter, *names)
+    state["step"] = StepCount(state["step"] + 1)
+    return state
 
 
 def descent(grad: Value, parameter: Value, weight_decay: Operand | None, maximize: int) -> Value:

@@ -84,8 +84,11 @@ class LBFGS(Optimizer):
             direction = direction.add(move, alpha=weights.pop() - _dot(change, direction) * float(inverse))
         return direction
 
-    @no_grad()
-    def step(self, closure: Callable[[], Any]) -> Any:
+    def step(self, closure: Callable[[], Any]) -> Any:  # type: ignore[override]
+        with no_grad():
+            return self._descend(closure)
+
+    def _descend(self, closure: Callable[[], Any]) -> Any:
         group, state = self.param_groups[0], self.state[self._params[0]]
         if group["line_search_fn"] not in (None, "strong_wolfe"):
             raise RuntimeError(

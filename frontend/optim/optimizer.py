@@ -200,7 +200,7 @@ class Optimizer:
             raise ValueError(
                 f"the loaded state dict has parameter groups of sizes {sizes[0]}, the optimizer {sizes[1]}"
             )
-        parameters = {}
+        parameters: dict[int, Tensor] = {}
         for group, own in zip(groups, self.param_groups):
             parameters.update(zip(group["params"], own["params"]))
             group["params"] = own["params"]

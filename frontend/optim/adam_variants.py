@@ -1,0 +1,127 @@
+"""Adamax and RAdam."""
+
+from __future__ import annotations
+
+from braze import ir
+from braze.composite import composite
+from braze.ir import Operand, Value
+from braze.optim.elementwise import ElementwiseOptimizer, counted, descent, penalty_and_sign, stored, write
+from braze.optim.optimizer import Group, ParamsT
+from braze.tensors import Tensor
+
+
+@composite(keeps_layout=True)
+def adamax(
+    grad: Value,
+    parameter: Value,
+    mean: Value,
+    largest: Value,
+    step_size: Operand,
+    mean_gain: Operand,
+    beta2: Operand,
+    eps: Operand,
+    weight_decay: Operand | None,
+    maximize: int,
+) -> tuple[Value | None, ...]:
+    grad = descent(grad, parameter, weight_decay, maximize)
+    mean = mean.widened() + (grad - mean.widened()) * mean_gain
+    largest = ir.maximum(largest.widened() * beta2, ir.abs(grad) + eps)
+    return stored(parameter, parameter.widened() - mean * step_size / largest, mean, largest)
+
+
+class Adamax(ElementwiseOptimizer):
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: float | Tensor = 2e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+        foreach: bool | None = None,
+        *,
+        maximize: bool = False,
+        differentiable: bool = False,
+        capturable: bool = False,
+    ) -> None:
+        super().__init__(
+            params, lr=lr, betas=tuple(betas), eps=eps, weight_decay=weight_decay, foreach=foreach,
+            maximize=maximize, differentiable=differentiable, capturable=capturable,
+        )  # fmt: skip
+
+    def _update(self, group: Group, parameters: list[Tensor]) -> None:
+        lr, beta1, beta2 = map(float, (group["lr"], *group["betas"]))
+        settings = (1 - beta1, beta2, float(group["eps"]), *penalty_and_sign(group))
+        for parameter in parameters:
+            state = counted(self.state[parameter], parameter, ("exp_avg", "exp_inf"))
+            targets, step_size = (
+                (parameter, state["exp_avg"], state["exp_inf"]),
+                lr / (1 - beta1 ** state["step"]),
+            )
+            write(targets, adamax(parameter._grad, *targets, step_size, *settings), "Adamax")
+
+
+@composite(keeps_layout=True)
+def radam(
+    grad: Value,
+    parameter: Value,
+    mean: Value,
+    square: Value,
+    step_size: Operand,
+    rectifier: Operand,
+    mean_gain: Operand,
+    beta2: Operand,
+    square_gain: Operand,
+    eps: Operand,
+    shrink: Operand,
+    weight_decay: Operand | None,
+    maximize: int,
+) -> tuple[Value | None, ...]:
+    grad = descent(grad, parameter, weight_decay, maximize)
+    mean = mean.widened() + (grad - mean.widened()) * mean_gain
+    square = square.widened() * beta2 + grad * square_gain * grad
+    direction = ir.where(ir.lt(0, rectifier), mean * rectifier / (ir.sqrt(square) + eps), mean)
+    return stored(parameter, parameter.widened() * shrink - direction * step_size, mean, square)
+
+
+def _rectifier(beta2: float, step: float) -> float:
+    """Return the scale of the adaptive step, or zero while the variance rests on too few samples."""
+    limit, correction = 2 / (1 - beta2) - 1, 1 - beta2**step
+    length = limit - 2 * step * beta2**step / correction
+    if length <= 5:
+        return 0.0
+    return float(
+        (correction * (length - 4) * (length - 2) * limit / ((limit - 4) * (limit - 2) * length)) ** 0.5
+    )
+
+
+class RAdam(ElementwiseOptimizer):
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: float | Tensor = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+        decoupled_weight_decay: bool = False,
+        *,
+        foreach: bool | None = None,
+        maximize: bool = False,
+        capturable: bool = False,
+        differentiable: bool = False,
+    ) -> None:
+        super().__init__(
+            params, lr=lr, betas=tuple(betas), eps=eps, weight_decay=weight_decay, maximize=maximize,
+            foreach=foreach, capturable=capturable, decoupled_weight_decay=decoupled_weight_decay,
+            differentiable=differentiable,
+        )  # fmt: skip
+
+    def _update(self, group: Group, parameters: list[Tensor]) -> None:
+        lr, beta1, beta2 = map(float, (group["lr"], *group["betas"]))
+        decay, maximize = penalty_and_sign(group)
+        decays = (1 - lr * decay, None) if decay and group["decoupled_weight_decay"] else (1.0, decay)
+        settings = (1 - beta1, beta2, 1 - beta2, float(group["eps"]), *decays, maximize)
+        for parameter in parameters:
+            state = counted(self.state[parameter], parameter, ("exp_avg", "exp_avg_sq"))
+            targets = (parameter, state["exp_avg"], state["exp_avg_sq"])
+            scales = lr / (1 - beta1 ** state["step"]), _rectifier(beta2, state["step"])
+            write(targets, radam(parameter._grad, *targets, *scales, *settings), "RAdam")
