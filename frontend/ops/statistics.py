@@ -31,7 +31,7 @@ def cov(
     if input.ndim > 2:
         raise RuntimeError(f"expected at most two dimensions, not {input.ndim}")
     dtype = float_type(input) if aweights is None else float_type(input, aweights)
-    x = (input if input.ndim == 2 else input.reshape((1, input.numel()))).to(dtype).widened()
+    x = (input if input.ndim == 2 else input.reshape((1, input.numel()))).to(dtypes.float64)
     weights = ir.full(x.shape[1:], 1, x.dtype)
     if fweights is not None:
         weights = weights * _checked_weights(fweights, x.shape[1], False, "fweights")
