@@ -243,8 +243,8 @@ def _binary_cross_entropy(input: Value, target: Value, weight: Value | None, red
 
 
 def binary_cross_entropy(
-    input: Tensor, target: Tensor, weight: Tensor | None = None, size_average: Flag = None, reduce: Flag = None,
-    reduction: str = "mean",
+    input: Tensor, target: Tensor, weight: Tensor | None = None, size_average: Flag = None,
+    reduce: Flag = None, reduction: str = "mean",
 ) -> Any:  # fmt: skip
     return _binary_cross_entropy(input, target, weight, chosen_reduction(size_average, reduce, reduction))
 
@@ -265,8 +265,8 @@ def _binary_cross_entropy_with_logits(
 
 
 def binary_cross_entropy_with_logits(
-    input: Tensor, target: Tensor, weight: Tensor | None = None, size_average: Flag = None, reduce: Flag = None,
-    reduction: str = "mean", pos_weight: Tensor | None = None,
+    input: Tensor, target: Tensor, weight: Tensor | None = None, size_average: Flag = None,
+    reduce: Flag = None, reduction: str = "mean", pos_weight: Tensor | None = None,
 ) -> Any:  # fmt: skip
     reduction = chosen_reduction(size_average, reduce, reduction)
     return _binary_cross_entropy_with_logits(input, target, weight, pos_weight, reduction)

@@ -142,6 +142,8 @@ def _channel_norm(
 ) -> Any:  # fmt: skip
     if (mean is None) != (variance is None):
         raise ValueError("running_mean and running_var must both be given, or neither")
+    if input.shape == (0,):
+        return input.clone()
     if input.ndim < 2:
         raise IndexError(f"batch_norm: an input of shape {list(input.shape)} has no channels")
     if not training:

@@ -7,9 +7,9 @@ from typing import Any
 
 from braze.nn import functional as F
 from braze.nn import init
-from braze.nn.modules.attention import MultiheadAttention as MultiheadAttention
 from braze.nn.modules.layer import Layer
 from braze.nn.modules.module import Module
+from braze.nn.modules.multihead import MultiheadAttention as MultiheadAttention
 from braze.tensors import Tensor
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-from braze.nn import functional as F
 from braze.nn.modules.layer import Layer
 from braze.tensors import Tensor
 

@@ -19,8 +19,8 @@ class _Loss(Layer):
 
 class _WeightedLoss(_Loss):
     def __init__(
-        self, weight: Tensor | None = None, size_average: Flag = None, reduce: Flag = None, reduction: str = "mean",
-        **settings: Any,
+        self, weight: Tensor | None = None, size_average: Flag = None, reduce: Flag = None,
+        reduction: str = "mean", **settings: Any,
     ) -> None:  # fmt: skip
         super().__init__(size_average, reduce, reduction, **settings)
         self.register_buffer("weight", weight)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import warnings
-import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
@@ -14,6 +13,7 @@ from braze.ir import dtypes
 from braze.modes import no_grad
 from braze.nn.modules import hooks
 from braze.nn.modules.hooks import Hook
+from braze.nn.modules.members import Members
 from braze.nn.parameter import Buffer, Parameter, is_lazy
 from braze.tensors import Tensor
 
@@ -22,45 +22,6 @@ _HOOK_TABLES = (
     *hooks.KINDS, "_hooks_with_kwargs", "_hooks_always_called", "_state_dict_pre_hooks", "_state_dict_hooks",
     "_load_state_dict_pre_hooks", "_load_state_dict_post_hooks",
 )  # fmt: skip
-
-
-class _Members(dict[str, Any]):
-    """A module's parameters, buffers or children, mirrored as plain attributes so that reads are fast."""
-
-    __slots__ = ("owner",)
-
-    def __init__(self, owner: Module, members: Any = ()) -> None:
-        # A cycle would keep a dropped model's tensors, and so their pending work, alive.
-        self.owner = weakref.ref(owner)
-        self.update(members)
-
-    def __setitem__(self, name: str, member: Any) -> None:
-        super().__setitem__(name, member)
-        if (owner := self.owner()) is not None and not hasattr(type(owner), name):
-            vars(owner)[name] = member
-
-    def __delitem__(self, name: str) -> None:
-        super().__delitem__(name)
-        if (owner := self.owner()) is not None:
-            vars(owner).pop(name, None)
-
-    def pop(self, name: str, *default: Any) -> Any:
-        if name not in self:
-            return super().pop(name, *default)
-        member = self[name]
-        del self[name]
-        return member
-
-    def update(self, members: Any = (), /, **more: Any) -> None:
-        for name, member in dict(members, **more).items():
-            self[name] = member
-
-    def clear(self) -> None:
-        for name in list(self):
-            del self[name]
-
-    def __reduce__(self) -> Any:
-        return dict, (dict(self),)
 
 
 class _IncompatibleKeys(NamedTuple):
@@ -77,6 +38,21 @@ def _joined(prefix: str, name: str) -> str:
     return f"{prefix}.{name}" if prefix else name
 
 
+def _load(
+    module: Module, state: dict[str, Any], prefix: str, metadata: Mapping[str, Any], assign: bool,
+    keys: _IncompatibleKeys, errors: list[str],
+) -> None:  # fmt: skip
+    own = {**metadata.get(prefix[:-1], {}), "assign": assign}
+    module._load_from_state_dict(state, prefix, own, True, *keys, errors)
+    for name, child in module._modules.items():
+        if child is not None:
+            inner = f"{prefix}{name}."
+            part = {key: tensor for key, tensor in state.items() if key.startswith(inner)}
+            _load(child, part, inner, metadata, assign, keys, errors)
+    for hook in module._load_state_dict_post_hooks.values():
+        hook(module, keys)
+
+
 class Module:
     """Holds parameters, buffers and other modules as attributes, and runs `forward` when called."""
 
@@ -88,7 +64,7 @@ class Module:
     _hooked = False  # Set for good by the first hook, so that other calls test only this.
 
     def __init__(self) -> None:
-        vars(self).update({name: _Members(self) for name in _REGISTRIES})
+        vars(self).update({name: Members(self) for name in _REGISTRIES})
         vars(self).update(
             {name: {} for name in _HOOK_TABLES}, training=True, _non_persistent_buffers_set=set()
         )
@@ -120,7 +96,7 @@ class Module:
         if name in _REGISTRIES:
             value = dict(value)
             state.get(name, {}).clear()
-            state[name] = _Members(self, value)
+            state[name] = Members(self, value)
         elif isinstance(value, Parameter) or name in state.get("_parameters", ()):
             self._claim(name, "_parameters")
             self.register_parameter(name, value)
@@ -417,18 +393,7 @@ class Module:
             raise TypeError(f"Expected state_dict to be dict-like, got {type(state_dict).__name__}")
         keys = _IncompatibleKeys([], [])
         errors: list[str] = []
-
-        def load(module: Module, state: dict[str, Any], prefix: str) -> None:
-            metadata = {**getattr(state_dict, "_metadata", {}).get(prefix[:-1], {}), "assign": assign}
-            module._load_from_state_dict(state, prefix, metadata, True, *keys, errors)
-            for name, child in module._modules.items():
-                if child is not None:
-                    inner = f"{prefix}{name}."
-                    load(child, {key: x for key, x in state.items() if key.startswith(inner)}, inner)
-            for hook in module._load_state_dict_post_hooks.values():
-                hook(module, keys)
-
-        load(self, dict(state_dict), "")
+        _load(self, dict(state_dict), "", getattr(state_dict, "_metadata", {}), assign, keys, errors)
         for kind, names in ("Unexpected", keys.unexpected_keys), ("Missing", keys.missing_keys):
             if strict and names:
                 errors.insert(0, f"{kind} key(s) in state_dict: " + ", ".join(f'"{x}"' for x in names) + ". ")
@@ -445,7 +410,7 @@ class Module:
     def __setstate__(self, state: dict[str, Any]) -> None:
         Module.__init__(self)
         vars(self).update(state)
-        vars(self).update({name: _Members(self, state[name]) for name in _REGISTRIES})
+        vars(self).update({name: Members(self, state[name]) for name in _REGISTRIES})
 
     # Printing
 

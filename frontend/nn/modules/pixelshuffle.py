@@ -1,4 +1,4 @@
-"""Layers that reorder channels, or trade them for resolution."""
+"""Layers that trade channels for resolution."""
 
 from __future__ import annotations
 
@@ -27,13 +27,3 @@ class PixelUnshuffle(Layer):
 
     def forward(self, input: Tensor) -> Any:
         return F.pixel_unshuffle(input, self.downscale_factor)
-
-
-class ChannelShuffle(Layer):
-    _shown = "groups={groups}"
-
-    def __init__(self, groups: int) -> None:
-        super().__init__(groups=groups)
-
-    def forward(self, input: Tensor) -> Any:
-        return F.channel_shuffle(input, self.groups)

@@ -170,8 +170,8 @@ class RNNBase(_Recurrent):
 
 class RNN(RNNBase):
     def __init__(
-        self, input_size: int, hidden_size: int, num_layers: int = 1, nonlinearity: str = "tanh", *arguments: Any,
-        **options: Any,
+        self, input_size: int, hidden_size: int, num_layers: int = 1, nonlinearity: str = "tanh",
+        *arguments: Any, **options: Any,
     ) -> None:  # fmt: skip
         super().__init__(
             _plain_mode(nonlinearity), input_size, hidden_size, num_layers, *arguments, **options
@@ -222,8 +222,8 @@ class RNNCell(RNNCellBase):
     _mode = "RNN_TANH"
 
     def __init__(
-        self, input_size: int, hidden_size: int, bias: bool = True, nonlinearity: str = "tanh", device: Any = None,
-        dtype: Any = None,
+        self, input_size: int, hidden_size: int, bias: bool = True, nonlinearity: str = "tanh",
+        device: Any = None, dtype: Any = None,
     ) -> None:  # fmt: skip
         super().__init__(input_size, hidden_size, bias, device, dtype)
         self.nonlinearity, self._mode = nonlinearity, _plain_mode(nonlinearity)

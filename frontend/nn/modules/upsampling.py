@@ -11,8 +11,8 @@ from braze.tensors import Tensor
 
 class Upsample(Layer):
     def __init__(
-        self, size: Any = None, scale_factor: Any = None, mode: str = "nearest", align_corners: bool | None = None,
-        recompute_scale_factor: bool | None = None,
+        self, size: Any = None, scale_factor: Any = None, mode: str = "nearest",
+        align_corners: bool | None = None, recompute_scale_factor: bool | None = None,
     ) -> None:  # fmt: skip
         super().__init__(
             size=size, mode=mode, align_corners=align_corners, recompute_scale_factor=recompute_scale_factor

@@ -13,9 +13,9 @@ from braze.tensors import Tensor
 
 class MultiheadAttention(Layer):
     def __init__(
-        self, embed_dim: int, num_heads: int, dropout: float = 0.0, bias: bool = True, add_bias_kv: bool = False,
-        add_zero_attn: bool = False, kdim: int | None = None, vdim: int | None = None, batch_first: bool = False,
-        device: Any = None, dtype: Any = None,
+        self, embed_dim: int, num_heads: int, dropout: float = 0.0, bias: bool = True,
+        add_bias_kv: bool = False, add_zero_attn: bool = False, kdim: int | None = None,
+        vdim: int | None = None, batch_first: bool = False, device: Any = None, dtype: Any = None,
     ) -> None:  # fmt: skip
         if embed_dim <= 0 or num_heads <= 0:
             raise ValueError(f"embed_dim and num_heads must be positive, not {embed_dim} and {num_heads}")
@@ -23,7 +23,8 @@ class MultiheadAttention(Layer):
             raise AssertionError(f"embed_dim {embed_dim} must be divisible by num_heads {num_heads}")
         super().__init__(
             embed_dim=embed_dim, kdim=kdim or embed_dim, vdim=vdim or embed_dim, num_heads=num_heads,
-            dropout=dropout, batch_first=batch_first, head_dim=embed_dim // num_heads, add_zero_attn=add_zero_attn,
+            dropout=dropout, batch_first=batch_first, head_dim=embed_dim // num_heads,
+            add_zero_attn=add_zero_attn,
         )  # fmt: skip
         self._qkv_same_embed_dim = packed = self.kdim == self.vdim == embed_dim
         self._allocate("in_proj_weight", (3 * embed_dim, embed_dim), device, dtype, packed)
@@ -51,9 +52,9 @@ class MultiheadAttention(Layer):
         is_causal: bool = False,
     ) -> tuple[Any, Any]:  # fmt: skip
         return F.multi_head_attention_forward(
-            query, key, value, self.embed_dim, self.num_heads, self.in_proj_weight, self.in_proj_bias, self.bias_k,
-            self.bias_v, self.add_zero_attn, self.dropout, self.out_proj.weight, self.out_proj.bias, self.training,
-            key_padding_mask, need_weights, attn_mask, not self._qkv_same_embed_dim, self.q_proj_weight,
-            self.k_proj_weight, self.v_proj_weight, None, None, average_attn_weights, is_causal,
-            batch_first=self.batch_first,
+            query, key, value, self.embed_dim, self.num_heads, self.in_proj_weight, self.in_proj_bias,
+            self.bias_k, self.bias_v, self.add_zero_attn, self.dropout, self.out_proj.weight,
+            self.out_proj.bias, self.training, key_padding_mask, need_weights, attn_mask,
+            not self._qkv_same_embed_dim, self.q_proj_weight, self.k_proj_weight, self.v_proj_weight, None,
+            None, average_attn_weights, is_causal, batch_first=self.batch_first,
         )  # fmt: skip
