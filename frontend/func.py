@@ -123,6 +123,11 @@ def jacrev(
     return transformed
 
 
+def jacfwd(func: Function, argnums: Positions = 0, has_aux: bool = False) -> Function:
+    """The same Jacobian as `jacrev`, and computed as it is."""
+    return jacrev(func, argnums, has_aux=has_aux)
+
+
 def hessian(func: Function, argnums: Positions = 0) -> Function:
     return jacrev(jacrev(func, argnums), argnums)
 

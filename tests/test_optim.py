@@ -96,6 +96,21 @@ def test_lbfgs_on_the_rosenbrock_function(lib, line_search):
     yield [optimizer.state[x][count] for count in ("n_iter", "func_evals")]
 
 
+def test_lbfgs_builds_no_plans_as_its_history_grows():
+    x, weights = leaf(braze, 30), braze.arange(1.0, 31) ** 2
+    optimizer, built = braze.optim.LBFGS([x]), []
+
+    def closure():
+        built.append(braze.debug.counters().plans_built)
+        optimizer.zero_grad()
+        loss = (weights * x * x).sum()
+        loss.backward()
+        return loss
+
+    optimizer.step(closure)
+    assert built[5:] == [built[5]] * 15
+
+
 @on_both
 def test_user_subclass_and_hooks(lib):
     class Sign(lib.optim.Optimizer):

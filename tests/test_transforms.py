@@ -34,7 +34,7 @@ def test_products_and_jacobians(lib):
     result, pull = lib.func.vjp(function, x, y)
     yield result, pull(result), pull(result), lib.func.jvp(function, (x, y), (x, y))
     yield lib.func.jacrev(function, (0, 1))(x, y), lib.func.jacrev(function, has_aux=True)(x, y)
-    yield lib.func.hessian(lambda a: (a * a.sum()).sin().sum())(x)
+    yield lib.func.jacfwd(function, 1)(x, y), lib.func.hessian(lambda a: (a * a.sum()).sin().sum())(x)
     functional = lib.autograd.functional
     yield functional.jacobian(function, (x, y)), functional.jacobian(lib.exp, leaf(lib, 2), create_graph=True)
     yield functional.vjp(function, (x, y), result), functional.jvp(function, (x, y), (x, y))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import Any
 
 from braze.autograd import functional
@@ -15,6 +16,7 @@ __all__ = [
     "Function",
     "Variable",
     "backward",
+    "detect_anomaly",
     "enable_grad",
     "functional",
     "grad",
@@ -22,6 +24,7 @@ __all__ = [
     "gradgradcheck",
     "inference_mode",
     "no_grad",
+    "set_detect_anomaly",
     "set_grad_enabled",
 ]
 
@@ -36,3 +39,13 @@ class Variable(metaclass=_VariableType):
 
     def __new__(cls, data: Tensor, requires_grad: bool = False) -> Any:
         return data.detach().requires_grad_(requires_grad)
+
+
+def set_detect_anomaly(mode: bool, check_nan: bool = True) -> contextlib.nullcontext[None]:
+    if mode:
+        raise NotImplementedError("anomaly detection is not supported; look for NaN with a gradient hook")
+    return contextlib.nullcontext()
+
+
+def detect_anomaly(check_nan: bool = True) -> contextlib.nullcontext[None]:
+    return set_detect_anomaly(True, check_nan)

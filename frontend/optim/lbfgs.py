@@ -9,12 +9,16 @@ import braze
 from braze.modes import enable_grad, no_grad
 from braze.optim.line_search import Point, strong_wolfe
 from braze.optim.optimizer import Optimizer, ParamsT
+from braze.runtime.realize import realize
+from braze.sharing import dense_node
 from braze.tensors import Tensor
 
 
 def _dot(first: Tensor, second: Tensor) -> float:
-    # Reading each product at once keeps the plans the same however long the history grows.
-    return float((first * second).sum())
+    # Storing both vectors at once keeps the plans the same however long the history grows.
+    product = (first * second).sum()
+    realize([dense_node(tensor) for tensor in (first, second, product)])
+    return float(product)
 
 
 def _largest(vector: Tensor) -> float:
