@@ -43,7 +43,7 @@ class Generator:
 
     @functools.cached_property
     def twister(self) -> Any:
-        twister = np.random.MT19937(0)
+        twister: Any = np.random.MT19937(0)
         twister.state = np.random.RandomState(self._seed & 0xFFFFFFFF).get_state(legacy=False)
         return twister
 

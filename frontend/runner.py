@@ -79,7 +79,12 @@ class _SpawnHook:
         sys.meta_path.remove(self)
         spec: Any = importlib.util.find_spec(name)
         execute = spec.loader.exec_module
-        spec.loader.exec_module = lambda module: (execute(module), _extend_preparation(module))
+
+        def execute_and_extend(module: ModuleType) -> None:
+            execute(module)
+            _extend_preparation(module)
+
+        spec.loader.exec_module = execute_and_extend
         return spec  # type: ignore[no-any-return]
 
 

@@ -20,8 +20,9 @@ class TypedStorage:
     """All the elements behind a tensor, in the order of memory. It shares them with the tensor."""
 
     def __init__(self, whole: Tensor) -> None:
-        self.whole = whole
-        self.dtype, self.device = whole.dtype, whole.device
+        self.whole: Tensor = whole
+        self.dtype: dtypes.dtype = whole.dtype
+        self.device = whole.device
 
     def _flat(self) -> Any:
         return self.whole.view(-1)
@@ -32,7 +33,7 @@ class TypedStorage:
     __len__ = size
 
     def nbytes(self) -> int:
-        return self.whole._layout.type.nbytes
+        return self.whole.numel() * self.whole.dtype.itemsize
 
     def element_size(self) -> int:
         return self.dtype.itemsize
@@ -40,8 +41,8 @@ class TypedStorage:
     def data_ptr(self) -> int:
         return sharing.own_buffer(self.whole).address if self.size() else 0
 
-    def tolist(self) -> Any:
-        return self._flat().tolist()
+    def tolist(self) -> list[Any]:
+        return list(self._flat().tolist())
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self.tolist())
@@ -98,6 +99,9 @@ class FileBytes:
 
     def __getitem__(self, part: slice) -> FileBytes:
         return FileBytes(self.array[part])
+
+    def untyped(self) -> FileBytes:
+        return self
 
     def view(self, dtype: dtypes.dtype) -> Tensor:
         """Copy the bytes. A tensor that shared them would give up laziness for life."""

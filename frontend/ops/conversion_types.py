@@ -23,8 +23,15 @@ from braze.storage import TypedStorage, UntypedStorage
 from braze.tensors import Tensor, alias
 
 
-@dataclasses.dataclass(init=False)
-class finfo:
+class _Limits:
+    def __repr__(self: Any) -> str:
+        values = [(field.name, getattr(self, field.name)) for field in dataclasses.fields(self)]
+        listed = ", ".join(f"{name}={value:{'g' * isinstance(value, float)}}" for name, value in values)
+        return f"{type(self).__name__}({listed})"
+
+
+@dataclasses.dataclass(init=False, repr=False)
+class finfo(_Limits):
     """The limits of a floating type."""
 
     resolution: float
@@ -39,14 +46,14 @@ class finfo:
         type = formats.checked_dtype(type, dtypes.default_float())
         if not type.is_floating_point:
             raise TypeError(f"finfo() requires a floating point type, not {type}; use iinfo()")
-        limits = ml_dtypes.finfo(type.numpy)
+        limits = ml_dtypes.finfo(type.numpy)  # type: ignore[no-untyped-call]
         self.min, self.max, self.eps = float(limits.min), float(limits.max), float(limits.eps)
         self.tiny = self.smallest_normal = float(limits.tiny)
         self.resolution, self.bits, self.dtype = 10.0 ** -int(limits.precision), 8 * type.itemsize, type.name
 
 
-@dataclasses.dataclass(init=False)
-class iinfo:
+@dataclasses.dataclass(init=False, repr=False)
+class iinfo(_Limits):
     """The limits of an integer type."""
 
     min: int
@@ -182,6 +189,7 @@ _MEMBERS: dict[str, Any] = {
     ),
     "element_size": lambda self: self.dtype.itemsize,
     "ndimension": Tensor.dim,
+    "__rdiv__": lambda self, other: other / self,
     "itemsize": property(lambda self: self.dtype.itemsize),
     "nbytes": property(lambda self: self._layout.type.nbytes),
     "is_cpu": property(lambda self: self._layout.device == "cpu"),

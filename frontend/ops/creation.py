@@ -19,6 +19,7 @@ from braze.devices import device as Device
 from braze.ir import Index, Operand, Shape, Value, dtypes
 from braze.layout import MAXIMUM_RANK, strided
 from braze.ops.conversion import memory_order, permuted_layout
+from braze.ops.dlpack import from_cuda_array
 from braze.registry import method, publish
 from braze.tensors import Tensor
 
@@ -82,9 +83,9 @@ def finish(result: Any, name: str, options: dict[str, Any]) -> Any:
         if options["out"].dtype is not result.dtype:
             raise RuntimeError(f"{name}: dtype {result.dtype} does not match out's {options['out'].dtype}")
         result = write_out(options["out"], result, name)
-    if options.get("requires_grad"):
-        result.requires_grad_()
-    return result if options.get("names") is None else result.refine_names(*options["names"])
+    if options.get("names") is not None:
+        result.rename_(*options["names"])
+    return result.requires_grad_() if options.get("requires_grad") else result
 
 
 def plain_number(value: Any, name: str) -> Any:
@@ -502,4 +503,6 @@ def as_tensor(data: Any, dtype: Any = None, device: DeviceLike = None) -> Any:
         return from_numpy(data).to(device=placement(device, {}), dtype=dtype)
     if isinstance(data, Tensor):
         return data.to(device=device, dtype=dtype)
+    if hasattr(data, "__cuda_array_interface__"):
+        return from_cuda_array(data).to(device=device, dtype=dtype)
     return tensor(data, dtype=dtype, device=device)

@@ -59,10 +59,10 @@ def _number_format(values: Any, floating: bool) -> tuple[Callable[[Any], str], i
     telling = values[np.isfinite(values) & (values != 0)]
     sizes, whole = np.abs(telling), bool((telling == np.ceil(telling)).all())
     scientific = _options.sci_mode
-    if scientific is None:
-        scientific = bool(sizes.size) and (
-            sizes.max() > min(1000 * float(sizes.min()), 1e8) or sizes.min() < 1e-4
-        )
+    if not sizes.size:
+        scientific = False
+    elif scientific is None:
+        scientific = sizes.max() > min(1000 * float(sizes.min()), 1e8) or sizes.min() < 1e-4
     pattern = f".{_options.precision}e" if scientific else "#.0f" if whole else f".{_options.precision}f"
     width = max((len(format(value, pattern)) for value in telling.tolist()), default=1)
     return lambda value: format(value, pattern), width

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from braze import generators, ir, sharing
+from braze import generators, ir, philox, sharing
 from braze.aliasing import assign, check_writable
 from braze.composite import composite
 from braze.devices import DeviceLike
@@ -18,7 +18,7 @@ from braze.generators import Generator, draw_words, generator_for
 from braze.ir import Value, dtypes
 from braze.layout import checked_type
 from braze.ops.conversion import memory_order, permuted_layout
-from braze.ops.creation import element_type, finish, made_like, placement, plain_number, shape_from
+from braze.ops.creation import element_type, finish, placement, plain_number, shape_from
 from braze.registry import functions, method, publish, takes_out
 from braze.runtime.settings import counters
 from braze.tensors import Tensor
@@ -57,13 +57,19 @@ def uniforms(count: int, dtype: dtypes.dtype, device: str, generator: Source) ->
         return result
     words = draw_words(count, device, generator).astype(np.int32)
     words &= (1 << 24) - 1
-    return np.multiply(words, 2.0**-24, dtype=np.float32)  # type: ignore[no-any-return]
+    return np.multiply(words, 2.0**-24, dtype=np.float32)
+
+
+def few_uniforms(count: int, device: str, generator: Source) -> Iterator[float]:
+    """`uniforms` in float64 for a Python loop, which a handful of NumPy calls would slow."""
+    words = iter(draw_words(2 * count, device, generator).tolist())
+    return (((high & (1 << 21) - 1) << 32 | low) * 2.0**-53 for high, low in zip(words, words))
 
 
 def _normals_in_turn(count: int, device: str, generator: Source) -> Array:
     stream = generator_for(device, generator)
     numbers = [] if stream.spare_normal is None else [stream.spare_normal]
-    pairs = iter(uniforms((count - len(numbers) + 1) // 2 * 2, dtypes.float64, device, generator).tolist())
+    pairs = few_uniforms((count - len(numbers) + 1) // 2 * 2, device, generator)
     for turn, length in zip(pairs, pairs):
         radius, angle = math.sqrt(-2 * math.log1p(-length)), math.tau * turn
         numbers += (radius * math.cos(angle), radius * math.sin(angle))
@@ -74,10 +80,12 @@ def _normals_in_turn(count: int, device: str, generator: Source) -> Array:
 def _normals(count: int, dtype: dtypes.dtype, device: str, generator: Source) -> Array:
     if count < NORMAL_BLOCK:
         return _normals_in_turn(count, device, generator)
+    # A ragged end is drawn again as a whole block. Half types skip the first attempt.
     ragged = count % NORMAL_BLOCK
-    numbers = uniforms(count + NORMAL_BLOCK * (ragged > 0), dtype, device, generator)
+    first = count - ragged if dtype.is_half else count
+    numbers = uniforms(first + NORMAL_BLOCK * (ragged > 0), dtype, device, generator)
     if ragged:
-        numbers = np.concatenate([numbers[: count - ragged], numbers[count:]])
+        numbers = np.concatenate([numbers[: count - ragged], numbers[first:]])
     blocks = numbers.reshape(-1, 2, NORMAL_BLOCK // 2)
     radius, angle = np.sqrt(-2 * np.log(1 - blocks[:, 0])), math.tau * blocks[:, 1]
     blocks[:, 0], blocks[:, 1] = radius * np.cos(angle), radius * np.sin(angle)
@@ -86,8 +94,23 @@ def _normals(count: int, dtype: dtypes.dtype, device: str, generator: Source) ->
     return numbers[:count]
 
 
-def _drawn(draw: Draw, shape: Sequence[int], dtype: dtypes.dtype, device: str, generator: Source) -> Tensor:
+def _on_gpu(draw: Draw, sample: Callable[..., Any], *parameters: float) -> Draw:
+    """Name the Philox kernel that stands in for a draw on a GPU. Rarer draws have none, and are copied."""
+    draw.in_kernel = (sample, *parameters)  # type: ignore[attr-defined]
+    return draw
+
+
+_on_gpu(_normals, philox.normal, 0.0, 1.0)
+
+
+def drawn(draw: Draw, shape: Sequence[int], dtype: dtypes.dtype, device: str, generator: Source) -> Tensor:
     checked_type(shape, dtype, device)
+    if device != "cpu" and hasattr(draw, "in_kernel"):
+        draw(0, dtype, device, generator)  # Draws nothing, and makes its checks.
+        sample, *parameters = draw.in_kernel
+        key = _double_words(1, device, generator).view(np.int64).item()
+        result: Tensor = sample(tuple(shape), dtype, key, *parameters, device=device)
+        return result
     counters.host_calls += 1
     return sharing.from_array(draw(math.prod(shape), dtype, device, generator).reshape(shape), dtype, device)
 
@@ -97,33 +120,32 @@ def _refill(tensor: Tensor, draw: Draw, generator: Source, name: str) -> Tensor:
     layout = tensor._layout
     check_writable(tensor, name)
     if layout.contiguous:
-        result = _drawn(draw, layout.type.shape, layout.dtype, layout.device, generator)
+        result = drawn(draw, layout.type.shape, layout.dtype, layout.device, generator)
     else:
         order = memory_order(layout)
-        result = _drawn(draw, [layout.shape[dim] for dim in order], layout.dtype, layout.device, generator)
+        result = drawn(draw, [layout.shape[dim] for dim in order], layout.dtype, layout.device, generator)
         result._layout = permuted_layout(result._layout, order)
     assign(tensor, result, name)
     return tensor
 
 
-def _require_floating(dtype: dtypes.dtype, name: str) -> None:
+def require_floating(dtype: dtypes.dtype, name: str) -> None:
     if not dtype.is_floating_point:
         raise NotImplementedError(f"{name}: not implemented for {dtype}; it draws floating point numbers")
 
 
 def _uniform(low: float, high: float) -> Draw:
     def draw(count: int, dtype: dtypes.dtype, device: str, generator: Source) -> Array:
-        _require_floating(dtype, "uniform")
+        require_floating(dtype, "uniform")
         numbers = uniforms(count, dtype, device, generator)
         if low == 0 and high == 1 and not dtype.is_half:
             return numbers
         first, last = np.array([low, high]).astype(dtype.numpy).astype(numbers.dtype)
         # One rounding, as a fused multiply-add gives. The upper bound itself is never drawn.
         numbers = (numbers * np.float64(last - first) + first).astype(numbers.dtype).astype(dtype.numpy)
-        numbers[numbers == last] = first
-        return numbers
+        return np.where(numbers == last, first, numbers)
 
-    return draw
+    return _on_gpu(draw, philox.uniform, float(low), float(high))
 
 
 _unit_uniform = _uniform(0.0, 1.0)
@@ -134,8 +156,8 @@ def _define_factory(name: str, draw: Draw, refill: str) -> Callable[..., Any]:
         *size: Any, generator: Source = None, dtype: Any = None, device: DeviceLike = None, **options: Any
     ) -> Any:
         shape, dtype = shape_from(size, options), element_type(dtype, dtypes.default_float(), options)
-        _require_floating(dtype, name)
-        return finish(_drawn(draw, shape, dtype, placement(device, options), generator), name, options)
+        require_floating(dtype, name)
+        return finish(drawn(draw, shape, dtype, placement(device, options), generator), name, options)
 
     def like(
         input: Tensor,
@@ -174,7 +196,7 @@ def uniform_(
 @method
 def normal_(self: Tensor, mean: float = 0.0, std: float = 1.0, *, generator: Source = None) -> Tensor:
     mean, std = plain_number(mean, "normal_"), plain_number(std, "normal_")
-    _require_floating(self.dtype, "normal_")
+    require_floating(self.dtype, "normal_")
     if not std >= 0:
         raise RuntimeError(f"normal expects std >= 0.0, but found std {std}")
 
@@ -187,7 +209,7 @@ def normal_(self: Tensor, mean: float = 0.0, std: float = 1.0, *, generator: Sou
         )
         return numbers if mean == 0 and std == 1 else numbers * std + mean
 
-    return _refill(self, draw, generator, "normal_")
+    return _refill(self, _on_gpu(draw, philox.normal, float(mean), float(std)), generator, "normal_")
 
 
 @publish(method=False)
@@ -209,7 +231,7 @@ def normal(
     else:
         normal_(result, 0.0, std, generator=generator)
     result = (result + (mean.detach() if isinstance(mean, Tensor) else mean)).to(given[0].dtype)
-    return finish(_with_zero_gradient(result, given), "normal", options)
+    return finish(with_zero_gradient(result, given), "normal", options)
 
 
 @composite(name="sample")
@@ -220,7 +242,7 @@ def _constant_in(result: Value, parameters: Sequence[Value]) -> Value:
     return ir.with_gradient(result, [result, *parameters], rule)
 
 
-def _with_zero_gradient(result: Tensor, parameters: Sequence[Tensor]) -> Any:
+def with_zero_gradient(result: Tensor, parameters: Sequence[Tensor]) -> Any:
     """A sample requires grad if its parameters do, and gives them a gradient of zero."""
     tracked = [x for x in parameters if x.requires_grad]
     return _constant_in(result, tracked) if tracked else result
@@ -245,7 +267,7 @@ def _integers(low: int, high: int, name: str) -> Draw:
         result: Array = (words % span).view(np.int64) + low
         return result
 
-    return draw
+    return _on_gpu(draw, philox.integers, low, high - low) if high - low < 1 << 62 else draw
 
 
 @publish(method=False)
@@ -258,7 +280,7 @@ def randint(
         raise TypeError("randint takes (high, size) or (low, high, size), where size is a tuple")
     low, high, size = [0, *given][-3:]
     dtype, where = element_type(dtype, dtypes.int64, options), placement(device, options)
-    result = _drawn(_integers(low, high, "randint"), shape_from((size,), {}), dtype, where, generator)
+    result = drawn(_integers(low, high, "randint"), shape_from((size,), {}), dtype, where, generator)
     return finish(result, "randint", options)
 
 
@@ -274,8 +296,8 @@ def randint_like(
     memory_format: Any = None,
     **options: Any,
 ) -> Any:
-    draw = _integers(*((0, int(low)) if high is None else (low, high)), "randint_like")
-    result = made_like(input, lambda *type: _drawn(draw, *type, generator), dtype, device, memory_format)  # type: ignore[call-arg]
+    result = functions["empty_like"](input, dtype=dtype, device=device, memory_format=memory_format)
+    random_(result, *((int(low),) if high is None else (low, high)), generator=generator)
     return finish(result, "randint_like", options)
 
 
@@ -284,7 +306,7 @@ def random_(self: Tensor, *bounds: Any, generator: Source = None, **named: Any) 
     given = [*bounds, *(named.pop(name) for name in ("from", "to") if name in named)]
     if named or len(given) > 2:
         raise TypeError("random_ takes (), (to) or (from, to)")
-    low, high = [0, None, *given][-2:] if len(given) != 1 else (0, given[0])
+    low, high = given if len(given) == 2 else (0, given[0] if given else None)
     dtype = self.dtype
     if high is None:
         high = 1 + (1 << DIGITS[dtype] if dtype.is_floating_point else int(dtype.highest))
@@ -315,14 +337,14 @@ def randperm(
     if shape[0] - 1 > (1 << DIGITS[dtype] if dtype.is_floating_point else dtype.highest):
         raise RuntimeError(f"randperm: n={n} is too large for {dtype}")
     return finish(
-        _drawn(_permutation, shape, dtype, placement(device, options), generator), "randperm", options
+        drawn(_permutation, shape, dtype, placement(device, options), generator), "randperm", options
     )
 
 
 @method
 def bernoulli_(self: Tensor, p: Any = 0.5, *, generator: Source = None) -> Tensor:
     if isinstance(p, Tensor):
-        _require_floating(p.dtype, "bernoulli_")
+        require_floating(p.dtype, "bernoulli_")
         chances = sharing.read(p.expand(self.shape).permute(memory_order(self._layout))).flatten()
         if not ((chances >= 0) & (chances <= 1)).all():
             raise RuntimeError("bernoulli_ expects all probabilities to be in [0, 1]")
@@ -338,14 +360,14 @@ def bernoulli_(self: Tensor, p: Any = 0.5, *, generator: Source = None) -> Tenso
         bits &= (1 << 53) - 1
         return bits < limit
 
-    return _refill(self, draw, generator, "bernoulli_")
+    return _refill(self, _on_gpu(draw, philox.bernoulli, float(p)), generator, "bernoulli_")
 
 
 @publish()
 @takes_out
 def bernoulli(input: Tensor, p: float | None = None, *, generator: Source = None) -> Any:
     result = bernoulli_(input.new_empty(input.shape), input if p is None else p, generator=generator)
-    return _with_zero_gradient(result, [input])
+    return with_zero_gradient(result, [input])
 
 
 def _transformed(tensor: Tensor, rule: Callable[[Array], Array], generator: Source, name: str) -> Tensor:
@@ -377,7 +399,7 @@ def geometric_(self: Tensor, p: float, *, generator: Source = None) -> Tensor:
 
 @method
 def log_normal_(self: Tensor, mean: float = 1.0, std: float = 2.0, *, generator: Source = None) -> Tensor:
-    _require_floating(self.dtype, "log_normal_")
+    require_floating(self.dtype, "log_normal_")
     if not std > 0:
         raise RuntimeError(f"log_normal_ expects std > 0.0, but found std={std}")
     return _refill(
@@ -385,82 +407,4 @@ def log_normal_(self: Tensor, mean: float = 1.0, std: float = 2.0, *, generator:
         lambda n, _, *source: np.exp(_normals_in_turn(n, *source) * std + mean),
         generator,
         "log_normal_",
-    )
-
-
-@publish()
-@takes_out
-def multinomial(
-    input: Tensor, num_samples: int, replacement: bool = False, *, generator: Source = None
-) -> Tensor:
-    if input.ndim not in (1, 2) or not input.dtype.is_floating_point:
-        raise RuntimeError(
-            f"multinomial: expected a floating vector or matrix, not {input.dtype} {list(input.shape)}"
-        )
-    categories, device = input.shape[-1], input._layout.device
-    if num_samples <= 0 or not categories or (num_samples > categories and not replacement):
-        raise RuntimeError(
-            f"multinomial: cannot draw {num_samples} of {categories} with replacement={replacement}"
-        )
-    counters.host_calls += 1
-    weights = np.array(sharing.read(input), dtypes.computed_in(input.dtype).numpy, ndmin=2)
-    if weights.size and not (weights.min() >= 0 and weights.max() < np.inf):
-        raise RuntimeError("multinomial: probability tensor contains either `inf`, `nan` or element < 0")
-    if not weights.any(1).all():
-        raise RuntimeError("multinomial: invalid multinomial distribution (sum of probabilities <= 0)")
-    if replacement and num_samples > 1:
-        totals = weights.cumsum(1)
-        totals /= totals[:, -1:].copy()
-        targets = uniforms(len(weights) * num_samples, dtypes.float64, device, generator).reshape(
-            -1, num_samples
-        )
-        chosen = np.array([row.searchsorted(target) for row, target in zip(totals, targets)], np.int64)
-    else:
-        waits = -np.log1p(-uniforms(weights.size, dtypes.float64, device, generator))
-        if memory_order(input._layout) == (1, 0):
-            waits = waits.reshape(weights.shape[::-1]).T
-        scores = weights / waits.reshape(weights.shape).astype(weights.dtype)
-        chosen = (
-            scores.argmax(1) if num_samples == 1 else np.argsort(-scores, 1, kind="stable")[:, :num_samples]
-        )
-    return sharing.from_array(chosen.reshape(*input.shape[:-1], num_samples), dtypes.int64, device)
-
-
-def _poisson_count(rate: float, uniform: Callable[[], float]) -> int:
-    if rate < 10:
-        count, product, limit = 0, 1.0, math.exp(-rate)
-        while rate and (product := product * uniform()) > limit:
-            count += 1
-        return count
-    # Hormann's transformed rejection with squeeze (1993).
-    b = 0.931 + 2.53 * math.sqrt(rate)
-    a, scale, squeeze = -0.059 + 0.02483 * b, 1.1239 + 1.1328 / (b - 3.4), 0.9277 - 3.6224 / (b - 2)
-    while True:
-        u, v = uniform() - 0.5, uniform()
-        margin = 0.5 - abs(u)
-        count = math.floor((2 * a / margin + b) * u + rate + 0.43)
-        if margin >= 0.07 and v <= squeeze:
-            return count
-        if count >= 0 and (margin >= 0.013 or v <= margin):
-            height = math.log(v * scale / (a / margin**2 + b))
-            if height <= count * math.log(rate) - rate - math.lgamma(count + 1):
-                return count
-
-
-@publish(method=False)
-def poisson(input: Tensor, generator: Source = None) -> Any:
-    _require_floating(input.dtype, "poisson")
-    rates = input.flatten().tolist()
-    if not all(0 <= rate < math.inf for rate in rates):
-        raise RuntimeError("poisson: expected every rate to be finite and non-negative")
-
-    def draw(count: int, dtype: dtypes.dtype, device: str, generator: Source) -> Array:
-        def uniform() -> float:
-            high, low = draw_words(2, device, generator).tolist()
-            return float((high << 32 | low) & (1 << 53) - 1) * 2.0**-53
-
-        return np.array([_poisson_count(rate, uniform) for rate in rates], np.float64)
-
-    return _with_zero_gradient(
-        _drawn(draw, input.shape, input.dtype, input._layout.device, generator), [input]
     )

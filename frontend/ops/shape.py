@@ -9,7 +9,8 @@ from typing import Any
 from braze import ir
 from braze.composite import composite
 from braze.devices import DeviceLike
-from braze.ir import Dims, Index, Shape, Value, dtypes
+from braze.ir import Dims, Index, Operand, Shape, Value, dtypes
+from braze.layout import contiguous_strides
 from braze.ops.creation import arange, finish
 from braze.ops.views import as_strided, diagonal, integers, select
 from braze.registry import method, publish, takes_out
@@ -317,7 +318,7 @@ def _sum_to_size(input: Value, size: Shape) -> Value:
 
 @method
 def sum_to_size(self: Tensor, *size: Any) -> Any:
-    return self if integers(size) == self.shape else _sum_to_size(self, integers(size))
+    return self if self.ndim and integers(size) == self.shape else _sum_to_size(self, integers(size))
 
 
 def _with_part(input: Tensor, src: Tensor, part_of: Callable[[Tensor], Any], name: str) -> Any:
@@ -354,3 +355,29 @@ def as_strided_scatter(
     if not input.is_contiguous() or input.storage_offset():
         raise NotImplementedError("as_strided_scatter: the input must be contiguous from the storage's start")
     return _with_part(input, src, lambda x: as_strided(x, size, stride, storage_offset), "as_strided_scatter")
+
+
+@publish(method=False)
+@composite
+def constant_pad_nd(input: Value, pad: Shape, value: Operand = 0) -> Value:
+    if len(pad) % 2 or len(pad) > 2 * input.ndim:
+        raise RuntimeError(f"needs a pair of widths for at most {input.ndim} dimensions, not {list(pad)}")
+    widths: list[tuple[Index, Index]] = [(0, 0)] * (input.ndim - len(pad) // 2)
+    widths += zip(pad[-2::-2], pad[::-2])
+    if any(
+        extent + min(before, 0) + min(after, 0) < 0 for extent, (before, after) in zip(input.shape, widths)
+    ):
+        raise RuntimeError(f"the widths {list(pad)} trim more than the shape {list(input.shape)} holds")
+    return ir.pad(input, widths, value)
+
+
+@publish(method=False)
+def unravel_index(indices: Tensor, shape: Any) -> tuple[Tensor, ...]:
+    extents = integers((shape,))
+    if indices.dtype.category != dtypes.INTEGER:
+        raise TypeError(f"unravel_index: expected integer indices, not {indices.dtype}")
+    if min(extents, default=0) < 0:
+        raise ValueError(f"unravel_index: negative size in {list(extents)}")
+    return tuple(
+        indices.long() // step % extent for extent, step in zip(extents, contiguous_strides(extents))
+    )

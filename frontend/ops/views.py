@@ -10,7 +10,9 @@ from typing import Any
 from braze import aliasing, formats, ir, sharing
 from braze.ir import dtypes
 from braze.layout import BITCAST, DIAGONAL, EXPAND, NARROW, PERMUTE, RESHAPE, UNFOLD
+from braze.modes import modes
 from braze.ops.conversion import row_major_copy
+from braze.recording import storage_call, track_only
 from braze.registry import attribute, method, publish
 from braze.tensors import Tensor, alias
 
@@ -258,12 +260,18 @@ def unfold(self: Tensor, dimension: int, size: int, step: int) -> Any:
 @publish()
 def as_strided(
     input: Tensor, size: Sequence[int], stride: Sequence[int], storage_offset: int | None = None
-) -> Tensor:
+) -> Any:
     offset = input.storage_offset() if storage_offset is None else operator.index(storage_offset)
     sizes, strides = integers((size,)), integers((stride,))
     if not sizes and not strides:
-        return select(aliasing.strided_view(input, (1,), (1,), offset), 0, 0)  # type: ignore[no-any-return]
-    return aliasing.strided_view(input, sizes, strides, offset)
+        return select(as_strided(input, (1,), (1,), offset), 0, 0)
+    result = aliasing.strided_view(input, sizes, strides, offset)
+    if modes.grad_enabled and input.requires_grad and input._base is not None:
+        # The gradient passes through the input, so it reaches no element of the base outside the input.
+        result._base_edge = input._base._edge
+        call = storage_call("as_strided", input._layout, result._layout, None)
+        track_only(call, [input], input._starts + result._starts, [result])
+    return result
 
 
 def _extent(tensor: Tensor, dim: int, name: str) -> tuple[int, int]:

@@ -74,12 +74,17 @@ class _Pickler(pickle._Pickler):
             return Size, (tuple(item),)
         if not isinstance(item, Tensor) or isinstance(item, UninitializedTensorMixin):
             return NotImplemented
-        state, hooks = user_state(item), collections.OrderedDict[int, Any]()
+        state = user_state(item)
         if isinstance(item, Parameter):
             rebuild = _Global("torch._utils", "_rebuild_parameter" + "_with_state" * bool(state))
-            return rebuild, (item.detach(), item.requires_grad, hooks, *[state] * bool(state))
+            return rebuild, (
+                item.detach(),
+                item.requires_grad,
+                collections.OrderedDict(),
+                *[state] * bool(state),
+            )
         rebuild = _Global("torch._utils", "_rebuild_tensor_v2")
-        arguments = (*described(item), item.requires_grad, collections.OrderedDict())
+        arguments: tuple[Any, ...] = (*described(item), item.requires_grad, collections.OrderedDict())
         if type(item) is Tensor and not state:
             return rebuild, arguments
         return _Global("torch._tensor", "_rebuild_from_type_v2"), (rebuild, type(item), arguments, state)

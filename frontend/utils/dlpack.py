@@ -1,5 +1,5 @@
 """Exchanging tensors with other libraries through DLPack."""
 
-from braze.ops.conversion_buffers import from_dlpack, to_dlpack
+from braze.ops.dlpack import from_dlpack, to_dlpack
 
 __all__ = ["from_dlpack", "to_dlpack"]

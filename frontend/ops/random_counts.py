@@ -1,0 +1,100 @@
+"""Drawing categories and counts, from weights and rates that are read at the call."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from braze import sharing
+from braze.ir import dtypes
+from braze.ops.conversion import memory_order
+from braze.ops.random_draws import (
+    Array,
+    Source,
+    drawn,
+    few_uniforms,
+    require_floating,
+    uniforms,
+    with_zero_gradient,
+)
+from braze.registry import publish, takes_out
+from braze.runtime.settings import counters
+from braze.tensors import Tensor
+
+
+@publish()
+@takes_out
+def multinomial(
+    input: Tensor, num_samples: int, replacement: bool = False, *, generator: Source = None
+) -> Tensor:
+    if input.ndim not in (1, 2) or not input.dtype.is_floating_point:
+        raise RuntimeError(
+            f"multinomial: expected a floating vector or matrix, not {input.dtype} {list(input.shape)}"
+        )
+    categories, device = input.shape[-1], input._layout.device
+    if num_samples <= 0 or not categories or (num_samples > categories and not replacement):
+        raise RuntimeError(
+            f"multinomial: cannot draw {num_samples} of {categories} with replacement={replacement}"
+        )
+    counters.host_calls += 1
+    weights = np.array(sharing.read(input), dtypes.computed_in(input.dtype).numpy, ndmin=2)
+    if weights.size and not (weights.min() >= 0 and weights.max() < np.inf):
+        raise RuntimeError("multinomial: probability tensor contains either `inf`, `nan` or element < 0")
+    if not weights.any(1).all():
+        raise RuntimeError("multinomial: invalid multinomial distribution (sum of probabilities <= 0)")
+    if replacement and num_samples > 1:
+        totals = weights.cumsum(1)
+        totals /= totals[:, -1:].copy()
+        targets = uniforms(len(weights) * num_samples, dtypes.float64, device, generator).reshape(
+            -1, num_samples
+        )
+        chosen = np.array([row.searchsorted(target) for row, target in zip(totals, targets)], np.int64)
+    else:
+        waits = -np.log1p(-uniforms(weights.size, dtypes.float64, device, generator))
+        if memory_order(input._layout) == (1, 0):
+            waits = waits.reshape(weights.shape[::-1]).T
+        scores = weights / waits.reshape(weights.shape).astype(weights.dtype)
+        chosen = (
+            scores.argmax(1) if num_samples == 1 else np.argsort(-scores, 1, kind="stable")[:, :num_samples]
+        )
+    return sharing.from_array(chosen.reshape(*input.shape[:-1], num_samples), dtypes.int64, device)
+
+
+def _poisson_count(rate: float, uniform: Callable[[], float]) -> int:
+    if rate < 10:
+        count, product, limit = 0, 1.0, math.exp(-rate)
+        while rate and (product := product * uniform()) > limit:
+            count += 1
+        return count
+    # Hormann's transformed rejection with squeeze (1993).
+    b = 0.931 + 2.53 * math.sqrt(rate)
+    a, scale, squeeze = -0.059 + 0.02483 * b, 1.1239 + 1.1328 / (b - 3.4), 0.9277 - 3.6224 / (b - 2)
+    while True:
+        u, v = uniform() - 0.5, uniform()
+        margin = 0.5 - abs(u)
+        count = math.floor((2 * a / margin + b) * u + rate + 0.43)
+        if margin >= 0.07 and v <= squeeze:
+            return count
+        if count >= 0 and (margin >= 0.013 or v <= margin):
+            height = math.log(v * scale / (a / margin**2 + b))
+            if height <= count * math.log(rate) - rate - math.lgamma(count + 1):
+                return count
+
+
+@publish(method=False)
+def poisson(input: Tensor, generator: Source = None) -> Any:
+    require_floating(input.dtype, "poisson")
+    rates = input.flatten().tolist()
+    if not all(0 <= rate < math.inf for rate in rates):
+        raise RuntimeError("poisson: expected every rate to be finite and non-negative")
+
+    def draw(count: int, dtype: dtypes.dtype, device: str, generator: Source) -> Array:
+        def uniform() -> float:
+            return next(few_uniforms(1, device, generator))
+
+        return np.array([_poisson_count(rate, uniform) for rate in rates], np.float64)
+
+    return with_zero_gradient(drawn(draw, input.shape, input.dtype, input._layout.device, generator), [input])
