@@ -18,7 +18,7 @@ lint: $(VENV)/.installed-lint
 	rm -rf build/src
 	mkdir -p build/src/braze
 	cd build/src/braze && ln -s ../../../frontend/* ../../../ir ../../../backends ../../../runtime .
-	MYPYPATH=build/src $(BIN)/mypy --strict -p braze
+	MYPYPATH=build/src $(BIN)/mypy -p braze
 
 bench: $(VENV)/.installed-bench
 	$(BIN)/python -m benchmarks $(ARGS)

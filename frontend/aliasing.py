@@ -112,7 +112,11 @@ def strided_view(tensor: Tensor, shape: Sequence[int], strides: Sequence[int], o
     result: Tensor = alias(tensor)
     result._layout, result._starts = strided(root, shape, strides), (offset,)
     result._base = tensor if tensor._base is None else tensor._base
-    result._base_edge = None if modes.grad_enabled else result._base._edge
+    result._base_edge = result._base._edge
+    if modes.grad_enabled:
+        # The gradient reaches only the elements that `tensor` itself sees.
+        call = storage_call("as_strided", tensor._layout, result._layout, None)
+        track_only(call, [tensor], tensor._starts + result._starts, [result])
     return result
 
 
@@ -213,7 +217,12 @@ def assign(target: Tensor, source: Tensor, name: str = "copy_", fresh: bool = Fa
 
 def _assign_shared(target: Tensor, source: Tensor, name: str) -> None:
     if target._layout.device != "cpu":
-        return sharing.write_on_device(target, lambda stand_in: assign(stand_in, alias(source), name))
+        call = _write_calls.get((target._layout, source._layout)) or _write_call(
+            target._layout, source._layout, name
+        )
+        with sharing.lent([target]):
+            whole = record(call, (target._cell.node, source._cell.node), source._starts + target._starts)
+            return sharing.replace_shared(target._cell, whole)
     stand_in = sharing.private_copy(target) if source._layout.type is not target._layout.type else None
     if stand_in is not None:
         assign(stand_in, alias(source), name)

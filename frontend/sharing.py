@@ -29,6 +29,7 @@ from braze.tensors import Cell, Tensor, from_node
 SNAPSHOT_BYTES = 256 << 10
 # A small part of pending storage past this size is computed on its own when read.
 PARTIAL_READ_BYTES = 4 << 20
+GPU_ALIGNMENT = 16
 
 
 @dataclass
@@ -146,6 +147,15 @@ def write_shared(tensor: Tensor, node: Node) -> None:
     np.copyto(read(tensor), node.buffer.array(layout.dtype.numpy, layout.shape))
 
 
+def replace_shared(cell: Cell, node: Node) -> None:
+    """Copy a new value over the whole of a cell's shared memory, now."""
+    realize([node])
+    assert node.buffer is not None
+    executor = executor_for(cell.shared.type.device)
+    executor.copy(cell.shared.buffer, node.buffer, cell.shared.type.nbytes)
+    executor.synchronize()
+
+
 def own_buffer(tensor: Tensor) -> memory.Buffer:
     """Compute a tensor's storage into a buffer that no other value reads."""
     cell = tensor._cell
@@ -184,7 +194,7 @@ def export(tensor: Tensor) -> tuple[int, Any]:
 
 
 def export_array(tensor: Tensor) -> NDArray[Any]:
-    """Return an array that shares a CPU tensor's memory."""
+    """Return an array that shares a tensor's memory. One over a GPU's memory must not be read."""
     address, owner = export(tensor)
     exported = memory.Buffer()
     exported.block = (address, np.asarray(owner))
@@ -201,32 +211,37 @@ def import_memory(
 ) -> Tensor:
     """Return a tensor over memory that `owner` keeps valid. Strides count elements and are not negative."""
     layout = dense(checked_type(shape, dtype, device))
-    if layout.numel and tuple(strides) != layout.strides:
-        span = 1 + sum((extent - 1) * stride for extent, stride in zip(shape, strides))
+    # GPU kernels count on storage that is aligned, so it is taken to begin a little earlier if need be.
+    offset = 0 if device == "cpu" else address % GPU_ALIGNMENT // dtype.itemsize
+    if offset or (layout.numel and tuple(strides) != layout.strides):
+        span = offset + 1 + sum((extent - 1) * stride for extent, stride in zip(shape, strides))
         layout = strided(checked_type((span,), dtype, device), shape, strides)
     tensor = from_node(None, layout)
-    tensor._starts = (0,) if layout.steps else ()
-    tensor._cell.shared = SharedMemory(memory.borrow(address, layout.root.nbytes, owner), layout.root, None)
+    tensor._starts = (offset,) if layout.steps else ()
+    buffer = memory.borrow(address - offset * dtype.itemsize, layout.root.nbytes, owner)
+    tensor._cell.shared = SharedMemory(buffer, layout.root, None)
     return tensor
 
 
-def import_array(array: NDArray[Any]) -> Tensor:
-    """Return a tensor that shares an array's memory."""
+def element_strides(shape: Sequence[int], byte_strides: Sequence[int], dtype: dtypes.dtype) -> list[int]:
+    strides = [0 if extent == 1 and stride < 0 else stride for extent, stride in zip(shape, byte_strides)]
+    if any(stride < 0 or stride % dtype.itemsize for stride in strides):
+        raise ValueError(
+            f"the array's strides {tuple(byte_strides)} are negative or not a multiple of its element size, "
+            "which tensors do not support; copy it with array.copy()"
+        )
+    return [stride // dtype.itemsize for stride in strides]
+
+
+def import_array(array: NDArray[Any], device: str = "cpu") -> Tensor:
+    """Return a tensor that shares an array's memory, which lies on `device`."""
     dtype = dtype_of(array)
     if not array.dtype.isnative:
         raise ValueError("the array's byte order is not native; convert it with astype()")
-    strides = [
-        0 if extent == 1 and stride < 0 else stride for extent, stride in zip(array.shape, array.strides)
-    ]
-    if any(stride < 0 or stride % dtype.itemsize for stride in strides):
-        raise ValueError(
-            f"the array's strides {array.strides} are negative or not a multiple of its element size, "
-            "which tensors do not support; copy it with array.copy()"
-        )
+    strides = element_strides(array.shape, array.strides, dtype)
     if not array.size:
-        return from_array(array)
-    steps = [stride // dtype.itemsize for stride in strides]
-    return import_memory(array.ctypes.data, array.shape, steps, dtype, "cpu", array)
+        return from_array(array, device=device)
+    return import_memory(array.ctypes.data, array.shape, strides, dtype, device, array)
 
 
 def check_indices(call: Call, tensors: Sequence[Tensor]) -> None:

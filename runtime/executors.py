@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import importlib
 from collections.abc import Callable, Mapping, Sequence
@@ -31,6 +32,12 @@ class Executor:
 
     def plan(self, graph: Graph, donated: Sequence[int]) -> Plan:
         raise NotImplementedError
+
+    def synchronize(self) -> None:
+        """Wait for the work that has been started."""
+
+    def copy(self, target: Buffer, source: Buffer, size: int) -> None:
+        ctypes.memmove(target.address, source.address, size)
 
     def upload(self, array: NDArray[Any], type: TensorType) -> Buffer:
         return memory.buffer_of(array, type.dtype.numpy)

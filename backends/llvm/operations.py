@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from braze.backends.llvm.builder import BYTES, Register
 from braze.backends.llvm.math_functions import transcendental
 from braze.ir import dtypes
+from braze.ir.primitives.elementwise import philox_rounds
 
 ROUNDINGS = {
     "floor": "floor",
@@ -30,6 +31,7 @@ OPERATORS: dict[str, Callable[..., Register]] = {
     "bitwise_not": lambda x: x ^ -1,
     "eq": Register.equals,
     "ne": Register.differs,
+    "philox": philox_rounds,
 }
 ON_BOOLEANS = {"add": "bitwise_or", "maximum": "bitwise_or", "mul": "bitwise_and", "minimum": "bitwise_and"}
 COMBINERS = {"sum": "add", "prod": "mul", "max": "maximum", "min": "minimum"}

@@ -166,11 +166,14 @@ class _Lowering:
             yield HostStep(node, [self.storage(operand) for operand in node.operands], list(fresh.values()))
         elif node.primitive in (PARAMETER, PICK) or _is_empty(node):
             return
+        elif node.kind is Kind.CHECK and _is_empty(node.operands[0]):
+            return
         elif node.kind is Kind.CONCAT:
             yield from self.concat(node)
         elif node.kind in (Kind.UPDATE, Kind.SCATTER):
             yield from self.written(node.operands[0], self.storage(node))
-            yield self.update(node) if node.kind is Kind.UPDATE else self.scatter(node)
+            if not _is_empty(node.operands[1]):
+                yield self.update(node) if node.kind is Kind.UPDATE else self.scatter(node)
         elif node.kind in (Kind.REDUCE, Kind.SCAN, Kind.CHECK):
             yield self.fold(node)
         else:

@@ -23,6 +23,11 @@ class MemoryPlan:
     home: dict[Storage, Storage]
     lifetimes: dict[Storage, tuple[int, int]]  # Each temporary home's first and last step.
 
+    def fresh_stores(self, kernel: Kernel) -> list[bool]:
+        """Say for each store whether it writes memory that the kernel does not also read."""
+        read = {self.home[storage] for storage in kernel.reads}
+        return [self.home[store.storage] not in read for store in kernel.stores]
+
     def offsets(self, sizes: Mapping[str, int], alignment: int) -> tuple[dict[Storage, int], int]:
         """Place the temporaries in one arena. Return their offsets and its size."""
         spans = [

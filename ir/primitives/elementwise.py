@@ -213,3 +213,25 @@ def _atan2_gradient(grad: Value, out: Value, y: Value, x: Value) -> list[Value]:
     radius = x * x + y * y
     scale = where(eq(radius, 0), 0, 1 / radius)
     return [grad * x * scale, grad * -y * scale]
+
+
+PHILOX_MULTIPLIERS = (0xD2511F53, 0xCD9E8D57)
+PHILOX_KEY_STEPS = (0x9E3779B9, 0xBB67AE85)
+
+
+def philox_rounds(seed: Any, counter: Any) -> Any:
+    """Philox 4x32-10 on anything with 64-bit integer operators. Returns its first two words as one."""
+    low = 0xFFFFFFFF
+    key, words = [seed & low, seed >> 32 & low], [counter & low, counter >> 32 & low, 0, 0]
+    for _ in range(10):
+        first, second = words[0] * PHILOX_MULTIPLIERS[0], words[2] * PHILOX_MULTIPLIERS[1]
+        words = [
+            word & low
+            for word in (key[0] ^ second >> 32 ^ words[1], second, key[1] ^ first >> 32 ^ words[3], first)
+        ]
+        key = [part + step for part, step in zip(key, PHILOX_KEY_STEPS)]
+    return words[0] << 32 | words[1]
+
+
+# 64 random bits for each counter. The seed must be the same for all elements.
+philox = Elementwise("philox", philox_rounds, takes="integer", cost=60)

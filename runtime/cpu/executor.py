@@ -45,10 +45,7 @@ _address = attrgetter("address")
 def kernel_code(kernel: Kernel, plan: MemoryPlan) -> KernelCode:
     if kernel.form is Form.DOT:
         return matmul_kernel(kernel, host_target(), threads.get_num_threads())
-    read = {plan.home[storage] for storage in kernel.reads}
-    return loop_kernel(
-        kernel, host_target(), [plan.home[store.storage] not in read for store in kernel.stores]
-    )
+    return loop_kernel(kernel, host_target(), plan.fresh_stores(kernel))
 
 
 def listing(kernel: Kernel, plan: MemoryPlan, title: str, assembled: bool) -> str:

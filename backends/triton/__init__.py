@@ -1,0 +1,1 @@
+"""Kernels as Triton source. Only `compiler` and `interpreter` import Triton itself."""

@@ -1,0 +1,223 @@
+"""Writes the body of a Triton kernel, in which groups of axes become the dimensions of a tile."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from braze.backends.interface import Interface
+from braze.backends.triton import operations
+from braze.ir import dtypes, symbolic
+from braze.ir.kernel import FOLDS, Indirect, Kernel, Scalar, Storage, Store, scalars_in_order
+from braze.ir.symbolic import Atom, Axis, Index, Quotient
+
+# With a margin for the last block, which runs past the end.
+LARGEST_32_BIT_COUNT = (1 << 31) - (1 << 20)
+HEADER = "import triton\nimport triton.language as tl\nfrom triton.language.extra import libdevice\n"
+
+
+@dataclass(frozen=True)
+class TritonSource:
+    """A module that defines `kernel`. It is all that compiling needs, and so keys the caches."""
+
+    text: str
+    signature: tuple[tuple[str, str], ...]
+    aligned: tuple[int, ...]  # The arguments that are multiples of 16.
+    warps: int
+    stages: int
+
+
+@dataclass(frozen=True)
+class TritonCode:
+    source: TritonSource
+    interface: Interface
+    programs: Index
+
+
+def power_of_two_above(size: int) -> int:
+    return 1 << max(size - 1, 0).bit_length()
+
+
+def full_extent(axis: Axis) -> Index:
+    """An axis's extent or, if that depends on another axis, the most that it can be."""
+    largest = symbolic.upper(axis.extent)
+    assert largest is not None
+    return largest
+
+
+def full_count(axes: Sequence[Axis]) -> Index:
+    return symbolic.product(map(full_extent, axes))
+
+
+class Writer:
+    def __init__(self, kernel: Kernel) -> None:
+        self.kernel = kernel
+        self.interface = interface = Interface(kernel)
+        self.lines: list[str] = []
+        self.depth = 1
+        self.count = 0
+        self.pointers = {
+            x: f"{'out' if x in kernel.writes else 'in'}{i}" for i, x in enumerate(interface.storages)
+        }
+        self.values = {number: f"number{position}" for position, number in enumerate(interface.numbers)}
+        self.atoms: dict[Atom, str] = {
+            symbol: f"size{position}" for position, symbol in enumerate(interface.symbols)
+        }
+        self.masks: dict[Axis, str] = {}
+        sizes = [storage.size for storage in interface.storages]
+        sizes += [full_count(kernel.outer), full_count(kernel.inner)]
+        self.wide = not all(size < LARGEST_32_BIT_COUNT for size in sizes)
+        self.index_type = "tl.int64" if self.wide else "tl.int32"
+        self.signature = [
+            (self.pointers[x], "*" + operations.signature_type(x.dtype)) for x in interface.storages
+        ]
+        self.signature += [
+            (name, "fp64" if x.dtype is dtypes.float64 else "i64") for x, name in self.values.items()
+        ]
+        self.signature += [(name, "i64" if self.wide else "i32") for name in self.atoms.values()]
+        for number in interface.numbers:
+            if number.dtype is dtypes.bool_:
+                self.values[number] = self.assign(f"{self.values[number]} != 0")
+        self.line(f"program = tl.program_id(0){'.to(tl.int64)' * self.wide}")
+
+    def finish(self, programs: Index, warps: int, stages: int = 1) -> TritonCode:
+        body = "\n".join(self.lines)
+        helpers = [text for name, text in operations.HELPERS.items() if re.search(rf"\b{name}\b", body)]
+        head = f"@triton.jit\ndef kernel({', '.join(name for name, _ in self.signature)}):"
+        offsets = [self.interface.offsets[x] * x.dtype.itemsize for x in self.interface.storages]
+        aligned = tuple(
+            i for i, offset in enumerate(offsets) if symbolic.exact_quotient(offset, 16) is not None
+        )
+        text = "\n\n".join([HEADER, *helpers, f"{head}\n{body}\n"])
+        return TritonCode(
+            TritonSource(text, tuple(self.signature), aligned, warps, stages), self.interface, programs
+        )
+
+    def line(self, text: str) -> None:
+        self.lines.append("    " * self.depth + text)
+
+    def assign(self, text: str, prefix: str = "v") -> str:
+        if text.isidentifier():
+            return text
+        self.count += 1
+        self.line(f"{prefix}{self.count} = {text}")
+        return f"{prefix}{self.count}"
+
+    @contextlib.contextmanager
+    def loop(self, stop: Index, step: int) -> Iterator[str]:
+        """What a loop defines is forgotten after it, and each loop has names of its own."""
+        self.count += 1
+        outside, name = (dict(self.values), dict(self.atoms), dict(self.masks)), f"start{self.count}"
+        self.line(f"for {name} in range(0, {self.index(stop)}, {step}):")
+        self.depth += 1
+        yield name
+        self.depth -= 1
+        self.values, self.atoms, self.masks = outside
+
+    def bind(self, axes: Sequence[Axis], offset: str, block: int, letter: str) -> None:
+        """Give axes their coordinates from a flat offset that covers them in whole blocks."""
+        offset, total = self.assign(offset, letter), full_count(axes)
+        tests = (
+            [] if symbolic.exact_quotient(total, block) is not None else [f"({offset} < {self.index(total)})"]
+        )
+        for position, axis in enumerate(axes):
+            below = full_count(axes[position + 1 :])
+            text = offset if symbolic.same(below, 1) else f"{offset} // {self.factor(below)}"
+            self.atoms[axis] = self.assign(
+                f"{text} % {self.factor(full_extent(axis))}" if position else text, letter
+            )
+        tests += [f"({self.atoms[x]} < {self.index(x.extent)})" for x in axes if symbolic.varies(x.extent)]
+        if tests:
+            self.masks.update(dict.fromkeys(axes, self.assign(" & ".join(tests), "mask")))
+
+    def mask(self, axes: frozenset[Axis], *more: str) -> str:
+        """Return which points of these axes exist, or "" if all do."""
+        # A mask that depends on another group's axis needs that group's own mask as well.
+        wanted = axes.union(*(self.kernel.axes_of(axis.extent) for axis in axes))
+        return " & ".join(
+            dict.fromkeys([*(name for axis, name in self.masks.items() if axis in wanted), *more])
+        )
+
+    def factor(self, index: Index) -> str:
+        text = self.index(index)
+        return text if text.isidentifier() or text.isdigit() else f"({text})"
+
+    def index(self, index: Index) -> str:
+        pieces = []
+        for monomial, factor in sorted(symbolic.terms_of(index).items(), key=lambda term: not term[0]):
+            words = [self._atom(atom) for atom in monomial] + [str(abs(factor))] * (
+                abs(factor) != 1 or not monomial
+            )
+            pieces.append(("- " if factor < 0 else "+ ") + " * ".join(words))
+        text = " ".join(pieces)
+        return "0" if not text else text[2:] if text[0] == "+" else f"0 {text}"
+
+    def _atom(self, atom: Atom) -> str:
+        if atom not in self.atoms:
+            if isinstance(atom, Indirect):
+                text = self.value(atom.scalar) + ".to(tl.int32)" * (not self.wide)
+            elif isinstance(atom, Quotient):
+                top, bottom = (self.factor(part) for part in atom.parts)
+                if not symbolic.nonnegative(atom.parts[0]):
+                    top = f"tl.where({top} < 0, {top} - {bottom} + 1, {top})"  # Triton's // truncates.
+                text = f"{top} // {bottom}"
+            else:
+                text = f"tl.minimum({', '.join(map(self.index, atom.parts))})"
+            self.atoms[atom] = self.assign(text, "index")
+        return self.atoms[atom]
+
+    def address(self, storage: Storage, index: Index) -> str:
+        offset = index - self.interface.offsets[storage]
+        return self.pointers[storage] + ("" if symbolic.same(offset, 0) else f" + {self.factor(offset)}")
+
+    def raw_load(self, storage: Storage, index: Index, *masks: str) -> str:
+        address, mask = self.address(storage, index), self.mask(self.kernel.axes_of(index), *masks)
+        if masks:
+            address += f" + tl.zeros({masks[0]}.shape, tl.int32)"  # A pointer must be as large as its mask.
+        return f"tl.load({address}{f', {mask}, other=0' if mask else ''})"
+
+    def value(self, scalar: Scalar) -> str:
+        if scalar not in self.values:
+            operands = [self.value(operand) for operand in scalar.operands]
+            if scalar.op == "constant":
+                text = operations.constant(scalar.detail, scalar.dtype)
+            elif scalar.op == "index":
+                text = f"{self.factor(scalar.index)}.to(tl.int64)"
+            elif scalar.op == "load":
+                text = operations.from_memory(
+                    self.raw_load(scalar.storage, scalar.index, *operands), scalar.dtype
+                )
+            else:
+                text = operations.operate(scalar.op, operands, scalar.operands[-1].dtype, scalar.dtype)
+            self.values[scalar] = self.assign(text)
+        return self.values[scalar]
+
+    def hoist(self, roots: Sequence[Scalar]) -> None:
+        """Evaluate what the axes bound so far decide."""
+        blocked: set[Scalar] = set()
+        for scalar in scalars_in_order(roots, self.values.__contains__):
+            decided = self.kernel.dependence[scalar] <= self.atoms.keys() and scalar.op not in FOLDS
+            if scalar in self.values or (decided and blocked.isdisjoint(scalar.needs)):
+                self.value(scalar)
+            else:
+                blocked.add(scalar)
+
+    def store_all(self, stores: Sequence[Store], barrier: bool) -> None:
+        """With `barrier`, all threads finish reading first: several may read what one of them overwrites."""
+        for store in stores:
+            for needed in store.needs:
+                self.value(needed)
+        if stores and barrier:
+            self.line("tl.debug_barrier()")
+        for store in stores:
+            self.store(store, self.value(store.value), self.kernel.axes_of(store.index))
+
+    def store(
+        self, store: Store, value: str, axes: frozenset[Axis], function: str = "store", zeros: str = ""
+    ) -> None:
+        address, mask = self.address(store.storage, store.index) + zeros, self.mask(axes)
+        arguments = [address, operations.to_memory(value, store.storage.dtype)] + [mask] * bool(mask)
+        arguments += [] if function == "store" else ['sem="relaxed"']
+        self.line(f"tl.{function}({', '.join(arguments)})")

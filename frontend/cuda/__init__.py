@@ -1,0 +1,118 @@
+"""NVIDIA GPUs. Importing this loads neither Triton nor the driver; the first use does."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from braze import generators
+from braze.cuda.events import Event
+from braze.cuda.memory import *
+from braze.cuda.memory import mem_get_info
+from braze.cuda.selection import executor_of, name_of
+from braze.devices import DeviceLike, current
+from braze.ops.conversion_types import LEGACY_TYPES
+from braze.runtime import realize
+from braze.runtime.cuda import driver
+from braze.runtime.memory import OutOfMemoryError
+from braze.tensors import Tensor
+
+globals().update({name.removeprefix("cuda."): kind for name, kind in LEGACY_TYPES.items() if "." in name})
+
+
+def device_count() -> int:
+    try:
+        return driver.device_count()
+    except RuntimeError:
+        return 0
+
+
+def is_available() -> bool:
+    return device_count() > 0
+
+
+def current_device() -> int:
+    return executor_of(None).gpu.index
+
+
+def set_device(device: DeviceLike) -> None:
+    current.cuda_index = executor_of(device).gpu.index
+
+
+@contextlib.contextmanager
+def device(device: DeviceLike) -> Iterator[None]:
+    before = current.cuda_index
+    set_device(device)
+    try:
+        yield
+    finally:
+        current.cuda_index = before
+
+
+def synchronize(device: DeviceLike = None) -> None:
+    """Start this thread's pending work, and wait for the GPU to finish."""
+    executor = executor_of(device)
+    realize.settle()
+    executor.synchronize()
+
+
+@dataclass(frozen=True)
+class DeviceProperties:
+    name: str
+    major: int
+    minor: int
+    total_memory: int
+    multi_processor_count: int
+
+
+def get_device_properties(device: DeviceLike = None) -> DeviceProperties:
+    gpu = executor_of(device).gpu
+    major, minor = divmod(gpu.capability, 10)
+    return DeviceProperties(
+        gpu.name, major, minor, mem_get_info(device)[1], gpu.attribute("MULTIPROCESSOR_COUNT")
+    )
+
+
+def get_device_name(device: DeviceLike = None) -> str:
+    return executor_of(device).gpu.name
+
+
+def get_device_capability(device: DeviceLike = None) -> tuple[int, int]:
+    return divmod(executor_of(device).gpu.capability, 10)
+
+
+def is_bf16_supported() -> bool:
+    """Every GPU that braze runs on has bfloat16."""
+    return is_available()
+
+
+def manual_seed(seed: int) -> None:
+    """Seed the current GPU's generator. As in PyTorch, this does nothing if there is no GPU."""
+    if is_available():
+        generators.generator_for(name_of(None)).manual_seed(seed)
+
+
+def manual_seed_all(seed: int) -> None:
+    for index in range(device_count()):
+        generators.generator_for(name_of(index)).manual_seed(seed)
+
+
+def initial_seed() -> int:
+    return generators.generator_for(name_of(None)).initial_seed()
+
+
+def get_rng_state(device: DeviceLike = None) -> Tensor:
+    return generators.generator_for(name_of(device)).get_state()
+
+
+def set_rng_state(new_state: Tensor, device: DeviceLike = None) -> None:
+    generators.generator_for(name_of(device)).set_state(new_state)
+
+
+def __getattr__(name: str) -> Any:
+    if name != "amp":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return importlib.import_module("braze.cuda.amp")

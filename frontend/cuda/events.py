@@ -1,0 +1,50 @@
+"""Markers in a GPU's stream, for timing."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from braze.cuda.selection import executor_of
+from braze.runtime import realize
+from braze.runtime.cuda.driver import DriverError, Gpu
+
+BLOCKING_SYNC, DISABLE_TIMING = 1, 2
+
+
+class Event:
+    def __init__(self, enable_timing: bool = False, blocking: bool = False) -> None:
+        self._flags = BLOCKING_SYNC * blocking | DISABLE_TIMING * (not enable_timing)
+        self._gpu: Gpu | None = None
+        self._handle: Any = None
+
+    def record(self) -> None:
+        """Mark the point after all that this thread has asked for so far, starting what is pending."""
+        realize.settle()
+        if self._gpu is None:
+            self._gpu = executor_of(None).gpu
+            self._handle = self._gpu.call("cuEventCreate", self._flags)
+            self._gpu.release_with(self, "cuEventDestroy", self._handle)
+        self._gpu.call("cuEventRecord", self._handle, self._gpu.stream)
+
+    def synchronize(self) -> None:
+        if self._gpu is not None:
+            self._gpu.call("cuEventSynchronize", self._handle)
+
+    def query(self) -> bool:
+        try:
+            if self._gpu is not None:
+                self._gpu.call("cuEventQuery", self._handle)
+        except DriverError as error:
+            if "CUDA_ERROR_NOT_READY" not in str(error):
+                raise
+            return False
+        return True
+
+    def elapsed_time(self, end_event: Event) -> float:
+        """Return the milliseconds from this event to another. Both must have completed."""
+        if (self._flags | end_event._flags) & DISABLE_TIMING:
+            raise ValueError("Both events must be created with argument 'enable_timing=True'.")
+        if self._gpu is None or end_event._gpu is None:
+            raise ValueError("Both events must be recorded before calculating elapsed time.")
+        milliseconds: float = self._gpu.call("cuEventElapsedTime", self._handle, end_event._handle)
+        return milliseconds

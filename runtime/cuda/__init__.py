@@ -1,0 +1,1 @@
+"""Runs plans on NVIDIA GPUs, through the driver API."""

@@ -1,0 +1,101 @@
+"""Plans on a GPU. The host waits only where it must: to read a check's verdict, or to run a NumPy step."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from braze.ir.graph import Graph
+from braze.ir.kernel import HostStep, Kernel, is_fallible
+from braze.ir.primitives.markers import PASSED
+from braze.ir.symbolic import evaluate
+from braze.runtime import triton_plans
+from braze.runtime.cuda.driver import Gpu
+from braze.runtime.cuda.memory import DeviceMemory
+from braze.runtime.executors import Executor, Launch, Plan
+from braze.runtime.frames import Frame
+from braze.runtime.host_steps import run_host_step
+from braze.runtime.lazy import TensorType
+from braze.runtime.memory import Buffer
+from braze.runtime.settings import counters
+
+
+opened: list[CudaExecutor] = []
+
+
+class CudaExecutor(Executor):
+    def __init__(self, index: int) -> None:
+        self.gpu = Gpu(index)
+        self.memory = DeviceMemory(self.gpu)
+        from braze.runtime.cuda.tuning import Tuner  # It imports Triton, which `Gpu` has now found.
+
+        self.tuner = Tuner(self.memory)
+        opened.append(self)
+
+    def synchronize(self) -> None:
+        self.gpu.synchronize()
+
+    def copy(self, target: Buffer, source: Buffer, size: int) -> None:
+        self.memory.copy(target.address, source.address, size)
+
+    def plan(self, graph: Graph, donated: Sequence[int]) -> Plan:
+        return CudaPlan(self, graph, donated)
+
+    def upload(self, array: NDArray[Any], type: TensorType) -> Buffer:
+        buffer = self.memory.allocate(type.nbytes)
+        self.memory.write(
+            buffer.address, np.ascontiguousarray(array, type.dtype.numpy).reshape(-1).view(np.uint8)
+        )
+        return buffer
+
+    def download(self, buffer: Buffer, type: TensorType) -> NDArray[Any]:
+        return self.memory.read(buffer.address, type.nbytes).view(type.dtype.numpy).reshape(type.shape)
+
+
+class CudaPlan:
+    def __init__(self, executor: CudaExecutor, graph: Graph, donated: Sequence[int]) -> None:
+        from braze.runtime.cuda import launches
+
+        self.device_memory, self.gpu, self.stretch = executor.memory, executor.gpu, launches.Stretch
+        self.memory, self.codes = triton_plans.generate(graph, donated, executor.tuner)
+        self.functions = {step: launches.load(self.gpu, code.source) for step, code in self.codes.items()}
+
+    def bind(self, sizes: Mapping[str, int]) -> Launch:
+        layout, memory = Frame(self.memory, sizes, triton_plans.ALIGNMENT), self.device_memory
+        # Each stretch of kernels, and the step after it that the host must see to.
+        actions: list[tuple[Any, Kernel | HostStep | None]] = []
+        kernels = []
+        for step in [*self.memory.steps, None]:
+            if isinstance(step, Kernel):
+                code = self.codes[step]
+                kernels.append(
+                    (self.functions[step], evaluate(code.programs, sizes), layout.arguments(code.interface))
+                )
+            if step is None or is_fallible(step):
+                actions.append((self.stretch(self.gpu, kernels) if kernels else None, step))
+                kernels = []
+
+        def run(inputs: list[Buffer], numbers: Sequence[Any]) -> list[Buffer]:
+            arena = memory.allocate(layout.arena_bytes)
+            inputs += map(memory.allocate, layout.fresh_bytes)
+            frame = layout.pack(0, arena.address, *(buffer.address for buffer in inputs), *numbers)
+            for stretch, step in actions:
+                if stretch is not None:
+                    stretch.run(np.frombuffer(frame, np.int64))
+                    counters.kernels_launched += len(stretch.kernels)
+                if isinstance(step, HostStep):
+                    run_host_step(step, layout, frame, memory.read, memory.write)
+                elif step is not None:
+                    verdict = memory.read(layout.address(frame, step.writes[0]), 8).view(np.int64).item()
+                    if verdict != PASSED:
+                        raise layout.failure(step, verdict)
+            return [inputs[position] for position in layout.outputs]
+
+        return run
+
+
+def create_executor(device: str) -> Executor:
+    return CudaExecutor(int(device.partition(":")[2]))

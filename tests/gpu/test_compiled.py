@@ -1,0 +1,128 @@
+"""What Triton makes of the generated source, read from PTX and cubins. Nothing here needs a GPU or PyTorch."""
+
+import re
+import subprocess
+
+import numpy as np
+import pytest
+import triton
+
+import braze
+import braze.nn.functional as F
+from braze.backends.triton import compiler, matmul
+from braze.backends.triton.interpreter import interpret
+from braze.ir.kernel import Form, Kernel
+from braze.ir.passes.inline import inline
+from braze.ir.passes.pipeline import to_kernels
+from braze.ir.primitives.elementwise import philox_rounds
+from braze.runtime import plans, realize, triton_plans
+
+SHARED_LIMITS = {80: 166912, 90: 232448}
+
+
+def stored(*shapes, dtype=braze.float32):
+    return [braze.from_numpy(np.zeros(shape, np.int8)).to(dtype).realize() for shape in shapes]
+
+
+def plan_of(result):
+    graph = plans.optimized(inline(plans.recorded_graph(realize.program_for([result._cell.node]))))
+    return to_kernels(graph, (), triton_plans.PARALLELISM)
+
+
+def compiled(result, capability=90):
+    plan = plan_of(result)
+    codes = [triton_plans.kernel_code(step, plan) for step in plan.steps if isinstance(step, Kernel)]
+    return [compiler.compile_source(code.source, capability) for code in codes]
+
+
+def assert_fits(kernel, capability, folder):
+    (path := folder / "kernel.cubin").write_bytes(kernel.asm["cubin"])
+    usage = subprocess.check_output([triton.knobs.nvidia.cuobjdump.path, "-res-usage", path], text=True)
+    assert re.search(r"STACK:(\d+)", usage)[1] == "0", f"registers spill: {usage}"
+    assert kernel.metadata.shared <= SHARED_LIMITS[capability]
+
+
+def test_a_contiguous_elementwise_kernel_loads_128_bits():
+    x, y = stored((1 << 20,), (1 << 20,))
+    ptx = braze.debug.dump(F.silu(x) * y + x, stage="asm", backend="triton")
+    loads = re.findall(r"ld\.global\S*", ptx)
+    assert loads and all(".v4." in load for load in loads) and "st.global.v4" in ptx
+
+
+def test_a_bfloat16_matmul_uses_wgmma():
+    x, w, b = stored((1024, 1024), (1024, 1024), (1024,), dtype=braze.bfloat16)
+    (kernel,) = compiled(F.gelu(F.linear(x, w, b)))
+    assert "wgmma" in kernel.asm["ptx"]
+
+
+def test_float32_is_exact_unless_the_flag_allows_tf32(monkeypatch):
+    x, w = stored((256, 256), (256, 256))
+    assert "tf32" not in compiled(x @ w)[0].asm["ptx"]
+    monkeypatch.setattr(braze.backends.cuda.matmul, "allow_tf32", True)
+    assert "tf32" in compiled(x @ w)[0].asm["ptx"]
+
+
+def test_offsets_are_64_bit_only_when_a_tensor_needs_them():
+    (line,) = stored((1 << 16,))
+    sources = [
+        braze.debug.dump(line[:, None] + line[:n], stage="source", backend="triton") for n in (8, 1 << 16)
+    ]
+    assert ["program_id(0).to(tl.int64)" in source for source in sources] == [False, True]
+    assert len(compiled(line[:, None] + line)) == 1
+
+
+def test_a_long_reduction_is_split_across_programs():
+    (x,) = stored((1 << 22,))
+    plan = plan_of(x.sum())
+    assert [triton_plans.kernel_code(step, plan).programs for step in plan.steps] == [512, 1]
+
+
+SAMPLE = {
+    "gelu chain": (lambda x, y: F.gelu(x * y + 1).tanh(), (1000, 1001), (1001,)),
+    "transpose": (lambda x, y: x.T + y, (500, 300), (300, 500)),
+    "softmax": (lambda x: x.softmax(1), (512, 4096)),
+    "long softmax": (lambda x: x.softmax(1), (16, 50257)),
+    "layer norm": (lambda x, w: F.layer_norm(x, (768,), w, w), (2048, 768), (768,)),
+    "column variance": (lambda x: x.var(0), (4096, 1000)),
+    "scan": (lambda x: x.cumsum(1), (64, 5000)),
+    "gather": (lambda x, at: x[at.long()], (1000, 64), (300,)),
+    "scatter": (lambda x, at: x.index_add(0, at.long(), x[:300] * 2), (1000, 64), (300,)),
+    "linear": (lambda x, w, b: F.linear(x, w, b).relu(), (333, 517), (451, 517), (451,)),
+}
+
+
+@pytest.mark.parametrize("capability", SHARED_LIMITS)
+@pytest.mark.parametrize("name", SAMPLE)
+def test_kernels_neither_spill_nor_overflow_shared_memory(name, capability, tmp_path):
+    function, *shapes = SAMPLE[name]
+    for kernel in compiled(function(*stored(*shapes)), capability):
+        assert_fits(kernel, capability, tmp_path)
+
+
+@pytest.mark.parametrize("dtype", [braze.bfloat16, braze.float32])
+def test_every_tiling_of_a_large_matmul_fits(dtype, tmp_path):
+    x, w = stored((4096, 4096), (4096, 4096), dtype=dtype)
+    (kernel,) = plan_of(x @ w).steps
+    assert kernel.form is Form.DOT
+    for tiling in matmul.tilings(kernel, False):
+        assert_fits(
+            compiler.compile_source(matmul.matmul_kernel(kernel, tiling, False, False).source, 90),
+            90,
+            tmp_path,
+        )
+
+
+def test_philox_is_the_same_in_every_backend():
+    assert philox_rounds(0, 0) == 0x6627E8D5E169C58D  # Random123's known answer for a zero key and counter.
+    bits = braze.composite.composite(_philox_of)
+    counters = np.array([0, 1, 1 << 40, 12345])
+    expected = philox_rounds(np.int64(-987654321987), counters)
+    pending = bits(braze.tensor(counters), -987654321987)
+    plan, result = plan_of(pending), np.zeros(4, np.int64)
+    code = triton_plans.kernel_code(plan.steps[0], plan)
+    interpret(code.source, 1, [counters.ctypes.data, result.ctypes.data, -987654321987])
+    assert result.tolist() == expected.tolist() == pending.tolist()
+
+
+def _philox_of(counter: "Value", seed: "Operand"):  # noqa: F821
+    return braze.ir.philox(seed, counter)
