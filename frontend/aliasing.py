@@ -288,7 +288,8 @@ def in_place(function: Callable[..., Tensor], name: str) -> Callable[..., Tensor
 def check_result(target: Tensor, result: Tensor, name: str) -> None:
     if result.shape != target.shape:
         raise RuntimeError(
-            f"{name}: output with shape {list(target.shape)} doesn't match the broadcast shape {list(result.shape)}"
+            f"{name}: output with shape {list(target.shape)} "
+            f"doesn't match the broadcast shape {list(result.shape)}"
         )
     if not dtypes.can_cast(result.dtype, target.dtype):
         raise RuntimeError(

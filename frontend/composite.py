@@ -236,7 +236,7 @@ class Composite:
         own_sizes: list[int] = []
         template = tuple(_template(argument, role, own_sizes) for argument, role in zip(given, roles))
         count = len(template) - len(names)
-        packers = []
+        packers: list[Any] = []
 
         def body(values: Sequence[Value], numbers: Sequence[Value], sizes: Sequence[Index]) -> list[Value]:
             filled = _filled(

@@ -160,7 +160,7 @@ def _apply_to_shared(call: Call, tensors: Sequence[Tensor], numbers: tuple[Any, 
 
 def _saved_results(result: Any) -> list[Any]:
     """Return the nodes of a call's residuals, which only its tape entry holds."""
-    edges = [tensor._edge for tensor in flattened(result) if tensor._edge is not None]
+    edges: list[Any] = [tensor._edge for tensor in flattened(result) if tensor._edge is not None]
     return [tensor._cell.node for edge in edges[:1] for tensor in getattr(edge, "entry", edge).saved]
 
 

@@ -257,6 +257,7 @@ def check_indices(call: Call, tensors: Sequence[Tensor]) -> None:
             buffer.extremes = (whole.min().item(), whole.max().item())
         if buffer.extremes is None or buffer.extremes[0] < bounds.low or buffer.extremes[1] >= bounds.high:
             indices = _view(buffer, tensor).astype(np.int64, copy=False)
-            bad = indices[((indices < bounds.low) | (indices >= bounds.high)) & (indices != bounds.exempt)]
+            outside = (indices < int(bounds.low)) | (indices >= int(bounds.high))
+            bad = indices[outside & (indices != bounds.exempt)]
             if bad.size:
                 raise complaint.error(f"{call.name}: {complaint.about(bad[0], int(complaint.size))}")

@@ -21,7 +21,7 @@ class dtype:
         self.name = name
         self.numpy: np.dtype[Any] = np.dtype(scalar_type)
         self.category = category
-        self.itemsize = self.numpy.itemsize
+        self.itemsize: int = self.numpy.itemsize
         self.is_floating_point = category == FLOATING
         self.is_signed = name not in ("bool", "uint8")
         self.is_half = self.is_floating_point and self.itemsize == 2

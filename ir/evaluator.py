@@ -40,7 +40,7 @@ def evaluate_graph(graph: Graph, inputs: Sequence[Any], numbers: Sequence[float]
                 continue
             arrays = [known[operand] for operand in node.operands]
             assert node.primitive.reference is not None
-            result = (
+            result: Any = (
                 run_host(node, arrays) if node.kind is Kind.HOST else node.primitive.reference(node, *arrays)
             )
             if "results" not in node.attributes:

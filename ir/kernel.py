@@ -272,11 +272,9 @@ class Kernel:
         new: dict[Scalar, Scalar] = {}
 
         def swap(atom: Atom) -> Index | None:
-            return (
-                Indirect(new[atom.scalar], atom.low, atom.high).index
-                if isinstance(atom, Indirect)
-                else axes.get(atom)
-            )  # type: ignore[call-overload]
+            if isinstance(atom, Indirect):
+                return Indirect(new[atom.scalar], atom.low, atom.high).index
+            return axes.get(atom) if isinstance(atom, Axis) else None
 
         for old in self.scalars:
             operands, index = [new[x] for x in old.operands], symbolic.substitute(old.index, swap)

@@ -351,8 +351,10 @@ def _long_division(numerator: Index, denominator: Index) -> tuple[Index, Index]:
     quotient: Index = 0
     while True:
         for monomial, factor in terms_of(numerator).items():
-            rest = list(monomial)
-            if factor % scale == 0 and all(atom in rest and not rest.remove(atom) for atom in leading):
+            if factor % scale == 0 and all(monomial.count(x) >= leading.count(x) for x in leading):
+                rest = list(monomial)
+                for atom in leading:
+                    rest.remove(atom)
                 step = from_terms({tuple(rest): factor // scale})
                 quotient, numerator = quotient + step, numerator - step * denominator
                 break

@@ -17,7 +17,7 @@ from braze.runtime import memory, settings
 from braze.runtime.lazy import TensorType
 from braze.runtime.memory import Buffer
 
-# Takes the input buffers, a list that it may extend, and the run-time numbers, and returns the output buffers.
+# Takes the input buffers, a list that it may extend, and the run-time numbers. Returns the output buffers.
 Launch: TypeAlias = Callable[[list[Buffer], Sequence[Any]], Sequence[Buffer]]
 
 

@@ -342,7 +342,7 @@ class Builder:
     def vectors(
         self, count: Operand, width: int, unroll: int = 1
     ) -> Iterator[list[tuple[Register, Register | None]]]:
-        """Cover `count` elements. Each loop yields the offset and mask of every vector in one of its turns."""
+        """Cover `count` elements. Each loop yields the offset and mask of every vector in a turn."""
         if not isinstance(count, Register):
             bulk: Operand = int(count) // (width * unroll) * (width * unroll)
         else:

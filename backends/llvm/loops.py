@@ -187,7 +187,7 @@ class _Nest:
             values = [self.builder.select(mask, values[0], self._identity(fold, fold.dtype, 1))]
         while len(values) > 1:
             values = [
-                operations.combine(fold.detail, *values[i : i + 2], fold.dtype)
+                operations.combine(fold.detail, values[i], values[i + 1], fold.dtype)
                 for i in range(0, len(values), 2)
             ]
         total = operations.combine(fold.detail, total, operations.cast(values[0], fold.dtype, dtype), dtype)
@@ -271,8 +271,8 @@ class _Nest:
                 value = total.get()
                 while self.row_lanes and value.width > 1:
                     half = value.width // 2
-                    halves = (builder.shuffle(value, value, range(i, i + half)) for i in (0, half))
-                    value = operations.combine(fold.detail, *halves, types[fold])
+                    low, high = (builder.shuffle(value, value, range(i, i + half)) for i in (0, half))
+                    value = operations.combine(fold.detail, low, high, types[fold])
                 point.values[fold] = operations.cast(value, types[fold], fold.dtype)
         self._store([point], self.final_stores)
 
@@ -281,7 +281,7 @@ class _Nest:
         kernel = self.kernel
         if not self.row_lanes or not kernel.outer or self.row > CACHED_ROW:
             return
-        for access in [*kernel.loads, *(store for store in kernel.stores if store not in self.streamed)]:
+        for access in [x for x in kernel.accesses if x not in self.streamed]:
             stride = kernel.stride(access.index, kernel.outer[-1])
             large = hint(access.storage.nbytes) > self.builder.target.l2_bytes // 2
             if large and stride is not None and hint(stride) and point.lane_stride(access.index) == 1:
@@ -293,7 +293,7 @@ class _Nest:
                 self.builder.prefetch(point.address(access.storage, ahead), 2)
 
     def _by_blocks(self, point: Point, columns: Columns) -> None:
-        """Run every pass over a block of columns a few rows at a time, with accumulators in scratch memory."""
+        """Run every pass over a block of columns a few rows at a time, accumulating in scratch memory."""
         kernel, builder, width = self.kernel, self.builder, self.width
         # What is known for each column: the scratch array that holds it, and the dtype it is held in.
         arrays: dict[Scalar, tuple[Register, dtypes.dtype]] = {}

@@ -204,10 +204,10 @@ class _Matmul:
         )
 
     def _copy(
-        self, point: Point, load: Scalar, slow: tuple[Axis, Operand, Operand], fast: tuple[Axis, Operand, Operand],
-        target: Register, target_row: int, panel_size: int = 0,
+        self, point: Point, load: Scalar, slow: tuple[Axis, Operand, Operand],
+        fast: tuple[Axis, Operand, Operand], target: Register, target_row: int, panel_size: int = 0,
     ) -> None:  # fmt: skip
-        """Copy a block of an operand, converting it. `slow` and `fast` give each axis, its start and its count."""
+        """Copy a block of an operand, converting it. `slow` and `fast` are (axis, start, count)."""
         builder, element, lanes, panel = self.builder, self.element, self.tiles.lanes, self.tiles.panel
         with builder.loop(0, slow[2]) as line:
             row, row_start = point.at(slow[0], line + slow[1]), builder.at(target, element, line * target_row)
@@ -228,7 +228,7 @@ class _Matmul:
         panels: Register,
         padded_depth: int,
     ) -> list[Operand]:
-        """Lay a block of the packed operand out in panels. Return its address, its step and its panel stride."""
+        """Lay a block of the packed operand out in panels. Return its address, step and panel stride."""
         builder, element, b = self.builder, self.element, self.packed
         lanes, panel = self.tiles.lanes, self.tiles.panel
         if self.b_in_place:

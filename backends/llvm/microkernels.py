@@ -26,7 +26,7 @@ class Tiles:
         return self.lanes * self.vectors
 
     def heights(self, vectors: int) -> tuple[int, ...]:
-        """The tile heights for a panel this many vectors wide: the tallest that fits, and two for the edge."""
+        """Tile heights for a panel this many vectors wide: the tallest that fits, and two for the edge."""
         return (8 if 9 * vectors + 1 <= self.registers else 6, 4, 2)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from braze.backends.triton import operations
 from braze.backends.triton.writer import TritonCode, Writer, full_count, power_of_two_above
-from braze.ir import dtypes, symbolic
+from braze.ir import dtypes
 from braze.ir.kernel import Form, Kernel, Scalar, Store
 from braze.ir.primitives.reductions import identity
 from braze.ir.symbolic import Axis, Index, ceildiv, hint

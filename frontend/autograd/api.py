@@ -256,7 +256,8 @@ _members = {
     "data": property(_data, _set_data),
     "grad": property(lambda self: self._grad, _set_grad, lambda self: _set_grad(self, None)),
     "requires_grad": property(
-        lambda self: edge_of(self) is not None, lambda self, flag: requires_grad_(self, flag)
+        lambda self: edge_of(self) is not None,
+        requires_grad_,  # type: ignore[arg-type]
     ),
 }
 for _name, _member in _members.items():

@@ -10,6 +10,7 @@ from braze.autograd.tape import Entry, Leaf, next_rank, output_edge
 from braze.ir import broadcast_shapes
 from braze.modes import modes, no_grad
 from braze.recording import edge_of
+from braze.registry import functions
 from braze.tensors import Tensor, alias
 
 
@@ -58,7 +59,6 @@ class _Rule:
         self.saved_results: dict[int, int] = {}
 
     def backward(self, entry: Entry, gradients: list[Any]) -> list[Tensor | None]:
-        import braze
 
         if entry.saved is None:
             raise RuntimeError(FREED)
@@ -71,7 +71,7 @@ class _Rule:
                 unpacked[slot]._edge = output_edge(entry, self.saved_results[slot])
         for position, type in enumerate(self.result_types):
             if gradients[position] is None and type is not None and self.ctx._materializes:
-                gradients[position] = braze.zeros(type.shape, dtype=type.dtype, device=type.device)
+                gradients[position] = functions["zeros"](type.shape, dtype=type.dtype, device=type.device)
         self.ctx._unpacked = tuple(unpacked)
         try:
             returned = self.function.backward(self.ctx, *gradients)

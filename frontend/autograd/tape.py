@@ -1,4 +1,4 @@
-"""The tape: who needs a gradient from whom. It is apart from the values, and holds only what gradients read."""
+"""The tape: who needs a gradient from whom. Apart from the values, it holds only what gradients read."""
 
 from __future__ import annotations
 

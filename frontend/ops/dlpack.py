@@ -125,7 +125,7 @@ def from_dlpack(ext_tensor: Any, *, device: DeviceLike = None, copy: bool | None
     elif isinstance(ext_tensor, np.ndarray):
         result = sharing.import_array(ext_tensor)
     else:
-        # With no stream named, the producer orders its work before the default stream, as braze's is after it.
+        # With no stream named, the producer orders its work before the default stream; braze's follows it.
         result = _from_capsule(ext_tensor.__dlpack__() if hasattr(ext_tensor, "__dlpack__") else ext_tensor)
     return result.to(device=device, copy=bool(copy))
 

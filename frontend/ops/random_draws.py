@@ -143,7 +143,7 @@ def _uniform(low: float, high: float) -> Draw:
         first, last = np.array([low, high]).astype(dtype.numpy).astype(numbers.dtype)
         # One rounding, as a fused multiply-add gives. The upper bound itself is never drawn.
         numbers = (numbers * np.float64(last - first) + first).astype(numbers.dtype).astype(dtype.numpy)
-        return np.where(numbers == last, first, numbers)
+        return np.asarray(np.where(numbers == last, first, numbers))
 
     return _on_gpu(draw, philox.uniform, float(low), float(high))
 
@@ -358,7 +358,7 @@ def bernoulli_(self: Tensor, p: Any = 0.5, *, generator: Source = None) -> Tenso
     def draw(count: int, dtype: dtypes.dtype, device: str, generator: Source) -> Array:
         bits = _double_words(count, device, generator)
         bits &= (1 << 53) - 1
-        return bits < limit
+        return np.asarray(bits < limit)
 
     return _refill(self, _on_gpu(draw, philox.bernoulli, float(p)), generator, "bernoulli_")
 

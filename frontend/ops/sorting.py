@@ -20,7 +20,7 @@ def _stable_order(x: NDArray[Any], dim: int, descending: bool) -> NDArray[Any]:
     if not descending:
         return np.argsort(x, dim, kind="stable")
     # Reversing before and after keeps equal elements in order, and puts NaN first.
-    return np.flip(x.shape[dim] - 1 - np.argsort(np.flip(x, dim), dim, kind="stable"), dim)
+    return np.asarray(np.flip(x.shape[dim] - 1 - np.argsort(np.flip(x, dim), dim, kind="stable"), dim))
 
 
 def order_of(x: Value, dim: int, descending: bool = False) -> Value:

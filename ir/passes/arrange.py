@@ -1,4 +1,4 @@
-"""Give each kernel its simplest loops, in memory order, and choose the axis to run along. Needs fused kernels."""
+"""Give each fused kernel its simplest loops, in memory order, and choose the axis to run along."""
 
 from __future__ import annotations
 

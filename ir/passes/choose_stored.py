@@ -89,10 +89,11 @@ def _worth_storing(node: Value, expression: Expression, uses: int, repeats: int)
     if expression.operations > MOST_OPERATIONS or len(expression.sources) > MOST_ARGUMENTS:
         return True
     loads = _loads(expression.sources)
-    if node.dtype.is_floating_point or loads:
-        if expression.cost > 3 and expression.cost * (repeats - hint(node.numel())) > REPEATED_WORK:
-            return True
-    if uses > 1 and (loads or node.dtype.is_floating_point):
+    if not loads and not node.dtype.is_floating_point:
+        return False
+    if expression.cost > 3 and expression.cost * (repeats - hint(node.numel())) > REPEATED_WORK:
+        return True
+    if uses > 1:
         read = sum(min(_bytes(source), hint(node.numel()) * source.dtype.itemsize) for source in loads)
         return expression.cost > SHARED_COST or (
             read > 1.5 * hint(node.numel()) * max(node.dtype.itemsize, 4) and bool(node.shape)

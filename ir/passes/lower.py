@@ -123,7 +123,7 @@ class _Lowering:
         )
 
     def as_index(self, scalar: Scalar, highest: Index | None) -> Index:
-        """Return a scalar that lies in [0, highest] as an index: plain addressing, if it is only arithmetic."""
+        """Return a scalar that lies in [0, highest] as an index. Mere arithmetic becomes addressing."""
         folded = _folded(scalar)
         return Indirect(scalar, 0, highest).index if folded is None else folded
 
@@ -164,9 +164,9 @@ class _Lowering:
             }
             self.storages.update(fresh)  # type: ignore[arg-type]
             yield HostStep(node, [self.storage(operand) for operand in node.operands], list(fresh.values()))
-        elif node.primitive in (PARAMETER, PICK) or _is_empty(node):
-            return
-        elif node.kind is Kind.CHECK and _is_empty(node.operands[0]):
+        elif node.primitive in (PARAMETER, PICK) or _is_empty(
+            node.operands[0] if node.kind is Kind.CHECK else node
+        ):
             return
         elif node.kind is Kind.CONCAT:
             yield from self.concat(node)

@@ -94,7 +94,7 @@ class Gpu:
 
     def release_with(self, owner: object, name: str, handle: Any) -> None:
         """Have the driver's function `name` free `handle` when `owner` dies. At exit the driver does it."""
-        weakref.finalize(owner, self._release, name, handle).atexit = False  # type: ignore[misc]
+        weakref.finalize(owner, self._release, name, handle).atexit = False
 
     def _release(self, name: str, handle: Any) -> None:
         self.synchronize()

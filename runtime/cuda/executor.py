@@ -22,7 +22,6 @@ from braze.runtime.lazy import TensorType
 from braze.runtime.memory import Buffer
 from braze.runtime.settings import counters
 
-
 opened: list[CudaExecutor] = []
 
 

@@ -31,7 +31,8 @@ class Function:
         # Triton compiles a kernel whatever shared memory it needs.
         if binary.shared_bytes > gpu.shared_limit:
             raise RuntimeError(
-                f"a kernel needs {binary.shared_bytes} bytes of shared memory, and {gpu.name} has {gpu.shared_limit}"
+                f"a kernel needs {binary.shared_bytes} bytes of shared memory, "
+                f"and {gpu.name} has {gpu.shared_limit}"
             )
         module = gpu.call("cuModuleLoadData", binary.cubin)
         gpu.release_with(self, "cuModuleUnload", module)

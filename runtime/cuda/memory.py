@@ -45,7 +45,8 @@ class DeviceMemory:
             except OutOfMemoryError:
                 available, total = self.gpu.call("cuMemGetInfo")
                 raise OutOfMemoryError(
-                    f"CUDA out of memory. Tried to allocate {capacity / 2**20:.2f} MiB. GPU {self.gpu.index} has "
+                    f"CUDA out of memory. Tried to allocate {capacity / 2**20:.2f} MiB. "
+                    f"GPU {self.gpu.index} has "
                     f"{total / 2**20:.2f} MiB in all, of which {available / 2**20:.2f} MiB is free; "
                     f"braze's tensors hold {self.allocated / 2**20:.2f} MiB."
                 ) from None

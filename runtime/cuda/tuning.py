@@ -50,7 +50,7 @@ class Tuner:
         return binary.shared_bytes <= self.gpu.shared_limit
 
     def _time(self, code: TritonCode) -> float:
-        """Return the milliseconds that a kernel takes on scratch buffers. Zero is a valid start for any slice."""
+        """Return a kernel's milliseconds on scratch buffers. Zero is a valid start for any slice."""
         gpu, interface = self.gpu, code.interface
         buffers = [self.memory.allocate(hint(storage.nbytes)) for storage in interface.storages]
         words = [

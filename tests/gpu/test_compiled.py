@@ -1,4 +1,4 @@
-"""What Triton makes of the generated source, read from PTX and cubins. Nothing here needs a GPU or PyTorch."""
+"""What Triton makes of the generated source, read from PTX and cubins. It needs no GPU and no PyTorch."""
 
 import re
 import subprocess

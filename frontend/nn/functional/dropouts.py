@@ -21,9 +21,9 @@ def masked(input: Value, kept: Value, scale: Operand) -> Value:
 
 
 @composite(name="alpha_dropout", keeps_layout=True)
-def _saturated(input: Value, kept: Value, p: Operand) -> Value:
+def _saturated(input: Value, kept: Value, share: Operand) -> Value:
     """Set dropped elements to SELU's limit, then restore the mean and variance."""
-    limit = SELU_ALPHA * SELU_SCALE
+    limit, p = SELU_ALPHA * SELU_SCALE, ir.as_value(share)
     scale = 1 / ir.sqrt((limit * limit * p + 1) * (1 - p))
     return ((ir.where(ir.ne(kept, 0), input.widened(), -limit) + limit * p) * scale).to(input.dtype)
 

@@ -89,7 +89,9 @@ def _huber_loss(
 ) -> Value:
     error, dtype = _difference(input, target)
     distance = ir.abs(error)
-    losses = ir.where(distance < delta, 0.5 * error * error, (distance - 0.5 * delta) * delta) / divisor
+    losses = (
+        ir.where(distance < delta, 0.5 * error * error, (distance - ir.mul(0.5, delta)) * delta) / divisor
+    )
     return reduced(losses if weight is None else losses * weight.expand(losses.shape), reduction, dtype)
 
 
@@ -137,7 +139,8 @@ def _classes(input: Value, target: Value, dim: int, ignore_index: int) -> Value:
     if target.shape != expected and not (input.ndim == 1 and target.shape == (1,)):
         error = ValueError if target.shape[:1] != expected[:1] else RuntimeError
         raise error(
-            f"an input of shape {list(input.shape)} needs a target of {list(expected)}, not {list(target.shape)}"
+            f"an input of shape {list(input.shape)} needs a target of {list(expected)}, "
+            f"not {list(target.shape)}"
         )
     message = "Target {value} is out of bounds."
     index = ir.checked_index(target, input.shape[dim], IndexError, message, exempt=ignore_index)

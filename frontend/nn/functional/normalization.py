@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import ml_dtypes
+import numpy as np
 
 from braze import ir
 from braze.aliasing import assign
@@ -81,7 +81,7 @@ def rms_norm(
     dims, x = _trailing(input, normalized_shape), floating(input)
     if weight is not None and weight.shape != tuple(normalized_shape):
         raise RuntimeError(f"the weight's shape {list(weight.shape)} is not {list(normalized_shape)}")
-    eps = float(ml_dtypes.finfo(x.dtype.numpy).eps) if eps is None else eps
+    eps = float(np.finfo(x.dtype.numpy).eps) if eps is None else eps
     scale = 1 / ir.sqrt((x * x).mean(dims, True) + eps)
     return _affine(ir.with_gradient(x * scale, [x, scale], rule), weight, None, input.dtype)
 

@@ -53,7 +53,7 @@ class _NormBase(_AffineNorm):
             expected = " or ".join(f"{rank}D" for rank in self._ranks)
             raise ValueError(f"{self._get_name()}: expected {expected} input (got {input.ndim}D input)")
 
-    def _load_from_state_dict(  # type: ignore[override]
+    def _load_from_state_dict(
         self, state_dict: dict[str, Any], prefix: str, local_metadata: dict[str, Any], *rest: Any
     ) -> None:
         # Checkpoints from before the counter existed, or with no metadata, may lack it.

@@ -20,7 +20,10 @@ class Unfold(Layer):
 
 
 class Fold(Layer):
-    _shown = "output_size={output_size}, kernel_size={kernel_size}, dilation={dilation}, padding={padding}, stride={stride}"
+    _shown = (
+        "output_size={output_size}, kernel_size={kernel_size}, "
+        "dilation={dilation}, padding={padding}, stride={stride}"
+    )
 
     def __init__(
         self, output_size: Any, kernel_size: Any, dilation: Any = 1, padding: Any = 0, stride: Any = 1

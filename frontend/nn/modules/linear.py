@@ -67,7 +67,10 @@ class LazyLinear(LazyModuleMixin, Linear):
 
 
 class Bilinear(Layer):
-    _shown = "in1_features={in1_features}, in2_features={in2_features}, out_features={out_features}, bias={has_bias}"
+    _shown = (
+        "in1_features={in1_features}, in2_features={in2_features}, "
+        "out_features={out_features}, bias={has_bias}"
+    )
 
     def __init__(
         self, in1_features: int, in2_features: int, out_features: int, bias: bool = True,
