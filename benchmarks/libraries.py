@@ -1,6 +1,7 @@
 """How each library takes inputs, runs a step and gives results. Each is imported only when constructed."""
 
 import os
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
@@ -46,6 +47,8 @@ class Eager(Library):
 
     def __init__(self, device: str) -> None:
         self.module = import_module(self.module_name)
+        # The examples' networks import braze. In this process they get the library being measured.
+        sys.modules["braze"] = self.module
         self.device = device
         if device == "cuda" and not self.module.cuda.is_available():
             raise RuntimeError(f"{self.module_name} finds no CUDA device")
@@ -87,7 +90,9 @@ class Compile(Eager):
         self.module.compiler.reset()
         # Without this the graph breaks at backward() and autograd.grad().
         import_module("torch._dynamo").config.trace_autograd_ops = True
-        compiled: Step = self.module.compile(super().build(workload), dynamic=False)
+        # By default a size becomes dynamic once it has changed, and the others stay specialised.
+        dynamic = None if workload.drive else False
+        compiled: Step = self.module.compile(super().build(workload), dynamic=dynamic)
         return compiled
 
 

@@ -41,6 +41,11 @@ class Measurement:
             self.rounds.pop(library, None)
 
 
+def comparable(workload: Workload, worker: Worker) -> bool:
+    """Only braze on the CPU draws the same random numbers as eager."""
+    return not workload.draws_random_numbers or (worker.library, worker.device) == ("braze", "cpu")
+
+
 def measure(
     workload: Workload, workers: Sequence[Worker], seconds: float, *, checked: bool = True
 ) -> Measurement:
@@ -54,7 +59,7 @@ def measure(
             measurement.first_call[worker.library] = worker.call(Runner.load, workload.name)
             if checked and worker.library == "eager":
                 expected = worker.call(Runner.results)
-            elif expected is not None:
+            elif expected is not None and comparable(workload, worker):
                 check(worker.call(Runner.results), expected, workload.tolerance)
             estimates[worker.library] = worker.call(Runner.turn, 2)
 

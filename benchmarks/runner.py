@@ -4,6 +4,7 @@ import gc
 from collections.abc import Iterator
 from itertools import cycle
 from time import perf_counter
+from typing import Any
 
 import numpy as np
 
@@ -32,6 +33,8 @@ class Runner:
         random = np.random.default_rng(0)
         self.inputs = cycle([self._draw_inputs(random) for _ in range(self.workload.input_sets)])
         self.step = self.library.build(self.workload)
+        if self.workload.drive:
+            self.step = self.workload.drive(self.step, self._realized)
         # Free the previous workload's cycles now rather than inside a timed call.
         gc.collect()
         return self.time(1)
@@ -66,6 +69,10 @@ class Runner:
         tensors = results if isinstance(results, tuple) else (results,)
         self.library.realize(tensors)
         return tensors
+
+    def _realized(self, tensor: Any) -> Any:
+        self.library.realize((tensor,))
+        return tensor
 
     def _draw_inputs(self, random: np.random.Generator) -> Tensors:
         tensors = tuple(

@@ -39,7 +39,7 @@ def group_line(group: Summary, libraries: Sequence[str]) -> str:
 
 def _line(name: str, figures: Sequence[str], ceiling: str, first_calls: str) -> str:
     columns = "".join(f"{figure:>10}" for figure in figures)
-    return f"{name:<40}{columns}{ceiling:>16}  {first_calls}".rstrip()
+    return f"{name:<58}{columns}{ceiling:>16}  {first_calls}".rstrip()
 
 
 def _speedups(summary: Summary) -> list[str]:

@@ -1,7 +1,7 @@
 """What a workload is. Each process builds its own copy from the same definition and the same seed."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -30,6 +30,12 @@ class Workload:
     # How many leading inputs require a gradient.
     differentiable_inputs: int = 0
     needs_autograd: bool = False
+    # For steps whose sizes change. Takes the step and a function that computes a tensor and returns it.
+    # Returns the Python loop around the step, which torch.compile does not see.
+    drive: Callable[[Step, Step], Step] | None = None
+    draws_random_numbers: bool = False
+    # What one step makes, for a workload that is also reported as a rate.
+    unit: str | None = None
     # The largest error allowed, as a share of the largest expected magnitude.
     tolerance: float = 1e-4
 
@@ -53,6 +59,41 @@ def kernel(
         flops=flops,
         jax_form=jax_form,
         **options,
+    )
+
+
+def with_backward(forward: Workload, output: Shape, *, differentiable_inputs: int) -> Workload:
+    """The forward pass and the gradients of its leading inputs. The last input is the output's gradient."""
+
+    def build(torch: Any, device: str) -> Step:
+        function = forward.build(torch, device)
+
+        def step(*inputs: Any) -> Any:
+            result = function(*inputs[:-1])
+            gradients = torch.autograd.grad(result, inputs[:differentiable_inputs], inputs[-1])
+            return result.detach(), *gradients
+
+        return step
+
+    def jax_form(jax: Any, *inputs: Any) -> Any:
+        function, fixed = forward.jax_form, inputs[differentiable_inputs:-1]
+        assert function is not None
+        result, pullback = jax.vjp(
+            lambda *free: function(jax, *free, *fixed), *inputs[:differentiable_inputs]
+        )
+        return result, *pullback(inputs[-1])
+
+    return replace(
+        forward,
+        name=f"{forward.name} and backward",
+        build=build,
+        draw_inputs=lambda random: [*forward.draw_inputs(random), normal(random, output)],
+        # Each product's two gradients are products of the same size.
+        flops=3 * forward.flops,
+        minimum_bytes=2 * forward.minimum_bytes,
+        jax_form=jax_form,
+        differentiable_inputs=differentiable_inputs,
+        needs_autograd=True,
     )
 
 

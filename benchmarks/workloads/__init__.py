@@ -1,12 +1,25 @@
 """Every workload, by group. To add one, add an entry to its group's list."""
 
 from benchmarks.workload import Group, Workload
-from benchmarks.workloads import fused, matmul, probes, small_steps
+from benchmarks.workloads import (
+    attention,
+    convolution,
+    fused,
+    inference,
+    matmul,
+    probes,
+    small_steps,
+    training,
+)
 
 GROUPS = (
-    Group("fused", 1.5, fused.workloads),
-    Group("matmul", 1.2, matmul.workloads),
-    Group("small steps", 1.5, small_steps.workloads),
+    Group("fused", 2.0, fused.workloads),
+    Group("matmul", 1.3, matmul.workloads),
+    Group("small steps", 2.0, small_steps.workloads),
+    Group("convolution", 1.3, convolution.workloads),
+    Group("attention", 1.3, attention.workloads),
+    Group("training", 1.5, training.workloads),
+    Group("inference", 1.5, inference.workloads),
 )
 
 
