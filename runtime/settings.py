@@ -17,8 +17,12 @@ def _choice(variable: str, allowed: tuple[str, ...]) -> str:
 
 backend = _choice("BRAZE_BACKEND", BACKENDS)
 debug_level = int(_choice("BRAZE_DEBUG", ("0", "1", "2", "3")))
+# Which side of each host buffer touches a guard page, or None outside the checking mode.
+guarded_side = {"0": None, "1": "end", "start": "start"}[_choice("BRAZE_CHECK_MEMORY", ("0", "1", "start"))]
 # Whether float32 matrix products on a GPU may round their operands to tf32.
 allow_tf32 = False
+# Whether a scatter on a GPU must take colliding writes in order.
+deterministic = False
 
 
 @dataclass(slots=True)

@@ -124,7 +124,7 @@ class _Launch:
 
     def run(self, inputs: list[Buffer], numbers: Sequence[Any]) -> list[Buffer]:
         layout, pool, arena = self.frame, self.pool, _Arena.buffer
-        if layout.arena_bytes > _Arena.size:
+        if layout.arena_bytes > _Arena.size or settings.guarded_side:
             arena = memory.allocate(layout.arena_bytes)
             if layout.arena_bytes <= KEPT_ARENA_BYTES:
                 _Arena.buffer, _Arena.size = arena, layout.arena_bytes
