@@ -3,13 +3,17 @@ VENV ?= .venv
 PYTHON ?= python3
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test fuzz lint bench
 
 demo: $(VENV)/.installed-demo
 	$(BIN)/python examples/digits.py
 
 test: $(VENV)/.installed-test
 	$(BIN)/python -m pytest -n 2 $(ARGS)
+
+# Shard a long run by seed: make fuzz ARGS='--seed 2 --programs 25000'
+fuzz: $(VENV)/.installed-test
+	$(BIN)/python -m tests.fuzz $(ARGS)
 
 # mypy cannot follow the package-dir mapping in pyproject.toml, so it reads a tree of links.
 lint: $(VENV)/.installed-lint

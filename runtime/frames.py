@@ -16,6 +16,7 @@ from braze.ir.evaluator import StepFailed
 from braze.ir.kernel import Kernel, Storage
 from braze.ir.passes.plan_memory import MemoryPlan
 from braze.ir.symbolic import evaluate
+from braze.runtime import settings
 
 ZERO_SLOT, ARENA_SLOT = 0, 1
 
@@ -27,12 +28,15 @@ class Frame:
         schedule = plan.schedule
         self.home, self.sizes = plan.home, sizes
         fresh = [storage for storage in schedule.outputs if plan.home[storage] is storage]
+        offsets, temporary_bytes = plan.offsets(sizes, alignment)
+        if settings.guarded_side:
+            # Each temporary needs a buffer of its own to lie against a guard page.
+            fresh, offsets, temporary_bytes = fresh + list(offsets), {}, 0
         self.fresh_bytes = [evaluate(storage.nbytes, sizes) for storage in fresh]
         buffers = {storage: position for position, storage in enumerate(schedule.inputs + fresh)}
         # Each output's position among the inputs followed by the fresh buffers.
         self.outputs = [buffers[plan.home[storage]] for storage in schedule.outputs]
         self.first_number = 2 + len(buffers)
-        offsets, temporary_bytes = plan.offsets(sizes, alignment)
         self.arena_bytes = reserved + temporary_bytes
         self.places = {storage: (2 + position, 0) for storage, position in buffers.items()}
         self.places |= {storage: (ARENA_SLOT, reserved + offset) for storage, offset in offsets.items()}

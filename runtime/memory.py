@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import ctypes
+import mmap
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from braze.runtime import settings
+
 ALIGNMENT = 64
 LARGE_BYTES = 1 << 16
 CACHED_LARGE_BYTES = 1 << 30
 CACHED_SMALL_BLOCKS = 512  # Of each size class.
 HUGE_PAGE = 1 << 21
+POISON = 0xFF  # NaN in every floating type.
 
 Block = tuple[int, NDArray[np.uint8]]
 
@@ -89,6 +94,28 @@ class SizeClass:
         cls.cached_bytes = 0
 
 
+class GuardedSize(SizeClass):
+    """The checking mode's buffers: never reused, poisoned, and between pages that fault when touched."""
+
+    def take(self) -> Buffer:
+        size, page = self.capacity, mmap.PAGESIZE
+        usable = -(-size // page) * page
+        try:
+            raw = np.frombuffer(mmap.mmap(-1, usable + 2 * page, mmap.MAP_PRIVATE), np.uint8)
+        except (OSError, OverflowError) as error:
+            raise OutOfMemoryError(f"cannot allocate {size} bytes of host memory") from error
+        raw[page : page + usable] = POISON
+        address = raw.ctypes.data
+        for guard in (address, address + page + usable):
+            if ctypes.pythonapi.mprotect(ctypes.c_void_p(guard), ctypes.c_size_t(page), 0):
+                raise OutOfMemoryError("cannot protect a guard page: the process has too many mappings")
+        skip = page if settings.guarded_side == "start" else page + usable - size
+        buffer = Buffer()
+        buffer.address, buffer.extremes = address + skip, None
+        buffer.block = (address + skip, raw[skip : skip + size])
+        return buffer
+
+
 def rounded_capacity(size: int) -> int:
     """Round up by at most an eighth, so that sizes that creep still find a free block."""
     grain = max(ALIGNMENT, 1 << max(size.bit_length() - 4, 0))
@@ -96,6 +123,8 @@ def rounded_capacity(size: int) -> int:
 
 
 def size_class(size: int) -> SizeClass:
+    if settings.guarded_side:
+        return GuardedSize(size)
     capacity = rounded_capacity(size)
     return SizeClass.classes.get(capacity) or SizeClass.classes.setdefault(capacity, SizeClass(capacity))
 

@@ -1,0 +1,92 @@
+"""Run a script on braze's backends, judge it, and shrink one that fails."""
+
+import contextlib
+import dataclasses
+import functools
+import multiprocessing
+import sys
+import traceback
+
+import torch
+
+import braze
+from braze.runtime import executors, realize, settings
+from tests.fuzz import scripts
+from tests.fuzz.rounding import Judge
+
+
+@contextlib.contextmanager
+def configured(backend, guarded_side):
+    """Switch backend with no plan left from before, so that a failure depends on its script alone."""
+
+    def switch(*values):
+        settings.backend, settings.guarded_side = values
+        executors.executor_for.cache_clear()
+        realize.forget_plans()
+
+    usual = settings.backend, settings.guarded_side
+    switch(backend, guarded_side)
+    try:
+        yield
+    finally:
+        switch(*usual)
+
+
+def judges_for(script):
+    """Return a judge for each triple of sizes at which PyTorch can run the script."""
+    judges = []
+    for sizes in script.sizes:
+        with contextlib.suppress(Exception):
+            judges.append((sizes, Judge(functools.partial(scripts.run, torch, script.lines, sizes))))
+    return judges
+
+
+def fault(script, backends):
+    """Return the first backend that gets the script wrong, and how; or None."""
+    judges = judges_for(script)
+    for backend in backends:
+        with configured(backend, script.guarded_side):
+            for sizes, judge in judges:
+                try:
+                    readings = scripts.run(braze, script.lines, sizes)
+                except Exception:
+                    return backend, f"at sizes {sizes}, {traceback.format_exc(limit=-4)}"
+                if complaint := judge.complaint(readings):
+                    return backend, f"at sizes {sizes}, {complaint}"
+    return None
+
+
+def fails(script, backend):
+    """Try in a child, which may die on a guard page."""
+    child = multiprocessing.get_context("fork").Process(
+        target=lambda: sys.exit(fault(script, [backend]) is not None)
+    )
+    child.start()
+    child.join()
+    return child.exitcode != 0
+
+
+def _smaller(script):
+    replace, sizes, lines = functools.partial(dataclasses.replace, script), script.sizes, script.lines
+    for position in range(len(sizes)) if len(sizes) > 1 else ():
+        yield replace(sizes=sizes[:position] + sizes[position + 1 :])
+    for position in reversed(range(len(lines))):
+        yield replace(lines=lines[:position] + lines[position + 1 :])
+    for position, size in enumerate(sizes[0]) if len(sizes) == 1 else ():
+        if size > 3:
+            yield replace(sizes=((*sizes[0][:position], 3, *sizes[0][position + 1 :]),))
+
+
+def shrunk(script, still_fails):
+    """Drop repeats and lines, and reduce sizes, while the script stays valid and failing."""
+    tried = 0
+    while True:
+        candidates = list(_smaller(script))
+        # Going on from the last success, and then round again, avoids retrying what just proved necessary.
+        for offset in range(len(candidates)):
+            position = (tried + offset) % len(candidates)
+            if judges_for(candidates[position]) and still_fails(candidates[position]):
+                script, tried = candidates[position], position
+                break
+        else:
+            return script

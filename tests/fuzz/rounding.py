@@ -1,0 +1,204 @@
+"""Decide whether a result differs from PyTorch's by more than rounding can explain.
+
+No fixed tolerance is both sound and tight: cancellation magnifies a rounding error, and a comparison
+turns one into a jump. So a result that is not within a few ulps is judged by running PyTorch again with
+noise of a few ulps in every operation that may round differently. How far each element moves is its
+tolerance. Operations that IEEE 754 or integer arithmetic fixes get no noise, so ties, comparisons and
+casts of exact values must match exactly. A result that PyTorch leaves unspecified is replaced at random.
+"""
+
+import numpy as np
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+MOST_SAMPLES = 48
+# The noise, in units of each type's epsilon. Half types accumulate in float32, and so only round once.
+POINTWISE_NOISE, FOLD_NOISE, HALF_NOISE = 4, 8, 1
+
+MOVES = """clone copy _to_copy cat stack flip roll repeat constant_pad_nd index index_select gather where fill zero
+    masked_fill tril triu embedding sort lift_fresh _unsafe_view scatter index_put zeros_like ones_like new_zeros
+    zeros ones full scalar_tensor empty empty_like new_empty new_empty_strided empty_strided slice_backward
+    select_backward diagonal_backward threshold_backward reflection_pad1d replication_pad1d arange squeeze
+    unsqueeze transpose t full_like new_ones"""
+CORRECTLY_ROUNDED = "add sub rsub mul neg abs sign sgn floor ceil round trunc frac fmod copysign nan_to_num"
+# Exact, but for which of two zeros they return.
+CHOICES = """maximum minimum max min amax amin relu clamp clamp_min clamp_max cummax hardtanh remainder
+    max_pool2d_with_indices adaptive_max_pool2d"""
+# What these make of infinities, NaN and overflow depends on the algorithm.
+LAYERS = (
+    "convolution",
+    "_norm",
+    "attention",
+    "var",
+    "std",
+    "prod",
+    "lerp",
+    "addc",
+    "gelu",
+    "loss",
+    "logcumsum",
+)
+# These subtract terms as large as their inputs.
+CANCELLING = (
+    "gelu",
+    "_norm",
+    "softmax",
+    "logsumexp",
+    "lerp",
+    "addc",
+    "attention",
+    "silu_b",
+    "sigmoid_b",
+    "elu_b",
+)
+MOVES, CORRECTLY_ROUNDED, CHOICES = (set(names.split()) for names in (MOVES, CORRECTLY_ROUNDED, CHOICES))
+
+
+def _floats(tree):
+    return [
+        x for x in tree_leaves(tree) if isinstance(x, torch.Tensor) and x.is_floating_point() and x.numel()
+    ]
+
+
+def _largest(x):
+    return x.double().nan_to_num(0, 0, 0).abs().max().item()
+
+
+def _is_wild(x):
+    return not x.double().abs().max().item() < min(torch.finfo(x.dtype).max, 1e38) ** 0.45 * 32
+
+
+class Noise(TorchDispatchMode):
+    """Samples come in pairs of opposite sign, so that a jump within reach is crossed by one of them."""
+
+    def __init__(self, sample):
+        super().__init__()
+        self.generator = torch.Generator().manual_seed(sample // 2)
+        self.sign = 1 if sample % 2 else -1
+
+    def uniform(self, x):
+        return (torch.rand(x.shape, generator=self.generator, dtype=torch.float64) * 2 - 1) * self.sign
+
+    def shaken(self, x, units, scale=0.0):
+        facts = torch.finfo(x.dtype)
+        step = facts.eps * (HALF_NOISE if x.element_size() == 2 else units)
+        floor = facts.tiny * (facts.eps if x.dtype is torch.float16 else 1)
+        wide = x.double()
+        # The largest finite value stands in for an overflow that a slightly smaller result would avoid.
+        moved = wide + self.uniform(x) * (step * (wide.abs() + scale) + floor)
+        return torch.where(wide.isfinite(), moved, wide).to(x.dtype)
+
+    def shaken_input(self, x):
+        if not x.is_floating_point() or not x.numel():
+            return x
+        return torch.empty_like(x).copy_(torch.where(x == 0, x, self.shaken(x, FOLD_NOISE)))
+
+    def scramble(self, x, where=True):
+        junk = (self.uniform(x) * 100).to(torch.int64).to(x.dtype)
+        junk = torch.full_like(x, torch.nan) if x.is_floating_point() and self.sign > 0 else junk
+        x.copy_(torch.where(torch.as_tensor(where), junk, x))
+
+    def __torch_dispatch__(self, operation, types, arguments=(), options=None):
+        options, name = options or {}, operation.overloadpacket.__name__.removesuffix("_")
+        backward = torch._C._current_graph_task_id() != -1
+        if operation.is_view or name in MOVES and not (name == "index_put" and any(arguments[3:])):
+            result = operation(*arguments, **options)
+            if name in ("_to_copy", "copy"):
+                self.spoil_cast(arguments[name == "copy"], result)
+            return result
+        inputs = _floats(arguments)
+        wild = any(map(_is_wild, inputs))
+        pointwise = torch.Tag.pointwise in operation.tags or name in ("floor_divide", "gelu", "hardswish")
+        # A scalar meets a half tensor rounded in some of PyTorch's kernels and unrounded in others.
+        mixed = any(x.element_size() == 2 for x in inputs) and not all(
+            isinstance(x, torch.Tensor) and x.ndim and x.dtype is inputs[0].dtype for x in arguments
+        )
+        exact = name in CORRECTLY_ROUNDED and not backward and "alpha" not in options and not mixed
+        sizes = [_largest(x) for x in inputs]
+        if not exact and name not in CHOICES and (not pointwise or name in ("add", "sub", "rsub")):
+            # Noise in the inputs stands for the errors of partial sums, which cancellation does not shrink.
+            kept = operation._schema.is_mutable + 0
+            running = (3, 4) if name == "native_batch_norm" else ()
+            arguments = [
+                x
+                if position < kept or position in running
+                else tree_map_only(torch.Tensor, self.shaken_input, x)
+                for position, x in enumerate(arguments)
+            ]
+        result = operation(*arguments, **options)
+        outputs = _floats(result)
+        if name == "native_batch_norm" and arguments[5]:
+            outputs += _floats(arguments[3:5])
+        for x in outputs:
+            if name in CHOICES:
+                x.copy_(torch.where((x == 0) & (self.uniform(x) > 0), -x, x))
+            elif not exact:
+                cancels = any(word in name for word in CANCELLING)
+                scale = self.cancelled(name, sizes, x) if cancels else 0.0
+                x.copy_(self.shaken(x, POINTWISE_NOISE if pointwise else FOLD_NOISE, scale))
+            if (backward or any(word in name for word in LAYERS)) and (wild or _is_wild(x)):
+                self.scramble(x)
+        return result
+
+    @staticmethod
+    def cancelled(name, sizes, x):
+        if "_norm_backward" in name:
+            return sizes[0] * max(1.0, *sizes[1:]) ** 2
+        return max(sizes[0], _largest(x)) if "backward" in name or "_softmax" != name else 0.0
+
+    def spoil_cast(self, source, result):
+        """C leaves the conversion of a float that is out of an integer type's range undefined."""
+        if source.is_floating_point() and not result.is_floating_point() and result.dtype is not torch.bool:
+            limits, wide = torch.iinfo(result.dtype), source.double()
+            self.scramble(result, ~((wide > limits.min - 1.0) & (wide < limits.max + 1.0)))
+
+
+def _near(got, want, dtype):
+    same = (got == want) | (got != got) & (want != want)
+    if "float" not in dtype:
+        return same
+    step = torch.finfo(getattr(torch, dtype)).eps * (HALF_NOISE if "16" in dtype else POINTWISE_NOISE)
+    return same | np.isfinite(want) & (np.abs(got - want) <= step * np.abs(want))
+
+
+def _explained(got, samples, dtype):
+    varies = (samples != samples[0]).any(0)
+    if "float" not in dtype:
+        return varies
+    finite = np.isfinite(samples)
+    # Between a finite value and an infinite one, or between infinities, anything is possible.
+    unstable = varies & ~finite.all(0) & ~np.isnan(samples).all(0)
+    low, high = samples.min(0), samples.max(0)
+    return unstable | finite.all(0) & (got >= 2 * low - high) & (got <= 2 * high - low)
+
+
+class Judge:
+    """`run()` returns PyTorch's readings."""
+
+    def __init__(self, run):
+        self.run = run
+        self.expected = run()
+        self.samples = [self.expected]
+
+    def complaint(self, readings):
+        """Return what is wrong with these readings, or None."""
+        for position, (mine, theirs) in enumerate(zip(readings, self.expected, strict=True)):
+            (line, dtype, shape, got), want = mine, theirs[3]
+            if (dtype, shape) != theirs[1:3]:
+                return f"{line}: got {dtype} {shape}, expected {theirs[1]} {theirs[2]}"
+            with np.errstate(all="ignore"):
+                wrong = ~_near(got, want, dtype)
+                while wrong.any():
+                    samples = np.array([sample[position][3] for sample in self.samples])
+                    wrong &= ~_explained(got, samples, dtype)
+                    if wrong.any() and len(self.samples) > MOST_SAMPLES:
+                        at = wrong.argmax()
+                        return (
+                            f"{line}: {wrong.sum()} of {wrong.size} differ; element {at} of {dtype} {shape} is "
+                            f"{got[at]}, expected {want[at]} ({samples[:, at].min()} to {samples[:, at].max()})"
+                        )
+                    for _ in range(2 * wrong.any()):
+                        with Noise(len(self.samples) - 1):
+                            self.samples.append(self.run())
+        return None
