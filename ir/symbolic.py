@@ -449,7 +449,8 @@ def solve(equality: Index) -> tuple[Symbol, Index] | None:
     for symbol in sorted(symbols, key=lambda atom: (-atom.scope.hints[atom], atom)):
         factor = coefficient(equality, symbol)
         rest = factor * symbol.index - equality
-        if not same(factor, 0) and symbol not in atoms(rest) and symbol not in atoms(factor):
+        # A factor that is itself zero, as in `batch * (area - 20) == 0`, says nothing about the symbol.
+        if hint(factor) != 0 and symbol not in atoms(rest) and symbol not in atoms(factor):
             solution = exact_quotient(rest, factor)
             if solution is not None:
                 return symbol, solution
