@@ -10,7 +10,7 @@ from benchmarks.worker import Worker, WorkerError
 from benchmarks.workload import Workload
 from benchmarks.workloads.probes import COPY, LARGE_MATMULS
 
-PROBE_SECONDS = 0.5
+PROBE_SECONDS = 0.2
 
 
 @dataclass(frozen=True)

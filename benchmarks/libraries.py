@@ -1,12 +1,14 @@
 """How each library takes inputs, runs a step and gives results. Each is imported only when constructed."""
 
 import os
+import re
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -75,6 +77,25 @@ class Eager(Library):
     def to_numpy(self, tensor: Any) -> Array:
         # Export a clone: sharing a parameter's memory with NumPy would change how braze updates it.
         return np.array(tensor.detach().clone().float().cpu().numpy())
+
+    def settled_bytes(self) -> int:
+        """The memory in use once a tiny step has made the library import all that it defers."""
+        parameter = self.module.ones(2, device=self.device, requires_grad=True)
+        (parameter * parameter).sum().backward(self.module.ones((), device=self.device))
+        self.module.optim.SGD([parameter], lr=0.1).step()
+        parameter.sum().item()
+        return int(self.module.cuda.memory_allocated()) if self.device == "cuda" else _process_bytes("VmRSS")
+
+    def peak_bytes(self) -> int:
+        if self.device == "cuda":
+            return int(self.module.cuda.max_memory_allocated())
+        return _process_bytes("VmHWM")
+
+
+def _process_bytes(field: str) -> int:
+    # Linux only. getrusage will not do, since a child starts from its parent's peak.
+    (kibibytes,) = re.findall(rf"{field}:\s*(\d+) kB", Path("/proc/self/status").read_text())
+    return 1024 * int(kibibytes)
 
 
 class Braze(Eager):

@@ -11,6 +11,8 @@ from benchmarks.worker import Worker, WorkerError
 from benchmarks.workload import Workload
 
 ROUNDS = 7
+# A step this long hides the cost of waking the threads, so its turns need no call to warm up.
+LONG_STEP_SECONDS = 0.1
 
 
 @dataclass
@@ -69,6 +71,8 @@ def measure(
                 continue
             with measurement.recording_failure(worker.library):
                 iterations = max(1, round(seconds / ROUNDS / len(workers) / estimates[worker.library]))
-                estimates[worker.library] = worker.call(Runner.turn, iterations)
+                # The same method for every library, so that none starts colder than another.
+                method = Runner.time if min(estimates.values()) > LONG_STEP_SECONDS else Runner.turn
+                estimates[worker.library] = worker.call(method, iterations)
                 measurement.rounds.setdefault(worker.library, []).append(estimates[worker.library])
     return measurement

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.libraries import LIBRARIES, Tensors
+from benchmarks.libraries import LIBRARIES, Eager, Tensors
 from benchmarks.workload import Array, Step, Workload
 from benchmarks.workloads import find
 
@@ -60,6 +60,14 @@ class Runner:
         """As `time`, after one call that wakes the threads and refills the caches."""
         self.time(1)
         return self.time(iterations)
+
+    def peak_bytes(self, name: str) -> int:
+        """The most memory that a workload's first steps take beyond the import. Needs a fresh process."""
+        assert isinstance(self.library, Eager)
+        imported = self.library.settled_bytes()
+        self.load(name)
+        self.time(CHECKED_STEPS - 1)
+        return self.library.peak_bytes() - imported
 
     def peak_flops(self) -> float:
         return float(self.library.module.debug.peak_flops())

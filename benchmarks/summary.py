@@ -1,10 +1,11 @@
 """Turn measurements into the figures that are printed and saved."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from statistics import geometric_mean
 from typing import Any
 
 from benchmarks.ceilings import Ceilings
+from benchmarks.costs import Cost
 from benchmarks.measure import Measurement
 from benchmarks.workload import Group
 
@@ -22,6 +23,7 @@ def summarize_workload(measurement: Measurement, ceilings: Ceilings) -> Summary:
         "flops": workload.flops,
         "minimum_bytes": workload.minimum_bytes,
         "seconds": seconds,
+        "unit": workload.unit,
         "round_seconds": measurement.rounds,
         "first_call_seconds": measurement.first_call,
         "speedup_over_pytorch": measurement.speedup(PYTORCH_PEERS),
@@ -32,7 +34,7 @@ def summarize_workload(measurement: Measurement, ceilings: Ceilings) -> Summary:
     }
 
 
-def summarize_group(group: Group, workloads: Sequence[Summary]) -> Summary:
+def summarize_group(group: Group, workloads: Sequence[Summary], device: str) -> Summary:
     def mean(key: str) -> float | None:
         # A mean that left out the failed workloads would flatter braze.
         speedups = [workload[key] for workload in workloads]
@@ -41,7 +43,32 @@ def summarize_group(group: Group, workloads: Sequence[Summary]) -> Summary:
     return {
         "name": group.name,
         "target": group.target,
+        "size": len(group.workloads(device)),
         "speedup_over_pytorch": mean("speedup_over_pytorch"),
         "speedup_over_fastest": mean("speedup_over_fastest"),
         "workloads": workloads,
+    }
+
+
+def summarize_cost(cost: Cost, values: Mapping[str, Sequence[float]], errors: Mapping[str, str]) -> Summary:
+    """Both mappings are keyed by library."""
+
+    def summarize_case(index: int, case: str) -> Summary:
+        found = {library: measured[index] for library, measured in values.items()}
+        both = found.get("braze") and cost.peer in found
+        return {
+            "name": f"{cost.name}, {case}" if case else cost.name,
+            "values": found,
+            "advantage": found[cost.peer] / found["braze"] if both else None,
+        }
+
+    return {
+        "group": cost.group,
+        "name": cost.name,
+        "peer": cost.peer,
+        "unit": cost.unit,
+        "target": cost.target,
+        "growth_limit": cost.growth_limit,
+        "cases": [summarize_case(index, case) for index, case in enumerate(cost.cases)],
+        "errors": errors,
     }

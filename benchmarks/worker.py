@@ -1,10 +1,11 @@
 """A long-lived process for one library, so that thread pools and allocators cannot disturb each other."""
 
 import multiprocessing
+import os
 import signal
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from multiprocessing.connection import Connection
 from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
@@ -24,9 +25,10 @@ class WorkerError(Exception):
 
 
 class Worker:
-    def __init__(self, library: str, device: str) -> None:
+    def __init__(self, library: str, device: str, environment: Mapping[str, str] | None = None) -> None:
         self.library = library
         self.device = device
+        self._environment = environment or {}
         self._start()
 
     def call(
@@ -57,7 +59,7 @@ class Worker:
     def _start(self) -> None:
         context = multiprocessing.get_context("spawn")
         self._connection, remote = context.Pipe()
-        self._process = context.Process(target=_serve, args=(remote,))
+        self._process = context.Process(target=_serve, args=(remote, self._environment))
         self._process.start()
         remote.close()
         try:
@@ -67,7 +69,8 @@ class Worker:
             raise
 
 
-def _serve(connection: Connection) -> None:
+def _serve(connection: Connection, environment: Mapping[str, str]) -> None:
+    os.environ.update(environment)
     # Ctrl-C reaches the whole process group; the parent handles it and closes the connection.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     runner = Runner()

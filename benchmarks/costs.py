@@ -1,0 +1,106 @@
+"""Start-up time and peak memory. Every figure comes from a fresh process."""
+
+import subprocess
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from statistics import median
+from tempfile import TemporaryDirectory
+
+from benchmarks.runner import Runner
+from benchmarks.worker import Worker, WorkerError
+from benchmarks.workload import Workload
+from benchmarks.workloads import probes, training
+
+IMPORT_ROUNDS = 3
+TIMED_IMPORT = "import time; start = time.perf_counter(); import {}; print(time.perf_counter() - start)"
+# Inductor keeps its precompiled headers under TMPDIR, whatever its own variable says.
+CACHE_VARIABLES = (
+    "BRAZE_CACHE_DIR",
+    "TORCHINDUCTOR_CACHE_DIR",
+    "TRITON_CACHE_DIR",
+    "CUDA_CACHE_PATH",
+    "TMPDIR",
+)
+
+
+@dataclass(frozen=True)
+class Cost:
+    """Something measured once on braze and once on a peer. Less is better."""
+
+    group: str
+    name: str
+    peer: str
+    unit: str
+    # The states that it is measured in, in order.
+    cases: tuple[str, ...]
+    # Takes a library and a device. Returns a value for each case.
+    measure: Callable[[str, str], list[float]]
+    # The peer's value over braze's should be at least this.
+    target: float | None = None
+    # braze's value in the last case over that in the first should be at most this.
+    growth_limit: float | None = None
+
+
+def import_seconds(library: str, device: str) -> list[float]:
+    command = [sys.executable, "-c", TIMED_IMPORT.format("braze" if library == "braze" else "torch")]
+    try:
+        runs = [
+            subprocess.run(command, capture_output=True, text=True, check=True) for _ in range(IMPORT_ROUNDS)
+        ]
+    except subprocess.CalledProcessError as error:
+        raise WorkerError(error.stderr.rstrip() or str(error)) from None
+    return [median(float(run.stdout) for run in runs)]
+
+
+def first_step_seconds(workload: Workload, library: str, device: str) -> list[float]:
+    """With empty disk caches, then in a second process that finds what the first one left there."""
+
+    def first_step(environment: Mapping[str, str]) -> float:
+        with closing(Worker(library, device, environment)) as worker:
+            return worker.call(Runner.load, workload.name)
+
+    with TemporaryDirectory() as folder:
+        return [first_step(dict.fromkeys(CACHE_VARIABLES, folder)) for _ in range(2)]
+
+
+def peak_bytes(workloads: Sequence[Workload], library: str, device: str) -> list[float]:
+    def peak(workload: Workload) -> float:
+        with closing(Worker(library, device)) as worker:
+            return worker.call(Runner.peak_bytes, workload.name)
+
+    return [peak(workload) for workload in workloads]
+
+
+def costs(device: str) -> list[Cost]:
+    lengths = probes.ATTENTION_LENGTHS
+    return [
+        Cost("start-up", "import", "eager", "seconds", ("",), import_seconds, target=3),
+        Cost(
+            "start-up",
+            f"first step of {training.GPT_STEP.name}",
+            "compile",
+            "seconds",
+            ("empty cache", "warm cache"),
+            partial(first_step_seconds, training.GPT_STEP),
+            target=10,
+        ),
+        *(
+            Cost("memory", step.name, "eager", "bytes", ("",), partial(peak_bytes, [step]), target=1)
+            for step in training.workloads(device)
+        ),
+        *(
+            Cost(
+                "memory",
+                f"{name} attention and backward",
+                "eager",
+                "bytes",
+                tuple(f"length {length}" for length in lengths),
+                partial(peak_bytes, workloads),
+                growth_limit=lengths[-1] / lengths[0],
+            )
+            for name, workloads in probes.LONG_ATTENTION.items()
+        ),
+    ]

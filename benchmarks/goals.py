@@ -1,0 +1,50 @@
+"""Hold the figures of a run against what braze aims for."""
+
+from collections.abc import Iterator, Sequence
+
+from benchmarks.summary import Summary
+
+# Over the fastest peer, jax.jit included.
+SLOWEST_WORKLOAD = 0.95
+LARGE_MATMUL_FLOPS = 2 * 1024**3
+LARGE_MATMUL_SHARE = 0.85
+
+
+def goals(groups: Sequence[Summary], costs: Sequence[Summary]) -> list[Summary]:
+    """A goal whose figure is missing, after a failure or for want of a peer, is neither met nor missed."""
+    return [*_speed_goals(groups), *(goal for cost in costs for goal in _cost_goals(cost))]
+
+
+def _goal(
+    name: str, figure: float | None, target: float, *, unit: str = "x", at_most: bool = False
+) -> Summary:
+    met = None if figure is None else figure <= target if at_most else figure >= target
+    return {"name": name, "figure": figure, "target": target, "unit": unit, "at_most": at_most, "met": met}
+
+
+def _lowest(name: str, workloads: Sequence[Summary], key: str, target: float, unit: str) -> Iterator[Summary]:
+    if workloads:
+        lowest = min(workloads, key=lambda workload: workload[key] or 0)
+        yield _goal(f"{name}: {lowest['name']}", lowest[key], target, unit=unit)
+
+
+def _speed_goals(groups: Sequence[Summary]) -> Iterator[Summary]:
+    for group in groups:
+        ran = len(group["workloads"])
+        part = f" of {ran} out of {group['size']}" if ran < group["size"] else ""
+        yield _goal(f"{group['name']}, geometric mean{part}", group["speedup_over_pytorch"], group["target"])
+        if group["name"] == "matmul":
+            large = [workload for workload in group["workloads"] if workload["flops"] >= LARGE_MATMUL_FLOPS]
+            yield from _lowest("lowest share of peak", large, "ceiling_share", LARGE_MATMUL_SHARE, "%")
+    workloads = [workload for group in groups for workload in group["workloads"]]
+    yield from _lowest("slowest", workloads, "speedup_over_fastest", SLOWEST_WORKLOAD, "x")
+
+
+def _cost_goals(cost: Summary) -> Iterator[Summary]:
+    if cost["target"] is not None:
+        for case in cost["cases"]:
+            yield _goal(f"{cost['group']}: {case['name']}", case["advantage"], cost["target"])
+    if cost["growth_limit"] is not None:
+        first, *_, last = (case["values"].get("braze") for case in cost["cases"])
+        growth = last / first if first else None
+        yield _goal(f"{cost['group']} growth: {cost['name']}", growth, cost["growth_limit"], at_most=True)
