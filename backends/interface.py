@@ -26,7 +26,7 @@ class Interface:
             for storage, own in fixed.items()
         }
         self.numbers = [scalar for scalar in kernel.scalars if scalar.op == "number"]
-        indices = [*(axis.extent for axis in kernel.axes), *kernel.indices]
+        indices = [*(axis.extent for axis in (*kernel.axes, *kernel.features)), *kernel.indices]
         self.symbols = list(
             dict.fromkeys(
                 atom for index in indices for atom in symbolic.atoms(index) if isinstance(atom, Symbol)

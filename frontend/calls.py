@@ -97,7 +97,7 @@ class Call(Signature):
         kinds = {node.kind for node in nodes}
         self.cheap = kinds.issubset(CHEAP_KINDS)
         self.cost = 1 + sum(node.primitive.cost for node in nodes if node.shape)
-        self.multiplies = Kind.MATMUL in kinds
+        self.multiplies = Kind.MATMUL in kinds or Kind.CONVOLUTION in kinds
         self.fallible = Kind.CHECK in kinds or Kind.HOST in kinds
         # The checks that test one whole input, as (its position, the bounds, the error).
         self.index_checks: list[tuple[int, markers.Bounds, markers.Complaint]] = []

@@ -1,5 +1,6 @@
 """The tensor IR. The names here are what composites are written in."""
 
+from braze.ir.primitives.convolution import convolve, convolve_transposed
 from braze.ir.primitives.elementwise import (
     abs,
     acos,
@@ -86,5 +87,6 @@ from braze.ir.primitives.views import (
     wrap_dim,
     wrap_dims,
 )
+from braze.ir.primitives.windows import Windows
 from braze.ir.symbolic import Index, Shape, product
 from braze.ir.value import Dims, Operand, Value

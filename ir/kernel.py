@@ -1,7 +1,7 @@
 """The kernel IR that both backends read: loop axes, scalar expressions, and loads and stores at indices.
 
-A kernel runs every point of its `outer` axes independently. A "reduce", "scan" or "dot" scalar folds
-all of its `inner` axes. How the loops are tiled is up to the backend.
+A kernel runs every point of its `outer` axes independently. A "reduce" or "scan" scalar folds all of its
+`inner` axes, and a "dot" sums a product over one axis. How the loops are tiled is up to the backend.
 """
 
 from __future__ import annotations
@@ -27,11 +27,15 @@ def new_axis(extent: Index) -> Axis:
 
 @dataclass(eq=False)
 class Storage:
-    """A buffer of `size` elements. If it is `pieced`, several stores each write a part."""
+    """A buffer of `size` elements. If it is `pieced`, several stores each write a part.
+
+    One that is `panelled` holds a matrix as the CPU's matmul packs it.
+    """
 
     dtype: dtypes.dtype
     size: Index
     pieced: bool = False
+    panelled: bool = False
 
     @property
     def nbytes(self) -> Index:
@@ -43,7 +47,7 @@ class Scalar:
 
     "load" of `storage` at `index`, giving zero where its optional mask operand is false; "index", the
     value of `index`; "constant", which is `detail`; "number", the run-time number at position `detail`.
-    A fold's `detail` is how it combines.
+    A reduction's or scan's `detail` is how it combines, and a dot's is the axis that it sums over.
     """
 
     __slots__ = ("cost", "detail", "dtype", "index", "needs", "op", "operands", "serial", "storage")
@@ -153,7 +157,13 @@ class Form(enum.Enum):
     MAP = "map"  # No inner axes.
     REDUCE = "reduce"  # Stores are per outer point or, in a row kernel, per element.
     SCAN = "scan"  # One inner axis.
-    DOT = "dot"  # Outer axes: batch, row, column. One "dot" of two strided loads, then an epilogue.
+    # Outer axes: batch, row, column. One "dot" of two loads, then an epilogue. An operand's index is a sum
+    # of one part for each axis, and for one operand at least the parts are plain strides.
+    DOT = "dot"
+    # Outer axes: batch, query. Inner axis: key. A row kernel whose inputs include scores: dots of two loads,
+    # with a third operand that is false where the key may be left out. Each store is a dot of a value of
+    # the row kernel and a load, over the keys or over the queries. `features` are the further axes.
+    ATTENTION = "attention"
     SCATTER = "scatter"  # Writes at different inner points may collide; at different outer points, never.
 
 
@@ -170,6 +180,12 @@ class Kernel:
     @property
     def axes(self) -> tuple[Axis, ...]:
         return self.outer + self.inner
+
+    @cached_property
+    def features(self) -> list[Axis]:
+        dots = [scalar for scalar in self.scalars if scalar.op == "dot"]
+        axes = [x.detail for x in dots] + [x for store in self.stores for x in sorted(axes_in(store.index))]
+        return [axis for axis in dict.fromkeys(axes) if axis not in self.axes] if dots else []
 
     @cached_property
     def scalars(self) -> list[Scalar]:
@@ -202,7 +218,9 @@ class Kernel:
         found: dict[Scalar, frozenset[Axis]] = {}
         for scalar in self.scalars:
             axes = axes_in(scalar.index).union(*(found[needed] for needed in scalar.needs))
-            if scalar.op in FOLDS:
+            if scalar.op == "dot" and self.form is Form.ATTENTION:
+                axes = axes.union(self.axes) - {scalar.detail}
+            elif scalar.op in FOLDS:
                 # A fold belongs to an outer point even if its operand happens not to vary there.
                 axes = frozenset(self.axes if scalar.op == "scan" else self.outer)
             found[scalar] = axes
@@ -246,6 +264,15 @@ class Kernel:
                 return None
         step = symbolic.coefficient(index, axis)
         return None if symbolic.varies(step) else step
+
+    def crossing(self, access: Scalar | Store, lane: Axis) -> Axis | None:
+        """Return the other axis that a map's load runs along, if it can be transposed a tile at a time."""
+        if self.form is not Form.MAP or isinstance(access, Store) or access.operands:
+            return None
+        if access.dtype is not dtypes.float32 or self.stride(access.index, lane) in (None, 0, 1):
+            return None
+        along = [axis for axis in self.outer if self.stride(access.index, axis) == 1]
+        return along[0] if along and symbolic.hint(along[0].extent) >= 4 else None
 
     @cached_property
     def copied(self) -> Storage | None:

@@ -18,14 +18,14 @@ def _kernel_lines(kernel: Kernel, buffers: dict[Storage, str]) -> list[str]:
     }
     atoms = {str(axis): f"i{position}" for position, axis in enumerate(kernel.outer)}
     atoms |= {str(axis): f"r{position}" for position, axis in enumerate(kernel.inner)}
+    atoms |= {str(axis): f"f{position}" for position, axis in enumerate(kernel.features)}
     atoms |= {f"v{scalar.serial}": name for scalar, name in names.items()}
 
     def text(index: object) -> str:
         return re.sub(r"\b[av]\d+\b", lambda match: atoms[match[0]], str(index))
 
-    lines = [
-        f"{kernel.form.value}({', '.join(f'{text(axis)} < {text(axis.extent)}' for axis in kernel.axes)}):"
-    ]
+    ranges = [f"{text(axis)} < {text(axis.extent)}" for axis in (*kernel.axes, *kernel.features)]
+    lines = [f"{kernel.form.value}({', '.join(ranges)}):"]
     for scalar in shown:
         operands = ", ".join(names[operand] for operand in scalar.operands)
         if scalar.op == "load":
@@ -35,7 +35,7 @@ def _kernel_lines(kernel: Kernel, buffers: dict[Storage, str]) -> list[str]:
         elif scalar.op == "index":
             body = text(scalar.index)
         else:
-            body = f"{scalar.op}{f'_{scalar.detail}' if scalar.detail else ''}({operands})"
+            body = f"{scalar.op}{f'_{text(scalar.detail)}' if scalar.detail else ''}({operands})"
         lines.append(f"  {names[scalar]}: {scalar.dtype.name} = {body}")
     for store in kernel.stores:
         lines.append(

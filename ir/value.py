@@ -29,6 +29,9 @@ class Kind(enum.Enum):
     REDUCE = enum.auto()
     SCAN = enum.auto()
     MATMUL = enum.auto()
+    CONVOLUTION = enum.auto()  # Expanded into matrix products ahead of lowering.
+    ATTENTION = enum.auto()
+    SCORES = enum.auto()  # Exists only within an attention kernel, a tile at a time.
     HOST = enum.auto()
     CHECK = enum.auto()
     MARKER = enum.auto()  # Structure that is gone before lowering.

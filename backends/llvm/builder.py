@@ -245,6 +245,13 @@ class Builder:
             f"getelementptr {element}, {pointer}, {offset}", "ptr", max(pointer.width, offset.width)
         )
 
+    def unravel(self, offset: Register, extents: Sequence[Operand]) -> list[Register]:
+        coordinates = []
+        for extent in reversed(extents[1:]):
+            coordinates.append(offset % extent)
+            offset = offset // extent
+        return [offset, *reversed(coordinates)][: len(extents)]
+
     def lanes_below(self, count: Operand, width: int) -> Register:
         return self.sequence(range(width), "i32") < self.minimum(count, width).to("trunc", "i32")
 

@@ -1,4 +1,4 @@
-"""Loop nests for every form of kernel but matmul.
+"""Loop nests for maps, reductions, scans and scatters.
 
 Work is shared out in items: a point of the outer axes or, where vectors run along an outer axis, a
 block of it. Vectors that run along an inner axis are folded to one number at the end of each pass.
@@ -6,12 +6,15 @@ block of it. Vectors that run along an inner axis are folded to one number at th
 
 from __future__ import annotations
 
+import functools
+import itertools
+import math
 from collections.abc import Callable, Iterator, Sequence
 
 from braze.backends.interface import Interface
 from braze.backends.llvm import operations
 from braze.backends.llvm.builder import Builder, Operand, Register, Variable
-from braze.backends.llvm.points import KernelCode, Point, kernel_function
+from braze.backends.llvm.points import KernelCode, Point, Scratch, kernel_function
 from braze.backends.llvm.target import Target
 from braze.ir import dtypes, symbolic
 from braze.ir.kernel import Form, Kernel, Scalar, Store, count, scalars_in_order
@@ -19,7 +22,8 @@ from braze.ir.primitives.reductions import identity
 from braze.ir.symbolic import Axis, Index, hint
 
 BLOCK = 4096  # Elements of the lane axis in one item.
-TRANSPOSING_BLOCK = 32  # Narrow, so that the cache lines of a transposed operand serve the next rows.
+GATHERING_BLOCK = 32  # Narrow, so that the cache lines of a transposed operand serve the next rows.
+TRANSPOSED_BLOCK = 64  # The side of the tiles in which float32 operands are transposed instead.
 # Columns this short are summed in registers; longer ones a block at a time, to read memory in order.
 SHORT_COLUMN = 32
 # A float32 accumulator may take this many additions; past it, sums accumulate in float64.
@@ -28,7 +32,8 @@ LIGHT_BODY = 24  # The cost up to which a pass is unrolled.
 CACHED_COST = 10  # A value of this cost that two passes need is kept in scratch memory.
 CACHED_ROW = 1 << 16
 STREAMED_BYTES = 12 << 20  # An output this large would only push its inputs out of the cache.
-LINE = 64
+NARROW_ROW = 256  # An item takes several rows as short as this, to spread the cost of finding its place.
+UNROLLED_POINTS = 9  # Inner loops this short, as over a small window, are written out.
 
 # Opens the loop over a block's columns; yields each vector's point and its offset in the block.
 Columns = Callable[[Point], Iterator[tuple[Point, Register]]]
@@ -36,19 +41,23 @@ Columns = Callable[[Point], Iterator[tuple[Point, Register]]]
 
 def loop_kernel(kernel: Kernel, target: Target, fresh: Sequence[bool]) -> KernelCode:
     """`fresh` says for each store whether it writes memory that the kernel does not also read."""
-    return _Nest(kernel, target, fresh).code()
+    builder, interface = Builder(target), Interface(kernel)
+    with kernel_function(builder, kernel, interface) as (start, (begin, end, memory)):
+        nest = Nest(kernel, builder, Scratch(memory), fresh)
+        items, item_work = nest.items(start, begin, end)
+    return KernelCode.of(builder, interface, items, item_work, nest.scratch.size)
 
 
 def _cost(scalars: Sequence[Scalar]) -> int:
     return sum(scalar.cost for scalar in scalars)
 
 
-class _Nest:
-    def __init__(self, kernel: Kernel, target: Target, fresh: Sequence[bool]) -> None:
+class Nest:
+    def __init__(self, kernel: Kernel, builder: Builder, scratch: Scratch, fresh: Sequence[bool] = ()) -> None:
         self.kernel = kernel
-        self.builder = Builder(target)
-        self.interface = Interface(kernel)
-        self.width = target.lanes
+        self.builder = builder
+        self.scratch = scratch
+        self.width = builder.target.lanes
         self.row_lanes = kernel.fastest in kernel.inner
         self.column = kernel.fastest if kernel.fastest in kernel.outer else None
         self.row = hint(count(kernel.inner))
@@ -57,20 +66,19 @@ class _Nest:
         ]
         self.roots = [needed for store in kernel.stores for needed in store.needs]
         self.streamed = {store for store, own in zip(kernel.stores, fresh) if own and self._streams(store)}
-        self.scratch_bytes: Index = 0
-        self.scratch: Register
+        crossings = {x: kernel.crossing(x, self.column) for x in kernel.loads if self.column}
+        self.across = next(filter(None, crossings.values()), None)
+        self.transposed = [load for load, axis in crossings.items() if axis and axis is self.across]
         self.block = self._block() if self.column else 0
 
     def _block(self) -> int:
         kernel, lane = self.kernel, self.column
         assert lane is not None
         strides = [kernel.stride(access.index, lane) for access in kernel.accesses]
-        if (
-            kernel.form is Form.MAP
-            and len(kernel.outer) > 1
-            and any(x is not None and abs(hint(x)) > 16 for x in strides)
-        ):
-            return TRANSPOSING_BLOCK
+        if self.transposed:
+            return TRANSPOSED_BLOCK
+        if kernel.form is Form.MAP and len(kernel.outer) > 1 and any(abs(hint(x or 0)) > 16 for x in strides):
+            return GATHERING_BLOCK
         block = BLOCK
         # Leave enough items to share out, and let a later pass find its block still in the cache.
         others, extent = hint(count(kernel.outer[:-1])), hint(lane.extent)
@@ -93,42 +101,61 @@ class _Nest:
             return False
         return symbolic.exact_quotient(store.index - lane.index, self.width) is not None
 
-    def code(self) -> KernelCode:
-        kernel, builder, lane = self.kernel, self.builder, self.column
-        spans: list[tuple[Axis, Index]] = [(axis, axis.extent) for axis in kernel.outer]
-        if lane is not None:
-            spans[-1] = (lane, symbolic.ceildiv(lane.extent, self.block))
-            if self.block == TRANSPOSING_BLOCK:
-                spans[-2:] = spans[-1], spans[-2]
-        with kernel_function(builder, kernel, self.interface) as (start, (begin, end, self.scratch)):
-            extents = [start.size(extent) for _, extent in spans]
-            with builder.loop(begin, end) as item:
-                point, first = start, builder.integer(0)
-                for position in reversed(range(len(spans))):
-                    coordinate = item % extents[position] if position else item
-                    item = item // extents[position] if position else item
-                    if spans[position][0] is lane:
-                        first = coordinate * self.block
-                    else:
-                        point = point.at(spans[position][0], coordinate)
-                point.hoist(self.roots)
-                self._item(point, first)
-            if self.streamed:
-                builder.line("fence seq_cst")
-        work = (3 + _cost(kernel.scalars)) * (1 if kernel.fastest else self.width // 2) * self.row
-        item_work = work * (1 if lane is None else symbolic.minimum(lane.extent, self.block))
-        items = symbolic.product(extent for _, extent in spans)
-        return KernelCode(builder.text(), self.interface, items, item_work, self.scratch_bytes)
-
-    def _reserve(self, size: Index, point: Point) -> Register:
-        address = self.builder.at(self.scratch, "i8", point.size(self.scratch_bytes))
-        self.scratch_bytes = self.scratch_bytes + symbolic.ceildiv(size, LINE) * LINE
-        return address
-
-    def _item(self, point: Point, first: Register) -> None:
+    def _rows_per_item(self) -> tuple[Axis | None, int]:
+        """Return the axis, other than the lanes', of which an item takes a run, and the run's length."""
         kernel, lane = self.kernel, self.column
-        if lane is None:
-            return self._whole_rows(point)
+        if self.across is not None:
+            return self.across, TRANSPOSED_BLOCK
+        if lane is None or len(kernel.outer) < 2 or self.row > SHORT_COLUMN:
+            return None, 1
+        narrow = self.block == GATHERING_BLOCK or hint(lane.extent) * self.row <= NARROW_ROW
+        varying = any(symbolic.varies(axis.extent) for axis in kernel.axes)
+        return (kernel.outer[-2], 64) if narrow and not varying else (None, 1)
+
+    def items(self, start: Point, begin: Register, end: Register) -> tuple[Index, Index]:
+        """Write the loop over a range of items. Return how many there are, and the work of each."""
+        kernel, builder, lane = self.kernel, self.builder, self.column
+        run, length = self._rows_per_item()
+        blocks = {axis: self.block if axis is lane else length if axis is run else 1 for axis in kernel.outer}
+        spans = [symbolic.ceildiv(axis.extent, block) for axis, block in blocks.items()]
+        extents = [start.size(span) for span in spans]
+        with builder.loop(begin, end) as item:
+            point, firsts = start, {}
+            for (axis, block), coordinate in zip(blocks.items(), builder.unravel(item, extents)):
+                if axis is lane or axis is run:
+                    firsts[axis] = coordinate * block
+                else:
+                    point = point.at(axis, coordinate)
+            point.hoist(self.roots)
+            if lane is None:
+                self.whole_rows(point)
+            elif run is None:
+                self._item(point, firsts[lane], {})
+            else:
+                self._run(point, lane, firsts[lane], run, firsts[run], length)
+        if self.streamed:
+            builder.line("fence seq_cst")
+        work = (3 + _cost(kernel.scalars)) * (1 if kernel.fastest else self.width // 2) * self.row
+        sides = [symbolic.minimum(axis.extent, block) for axis, block in blocks.items() if block > 1]
+        return symbolic.product(spans), work * symbolic.product(sides)
+
+    def _run(self, point: Point, lane: Axis, first: Register, run: Axis, top: Register, length: int) -> None:
+        builder = self.builder
+        height = builder.minimum(point.size(run.extent) - top, length)
+        tiles = {load: self.scratch.reserve(4 * length * self.block, point) for load in self.transposed}
+        for load, tile in tiles.items():
+            source = point.at(lane, first).at(run, top).address(load.storage, load.index)
+            width = builder.minimum(point.size(lane.extent) - first, self.block)
+            stride = point.size(self.kernel.stride(load.index, lane) or 0)
+            builder.call("transpose_float", "void", [width, height, source, stride, tile, self.block])
+        with builder.loop(0, height) as line:
+            row = point.at(run, line + top)
+            row.hoist(self.roots)
+            self._item(row, first, {x: builder.at(tile, "float", line * self.block) for x, tile in tiles.items()})
+
+    def _item(self, point: Point, first: Register, transposed: dict[Scalar, Register]) -> None:
+        kernel, builder, lane = self.kernel, self.builder, self.column
+        assert lane is not None
         extent = lane.extent
         size: Operand = self.block
         if isinstance(extent, int) and extent <= self.block:
@@ -142,8 +169,10 @@ class _Nest:
 
         narrow = hint(extent) <= self.width and isinstance(extent, int)
         if kernel.form is Form.MAP or narrow or self.row <= SHORT_COLUMN:
-            for column, _ in columns(point):
-                self._whole_rows(column)
+            for column, offset in columns(point):
+                for load, line in transposed.items():
+                    column.values[load] = builder.load(builder.at(line, "float", offset), "float", self.width)
+                self.whole_rows(column)
         else:
             self._by_blocks(point, columns)
 
@@ -156,6 +185,11 @@ class _Nest:
             yield [point]
             return
         point.hoist(roots)
+        extents = [axis.extent for axis in axes if isinstance(axis.extent, int)]
+        if self.column and not depth and len(extents) == len(axes) and math.prod(extents) <= UNROLLED_POINTS:
+            for place in itertools.product(*map(range, extents)):
+                yield [functools.reduce(lambda inner, pair: inner.at(*pair), zip(axes, place), point)]
+            return
         axis, extent = axes[depth], point.size(axes[depth].extent)
         if depth < len(axes) - 1:
             with self.builder.loop(0, extent) as position:
@@ -171,7 +205,10 @@ class _Nest:
     def _accumulated_in(self, fold: Scalar, unroll: int) -> dtypes.dtype:
         length = count(self.kernel.inner)
         limit = EXACT_ADDITIONS * (self.width if self.row_lanes else 1) * min(unroll, 2)
-        short = fold.op == "reduce" and isinstance(length, int) and length <= limit
+        # A length that may change can grow a good deal before its plan is built again.
+        longest = symbolic.upper(length)
+        bound = longest if isinstance(longest, int) else 8 * max(hint(length), 256)
+        short = fold.op == "reduce" and bound <= limit
         wide = fold.dtype is dtypes.float32 and not short and (fold.detail == "sum" or fold.op == "scan")
         return dtypes.float64 if wide else fold.dtype
 
@@ -221,11 +258,7 @@ class _Nest:
 
     def _worth_caching(self, roots: Sequence[Scalar], later: Sequence[Scalar]) -> list[Scalar]:
         """Return the costly values of this pass that later passes would compute again."""
-        if (
-            not self.row_lanes
-            or self.row > CACHED_ROW
-            or any(symbolic.varies(x.extent) for x in self.kernel.inner)
-        ):
+        if not self.row_lanes or self.row > CACHED_ROW:
             return []
         own = set(self._per_element(roots))
         shared = [scalar for scalar in scalars_in_order(later, own.__contains__) if scalar in own]
@@ -233,13 +266,14 @@ class _Nest:
             x for x in shared if x.dtype is not dtypes.bool_ and _cost(self._per_element([x])) >= CACHED_COST
         ]
 
-    def _whole_rows(self, point: Point) -> None:
+    def whole_rows(self, point: Point) -> None:
         """Run every pass at one outer point, or one vector of them, with accumulators in registers."""
         kernel, builder = self.kernel, self.builder
         passes = [(*self._pass_plan(*own), own[1]) for own in kernel.passes] if kernel.inner else []
+        lengths = {axis: symbolic.upper(axis.extent) or 0 for axis in kernel.inner}
         padded = tuple(
-            symbolic.ceildiv(x.extent, self.width) * self.width if x is kernel.fastest else x.extent
-            for x in kernel.inner
+            symbolic.ceildiv(length, self.width) * self.width if axis is kernel.fastest else length
+            for axis, length in lengths.items()
         )
         place = symbolic.ravel([axis.index for axis in kernel.inner], padded)
         cached: dict[Scalar, Register] = {}
@@ -251,7 +285,7 @@ class _Nest:
             reused = [x for x in scalars_in_order(roots, cached.__contains__) if x in cached]
             kept = [x for x in self._worth_caching(roots, later) if x not in cached]
             cached |= {
-                x: self._reserve(symbolic.product(padded) * max(x.dtype.itemsize, 4), point) for x in kept
+                x: self.scratch.reserve(symbolic.product(padded) * max(x.dtype.itemsize, 4), point) for x in kept
             }
             for points in self._inner_points(point, roots, unroll):
                 for inner in points:
@@ -299,7 +333,7 @@ class _Nest:
         arrays: dict[Scalar, tuple[Register, dtypes.dtype]] = {}
 
         def reserve(scalar: Scalar, dtype: dtypes.dtype) -> None:
-            arrays[scalar] = self._reserve(self.block * dtype.itemsize, point), dtype
+            arrays[scalar] = self.scratch.reserve(self.block * dtype.itemsize, point), dtype
 
         def read(scalar: Scalar, offset: Register) -> Register:
             array, dtype = arrays[scalar]

@@ -1,14 +1,16 @@
-"""The routines that all matmul kernels share, compiled once for each element type.
+"""The routines that matmul, convolution and attention kernels share, compiled once for each element type.
 
-`multiply` computes C = A B, or adds to C. A is read where it lies, one broadcast element at a time.
+`multiply` computes C = A B, or adds to C. A is read where it lies, one broadcast element at a time: at
+strides or, by `gather`, at offsets from two tables, which is how a convolution reads its windows.
 B is read in panels of whole vectors. A tile of C stays in registers for the whole depth.
 """
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from braze.backends.llvm.builder import BYTES, Builder, Register, Variable
+from braze.backends.llvm.builder import BYTES, Builder, Operand, Register, Variable
 from braze.backends.llvm.target import Target
 
 # Rows of C are padded to a multiple of this, since a tile writes all its rows, needed or not.
@@ -34,33 +36,54 @@ def tiles_for(target: Target, element: str) -> Tiles:
     return Tiles(target.vector_bytes // BYTES[element], 4 if target.registers == 32 else 2, target.registers)
 
 
-def library(target: Target, element: str) -> str:
+def call_multiply(
+    builder: Builder,
+    routine: str,
+    sizes: Sequence[Operand],
+    a: Sequence[Operand],
+    b: Sequence[Operand],
+    c: Sequence[Operand],
+    ahead: Sequence[Operand] | None = None,
+) -> None:
+    """`sizes` is (rows, columns, depth), `a` (address, row stride, step), `b` (address, step, panel stride)
+    and `c` (address, row stride, whether to add). `ahead` is an address to prefetch from meanwhile, and the
+    bytes to move on by for each step of each tile.
+    """
+    builder.call(routine, "void", [*sizes, *a, *b, *c, *(ahead or (c[0], 0))])
+
+
+def library(target: Target, routine: str) -> str:
+    """Define `multiply_`, `gather_` or `transpose_`, followed by an element type."""
+    kind, element = routine.split("_")
     builder, tiles = Builder(target), tiles_for(target, element)
+    if kind == "transpose":
+        _transpose(builder, element, tiles.lanes)
+        return builder.text()
     for vectors in range(1, tiles.vectors + 1):
         for height in tiles.heights(vectors):
-            _tile(builder, element, tiles.lanes, height, vectors)
-    _multiply(builder, element, tiles)
-    _transpose(builder, element, tiles.lanes)
+            _tile(builder, element, tiles.lanes, height, vectors, kind == "gather")
+    _multiply(builder, routine, element, tiles, kind == "gather")
     return builder.text()
 
 
-def _tile(builder: Builder, element: str, lanes: int, height: int, vectors: int) -> None:
-    parameters = ["i64", "i64", "ptr", "i64", "i64", "ptr", "i64", "ptr", "i64", "i64"]
-    with builder.function(f"tile_{element}_{height}x{vectors}", "void", parameters) as arguments:
-        rows, depth, a, a_row, a_step, b, b_step, c, c_row, adds = arguments
+def _tile(builder: Builder, element: str, lanes: int, height: int, vectors: int, tabled: bool) -> None:
+    spacing = "ptr" if tabled else "i64"
+    parameters = ["i64", "i64", "ptr", spacing, spacing, "ptr", "i64", "ptr", "i64", "i64", "ptr", "i64"]
+    with builder.function(f"tile_{height}x{vectors}", "void", parameters) as arguments:
+        rows, depth, a, a_row, a_step, b, b_step, c, c_row, adds, ahead, ahead_step = arguments
         cells = [(row, vector) for row in range(height) for vector in range(vectors)]
         totals = {cell: Variable(builder.constant(0, element, lanes)) for cell in cells}
 
-        def place(row: int, vector: int) -> Register:
-            return builder.at(builder.at(c, element, c_row * row), element, vector * lanes)
+        def offset_of(position: Register, spacing: Register) -> Register:
+            return builder.load(builder.at(spacing, "i64", position), "i64") if tabled else position * spacing
 
-        with builder.when(adds.differs(0)):
-            for cell in cells:
-                totals[cell].set(builder.load(place(*cell), element, lanes))
         # Rows past the end repeat the last one, so nothing outside A is read.
-        starts = [builder.at(a, element, builder.minimum(rows - 1, row) * a_row) for row in range(height)]
+        starts = [
+            builder.at(a, element, offset_of(builder.minimum(rows - 1, row), a_row)) for row in range(height)
+        ]
         with builder.loop(0, depth) as k:
-            line, offset = builder.at(b, element, k * b_step), k * a_step
+            line, offset = builder.at(b, element, k * b_step), offset_of(k, a_step)
+            builder.prefetch(builder.at(ahead, "i8", k * ahead_step), 2)
             across = [
                 builder.load(builder.at(line, element, v * lanes), element, lanes) for v in range(vectors)
             ]
@@ -68,14 +91,21 @@ def _tile(builder: Builder, element: str, lanes: int, height: int, vectors: int)
                 factor = builder.splat(builder.load(builder.at(start, element, offset), element), lanes)
                 for vector in range(vectors):
                     totals[row, vector].set(builder.fma(factor, across[vector], totals[row, vector].get()))
+        places = {(row, v): builder.at(builder.at(c, element, c_row * row), element, v * lanes) for row, v in cells}
+        # Summing each block of the depth on its own, and then the blocks, keeps rounding errors small.
+        with builder.when(adds.differs(0)):
+            for cell in cells:
+                totals[cell].set(totals[cell].get() + builder.load(places[cell], element, lanes))
         for cell in cells:
-            builder.store(totals[cell].get(), place(*cell))
+            builder.store(totals[cell].get(), places[cell])
 
 
-def _multiply(builder: Builder, element: str, tiles: Tiles) -> None:
-    parameters = ["i64", "i64", "i64", "ptr", "i64", "i64", "ptr", "i64", "i64", "ptr", "i64", "i64"]
-    with builder.function(f"multiply_{element}", "void", parameters) as arguments:
-        rows, columns, depth, a, a_row, a_step, b, b_step, b_panel, c, c_row, adds = arguments
+def _multiply(builder: Builder, routine: str, element: str, tiles: Tiles, tabled: bool) -> None:
+    spacing = "ptr" if tabled else "i64"
+    parameters = ["i64"] * 3 + ["ptr", spacing, spacing] + ["ptr", "i64", "i64"] * 2 + ["ptr", "i64"]
+    with builder.function(routine, "void", parameters) as arguments:
+        rows, columns, depth, a, a_row, a_step, b, b_step, b_panel, c, c_row, adds = arguments[:-2]
+        ahead, ahead_step = Variable(arguments[-2]), arguments[-1]
         across = (columns + (tiles.lanes - 1)) // tiles.lanes
         full, spare = across // tiles.vectors, across % tiles.vectors
 
@@ -83,14 +113,18 @@ def _multiply(builder: Builder, element: str, tiles: Tiles) -> None:
             heights = tiles.heights(vectors)
             with builder.loop(0, rows, heights[0]) as row, builder.loop(first, last) as panel:
                 left = rows - row
+                if tabled:
+                    own_a = [a, builder.at(a_row, "i64", row), a_step]
+                else:
+                    own_a = [builder.at(a, element, row * a_row), a_row, a_step]
                 corner = builder.at(c, element, row * c_row + panel * tiles.panel)
-                own_a, own_b = builder.at(a, element, row * a_row), builder.at(b, element, panel * b_panel)
-                given = [left, depth, own_a, a_row, a_step, own_b, b_step, corner, c_row, adds]
+                given = [left, depth, *own_a, builder.at(b, element, panel * b_panel), b_step]
+                given += [corner, c_row, adds, ahead.get(), ahead_step]
                 for height, shorter in zip(heights, (*heights[1:], 0)):
-                    with builder.when(
-                        (left > shorter) if height == heights[0] else (left > shorter) & (left <= height)
-                    ):
-                        builder.call(f"tile_{element}_{height}x{vectors}", "void", given)
+                    fits = left > shorter
+                    with builder.when(fits if height == heights[0] else fits & (left <= height)):
+                        builder.call(f"tile_{height}x{vectors}", "void", given)
+                ahead.set(builder.at(ahead.get(), "i8", depth * ahead_step))
 
         run(tiles.vectors, builder.integer(0), full)
         for vectors in range(1, tiles.vectors):

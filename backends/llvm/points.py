@@ -16,6 +16,8 @@ from braze.ir.symbolic import Atom, Axis, Index, Quotient
 
 # Lanes this far apart are read with wide loads and a shuffle, which beats a gather.
 WIDEST_SHUFFLED_STRIDE = 4
+LINE = 64
+ROUTINES = ("multiply_", "gather_", "transpose_")
 
 
 @dataclass(frozen=True)
@@ -27,7 +29,26 @@ class KernelCode:
     items: Index
     item_work: Index  # Roughly the element-instructions in one item.
     scratch_bytes: Index
-    library: str | None = None  # The element type of the matmul routines that it calls.
+    routines: tuple[str, ...]  # The microkernels that it calls.
+
+    @classmethod
+    def of(cls, builder: Builder, interface: Interface, items: Index, work: Index, scratch: Index) -> KernelCode:
+        routines = tuple(name for name in builder.declarations if name.startswith(ROUTINES))
+        return cls(builder.text(), interface, items, work, scratch, routines)
+
+
+class Scratch:
+    """Hands out a thread's scratch memory."""
+
+    def __init__(self, address: Register) -> None:
+        self.address = address
+        self.size: Index = 0
+
+    def reserve(self, size: Index, point: Point) -> Register:
+        address = point.builder.at(self.address, "i8", point.size(self.size))
+        whole = symbolic.exact_quotient(size, LINE) is not None
+        self.size = self.size + (size if whole else symbolic.ceildiv(size, LINE) * LINE)
+        return address
 
 
 class Point:
@@ -46,11 +67,24 @@ class Point:
         self.width = 1
         self.mask: Register | None = None
 
+    def __copy__(self) -> Point:
+        twin = object.__new__(Point)
+        twin.__dict__.update(self.__dict__)
+        return twin
+
     def at(self, axis: Axis, position: Operand, width: int = 1, mask: Register | None = None) -> Point:
         inner = copy.copy(self)
         inner.values, inner.atoms = dict(self.values), self.atoms | {axis: self.builder.integer(position)}
         if width > 1:
             inner.lane, inner.width, inner.mask = axis, width, mask
+        return inner
+
+    def within(self, kernel: Kernel, pointers: dict[Storage, Register]) -> Point:
+        """Return this place as a point of a kernel that runs inside this one, with buffers of its own."""
+        inner = copy.copy(self)
+        inner.kernel, inner.pointers = kernel, self.pointers | pointers
+        numbers = {x.detail: self.values[x] for x in self.interface.numbers}
+        inner.values = {x: numbers[x.detail] for x in kernel.scalars if x.op == "number"}
         return inner
 
     def beside(self, column: Point) -> Point:
@@ -131,7 +165,7 @@ class Point:
         return stride if isinstance(stride, int) else None
 
     def address(self, storage: Storage, index: Index, lanes: bool = False) -> Register:
-        offset = self.index(index - self.interface.offsets[storage], lanes)
+        offset = self.index(index - self.interface.offsets.get(storage, 0), lanes)
         return self.builder.at(self.pointers[storage], operations.memory_type(storage.dtype), offset)
 
     def load(self, storage: Storage, index: Index, mask: Register | None = None) -> Register:

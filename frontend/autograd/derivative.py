@@ -19,7 +19,8 @@ def _costly(outputs: Sequence[Value]) -> list[Value]:
     return [
         node
         for node in in_order(outputs)
-        if node.kind is Kind.MATMUL or (node.primitive is markers.PICK and node.operands[0].kind is Kind.HOST)
+        if (node.kind in (Kind.MATMUL, Kind.CONVOLUTION) and not node.attributes.get("recomputed"))
+        or (node.primitive is markers.PICK and node.operands[0].kind is Kind.HOST)
     ]
 
 

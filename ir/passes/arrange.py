@@ -8,16 +8,18 @@ from braze.ir import symbolic
 from braze.ir.kernel import Form, Kernel, Scalars, Schedule, count, new_axis
 from braze.ir.symbolic import Axis, Index, Quotient, hint, same
 
+TILED_FORMS = (Form.DOT, Form.ATTENTION)
 LANES = 16
 # In vector instructions: reading lanes that lie apart, and folding a vector to one number.
 GATHER_COST = 24
+TRANSPOSE_COST = 5
 HORIZONTAL_COST = 10
 
 
 def arrange(schedule: Schedule) -> Schedule:
     scalars = schedule.scalars
     steps = [
-        _arranged(step, scalars) if isinstance(step, Kernel) and step.form is not Form.DOT else step
+        _arranged(step, scalars) if isinstance(step, Kernel) and step.form not in TILED_FORMS else step
         for step in schedule.steps
     ]
     return replace(schedule, steps=steps)
@@ -105,6 +107,8 @@ def _cost_along(kernel: Kernel, axis: Axis) -> float:
     for access in kernel.accesses:
         stride = kernel.stride(access.index, axis)
         cost = abs(stride) if isinstance(stride, int) and -1 <= stride <= 4 else GATHER_COST
+        if cost == GATHER_COST and kernel.crossing(access, axis) is not None:
+            cost = TRANSPOSE_COST
         per_element = not kernel.inner or not kernel.axes_of(access.index).isdisjoint(kernel.inner)
         total += cost * (1.5 if access in kernel.stores else 1) / (1 if per_element else row)
     extent = hint(axis.extent)

@@ -8,12 +8,16 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from braze.ir.graph import Graph
+from braze.ir.primitives.attention import SCORES
+from braze.ir.primitives.convolution import PATCHES
+from braze.ir.primitives.markers import STORE
 from braze.ir.primitives.sources import NUMBER, PARAMETER
 from braze.ir.primitives.views import RESHAPE, same_shape
 from braze.ir.symbolic import hint
 from braze.ir.value import Kind, Value
 
-INLINED_KINDS = (Kind.SOURCE, Kind.ELEMENTWISE, Kind.VIEW, Kind.PAD, Kind.GATHER)
+INLINED_KINDS = (Kind.SOURCE, Kind.ELEMENTWISE, Kind.VIEW, Kind.PAD, Kind.GATHER, Kind.SCORES)
+MOVABLE_KINDS = (Kind.ELEMENTWISE, Kind.PAD, Kind.GATHER, Kind.CONCAT, Kind.REDUCE)
 # Caps on one expression, which bound compile time and register pressure.
 MOST_OPERATIONS = 72
 MOST_ARGUMENTS = 24
@@ -32,14 +36,21 @@ class Expression:
     sources: frozenset[Value]
 
 
-def choose_stored(graph: Graph, outputs: list[Value]) -> set[Value]:
+def choose_stored(graph: Graph, outputs: list[Value]) -> dict[Value, bool]:
+    """Return the stored values, and for each whether its layout is free rather than row-major."""
     stored = {node for node in graph.nodes if node.kind not in INLINED_KINDS or node.primitive is PARAMETER}
     stored.update(outputs)
+    row_major, tiles = set(outputs), set[Value]()
     for node in graph.nodes:
-        if node.kind is Kind.MATMUL:
-            stored.update(_strided_source(operand, stored) for operand in node.operands)
-        elif node.kind is Kind.HOST:
+        if node.kind is Kind.SCORES or (node.kind is not Kind.ATTENTION and not tiles.isdisjoint(node.operands)):
+            tiles.add(node)
+        for factor in _factors(node):
+            source, free = _strided_source(factor, stored)
+            stored.add(source)
+            row_major.update([] if free else [source])
+        if node.kind is Kind.HOST:
             stored.update(node.operands)
+            row_major.update(node.operands)
     uses: dict[Value, int] = {}
     repeats: dict[Value, int] = {}  # The most elements that one user computes it for.
     for node in reversed(graph.nodes):
@@ -56,7 +67,9 @@ def choose_stored(graph: Graph, outputs: list[Value]) -> set[Value]:
             # What reads the base is computed first, which frees the base to be written in place.
             base = inline[node.operands[0]].sources
             stored.update(x for x in node.operands[1:] if _loads(base & inline[x].sources))
-        if node not in stored:
+        if node in tiles:
+            inline[node] = Expression(0, 1, frozenset())
+        elif node not in stored:
             parts = [inline[operand] for operand in dict.fromkeys(node.operands)]
             own = Expression(
                 sum(part.cost for part in parts) + node.primitive.cost,
@@ -72,7 +85,18 @@ def choose_stored(graph: Graph, outputs: list[Value]) -> set[Value]:
                 stored.add(node)
         if node in stored:
             inline[node] = Expression(0, 1, frozenset([node]))
-    return stored
+    return {node: node not in row_major and _may_move(node) for node in stored}
+
+
+def _may_move(node: Value) -> bool:
+    return node.kind in MOVABLE_KINDS or (node.primitive is STORE and not node.attributes["row_major"])
+
+
+def _factors(node: Value) -> tuple[Value, ...]:
+    """Return the operands that a matrix product reads from memory."""
+    if node.kind is Kind.ATTENTION:
+        return node.operands[1::2]
+    return node.operands[:2] if node.kind is Kind.MATMUL or node.primitive is SCORES else ()
 
 
 def _loads(sources: frozenset[Value]) -> list[Value]:
@@ -101,14 +125,15 @@ def _worth_storing(node: Value, expression: Expression, uses: int, repeats: int)
     return False
 
 
-def _strided_source(operand: Value, stored: set[Value]) -> Value:
-    """Return the value to store so that a matmul can read `operand` with plain strides."""
-    regrouped = False
+def _strided_source(operand: Value, stored: set[Value]) -> tuple[Value, bool]:
+    """Return the value to store so that a matmul can read `operand` in place, and if any layout will do."""
+    regrouped = windowed = False
     while operand not in stored and operand.kind is Kind.VIEW:
         source = operand.operands[0]
+        windowed |= operand.primitive is PATCHES
         if operand.primitive is RESHAPE:
             regrouped |= not same_shape(*([n for n in x.shape if hint(n) != 1] for x in (operand, source)))
         elif regrouped:
             break
         operand = source
-    return operand
+    return operand, windowed and not regrouped

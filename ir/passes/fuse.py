@@ -14,6 +14,7 @@ from braze.ir import symbolic
 from braze.ir.kernel import Form, HostStep, Kernel, Scalar, Scalars, Schedule, Storage, count, new_axis
 from braze.ir.symbolic import Axis, Index, exact_quotient, hint, same
 
+FUSABLE_FORMS = (Form.MAP, Form.REDUCE, Form.DOT)
 MOST_SCALARS = 160
 MOST_BUFFERS = 24
 RECENT_SIBLINGS = 4
@@ -21,6 +22,7 @@ RECENT_SIBLINGS = 4
 CACHED_ROW = 1 << 15
 LONGEST_ROW = 1 << 20
 FEWEST_ROWS = 4
+FEWEST_COLUMNS = 256
 
 
 @dataclass(eq=False)
@@ -82,7 +84,7 @@ def fuse(schedule: Schedule) -> Schedule:
 
 
 def _fusable(step: Kernel | HostStep) -> bool:
-    if isinstance(step, HostStep) or step.check is not None or step.form in (Form.SCAN, Form.SCATTER):
+    if isinstance(step, HostStep) or step.check is not None or step.form not in FUSABLE_FORMS:
         return False
     # A plain copy stays alone, so that the memory planner can drop it by reusing the source's buffer.
     return step.copied is None
@@ -253,8 +255,9 @@ def _stays_fast(kernel: Kernel) -> bool:
         factors = next(scalar for scalar in kernel.scalars if scalar.op == "dot").operands
         strides = [kernel.stride(x.index, kernel.outer[-1]) for x in kernel.accesses if x not in factors]
         return all(isinstance(stride, int) and stride in (0, 1) for stride in strides)
-    row = hint(count(kernel.inner))
-    if len(kernel.passes) == 1 or row <= CACHED_ROW:
+    row, rows = hint(count(kernel.inner)), hint(count(kernel.outer))
+    if len(kernel.passes) == 1 or row * rows <= CACHED_ROW:
         return True
-    along_memory = any(kernel.stride(x.index, axis) == 1 for x in kernel.loads for axis in kernel.inner)
-    return along_memory and row <= LONGEST_ROW and hint(count(kernel.outer)) >= FEWEST_ROWS
+    if any(kernel.stride(x.index, axis) == 1 for x in kernel.loads for axis in kernel.inner):
+        return row <= LONGEST_ROW and rows >= FEWEST_ROWS
+    return row <= CACHED_ROW and rows >= FEWEST_COLUMNS

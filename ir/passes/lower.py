@@ -1,4 +1,8 @@
-"""Turn each stored value into kernels, with the rest computed inline. Needs a simplified graph."""
+"""Turn each stored value into kernels, with the rest computed inline. Needs a simplified graph.
+
+A value whose layout is free takes the fastest dimension of the data that it is computed from, so that a
+layout such as channels-last passes through a network and is undone only where a result leaves the plan.
+"""
 
 from __future__ import annotations
 
@@ -17,21 +21,26 @@ from braze.ir.kernel import (
     Storage,
     Store,
     new_axis,
+    scalars_in_order,
 )
 from braze.ir.passes.choose_stored import choose_stored
+from braze.ir.primitives.attention import SCORES
 from braze.ir.primitives.markers import PICK
 from braze.ir.primitives.sources import CONSTANT, IOTA, NUMBER, PARAMETER
 from braze.ir.primitives.views import RESHAPE
-from braze.ir.symbolic import Axis, Expr, Index, Shape, nonnegative, ravel, same
+from braze.ir.symbolic import Axis, Expr, Index, Shape, hint, nonnegative, ravel, same
 from braze.ir.value import Kind, Value
 
 Point = tuple[Index, ...]
+
+# A dimension shorter than this is not worth running vectors along.
+SHORTEST_FASTEST = 8
 
 
 def lower(graph: Graph, donated: Sequence[int]) -> Schedule:
     # A buffer has no shape, so an output that reshapes a value can be that value's own buffer.
     bare = [x.operands[0] if x.primitive is RESHAPE else x for x in graph.outputs]
-    lowering = _Lowering(graph, choose_stored(graph, bare))
+    lowering = _Lowering(graph, bare)
     steps = [step for node in graph.nodes if node in lowering.stored for step in lowering.steps_for(node)]
     outputs: dict[Storage, None] = {}
     for node in bare:
@@ -62,8 +71,11 @@ def _is_empty(node: Value) -> bool:
 
 
 class _Lowering:
-    def __init__(self, graph: Graph, stored: set[Value]) -> None:
-        self.stored = stored
+    def __init__(self, graph: Graph, outputs: list[Value]) -> None:
+        self.outputs = set(outputs)
+        self.stored = choose_stored(graph, outputs)
+        self.fastest: dict[Value, int] = {}  # The dimension that lies last in memory, if not the last.
+        self.keys: Axis  # Of the attention kernel being lowered.
         self.scalars = Scalars()
         self.storages: dict[Value | tuple[Value, int], Storage] = {}
         self.number_positions = {node: position for position, node in enumerate(graph.numbers)}
@@ -76,10 +88,30 @@ class _Lowering:
             self.storages[key] = Storage(node.dtype, node.numel(), pieced)
         return self.storages[key]
 
+    def place(self, node: Value, at: Sequence[Index]) -> Index:
+        if (dim := self.fastest.get(node)) is None:
+            return ravel(at, node.shape)
+        return ravel((*at[:dim], *at[dim + 1 :]), node.shape[:dim] + node.shape[dim + 1 :]) * node.shape[dim] + at[dim]
+
+    def follow_layout(self, node: Value, value: Scalar, axes: Sequence[Axis | None]) -> bool:
+        """Lay `node` out as a load that moves with each of its `axes`. Return whether there is one."""
+        present = _present(axes)
+        if not self.stored[node] or len(present) < 2:
+            return True
+        loads = [x.index for x in scalars_in_order([value]) if x.op == "load"]
+        loads = [index for index in loads if set(symbolic.atoms(index)).issuperset(present)]
+        for index in loads:
+            for axis in present[:-1]:
+                along = same(symbolic.coefficient(index, axis), 1)
+                if along and hint(axis.extent) >= SHORTEST_FASTEST:
+                    self.fastest[node] = axes.index(axis)
+                    return True
+        return bool(loads)
+
     def element(self, node: Value, at: Sequence[Index], mask: Scalar | None = None) -> Scalar:
         """Return `node` at a point. Where `mask` is false the point may lie outside, and nothing is read."""
         if node in self.stored:
-            return self.scalars.load(self.storage(node), ravel(at, node.shape), mask if node.shape else None)
+            return self.scalars.load(self.storage(node), self.place(node, at), mask if node.shape else None)
         key = (node, tuple(at), mask)
         if key not in self.elements:
             self.elements[key] = self.computed(node, at, mask)
@@ -109,7 +141,18 @@ class _Lowering:
             return self.element(
                 operands[0], self.coordinates(operands[1:], operands[0].shape, at, mask), mask
             )
-        return self.padded(node, at, mask)
+        if node.primitive is SCORES:
+            depth = new_axis(operands[0].shape[-1])
+            parts = [*self.factors(node, at, depth), self.element(operands[2], at)]
+            return make("dot", parts, node.dtype, 0, depth)
+        if node.kind is Kind.SCORES:
+            folded = self.element(operands[0], (*at[:-1], self.keys.index))
+            return make("reduce", [folded], node.dtype, 2, node.attributes["combine"])
+        return self.padded(node, at, mask) if node.kind is Kind.PAD else self.element(operands[0], at, mask)
+
+    def factors(self, node: Value, at: Sequence[Index], depth: Axis) -> tuple[Scalar, Scalar]:
+        left = self.element(node.operands[0], (*at[:-1], depth.index))
+        return left, self.element(node.operands[1], (*at[:-2], depth.index, at[-1]))
 
     def start(self, start: Value, part: Value, whole: Value) -> Index:
         dim, step = part.attributes["dim"], part.attributes["step"]
@@ -157,13 +200,9 @@ class _Lowering:
 
     def steps_for(self, node: Value) -> Iterator[Kernel | HostStep]:
         if node.kind is Kind.HOST:
-            results = enumerate(node.attributes["results"])
-            fresh = {
-                (node, position): Storage(dtype, symbolic.product(shape))
-                for position, (shape, dtype) in results
-            }
-            self.storages.update(fresh)  # type: ignore[arg-type]
-            yield HostStep(node, [self.storage(operand) for operand in node.operands], list(fresh.values()))
+            yield HostStep(node, [self.storage(operand) for operand in node.operands], self.results(node))
+        elif node.kind is Kind.ATTENTION:
+            yield self.attention(node)
         elif node.primitive in (PARAMETER, PICK) or _is_empty(
             node.operands[0] if node.kind is Kind.CHECK else node
         ):
@@ -176,16 +215,41 @@ class _Lowering:
                 yield self.update(node) if node.kind is Kind.UPDATE else self.scatter(node)
         elif node.kind in (Kind.REDUCE, Kind.SCAN, Kind.CHECK):
             yield self.fold(node)
+        elif node.kind is Kind.MATMUL:
+            (at, axes), depth = _space(node.shape), new_axis(node.operands[0].shape[-1])
+            value = self.scalars.make("dot", self.factors(node, at, depth), node.dtype, 0, depth)
+            store = Store(self.storage(node), self.place(node, at), value)
+            yield Kernel(Form.DOT, _present(axes), (depth,), (store,))
         else:
-            at, axes = _space(node.shape)
-            form, inner, value = Form.MAP, (), None
-            if node.kind is Kind.MATMUL:
-                depth = new_axis(node.operands[0].shape[-1])
-                left = self.element(node.operands[0], (*at[:-1], depth.index))
-                right = self.element(node.operands[1], (*at[:-2], depth.index, at[-1]))
-                form, inner, value = Form.DOT, (depth,), self.scalars.make("dot", (left, right), node.dtype)  # type: ignore[assignment]
-            store = Store(self.storage(node), ravel(at, node.shape), value or self.computed(node, at, None))
-            yield Kernel(form, _present(axes), inner, (store,))
+            yield from self.mapped(node)
+
+    def mapped(self, node: Value) -> Iterator[Kernel]:
+        at, axes = _space(node.shape)
+        value = self.computed(node, at, None)
+        self.follow_layout(node, value, axes)
+        kernel = Kernel(Form.MAP, _present(axes), (), (Store(self.storage(node), self.place(node, at), value),))
+        if kernel.copied is not None and node not in self.outputs:
+            self.storages[node] = kernel.copied  # Its elements already lie as they should.
+        else:
+            yield kernel
+
+    def results(self, node: Value) -> list[Storage]:
+        fresh = [Storage(dtype, symbolic.product(shape)) for shape, dtype in node.attributes["results"]]
+        self.storages.update(((node, position), storage) for position, storage in enumerate(fresh))
+        return fresh
+
+    def attention(self, node: Value) -> Kernel:
+        at, axes = _space(node.operands[0].shape)
+        *outer, self.keys = _present(axes)
+        stores = []
+        parts = zip(node.operands[::2], node.operands[1::2], node.attributes["transposed"], self.results(node))
+        for (tile, factor, transposed, storage), (shape, dtype) in zip(parts, node.attributes["results"]):
+            kept, folded = (self.keys, outer[-1]) if transposed else (outer[-1], self.keys)
+            feature = new_axis(shape[-1]).index
+            operands = self.element(tile, at), self.element(factor, (*at[:-2], folded.index, feature))
+            value = self.scalars.make("dot", operands, dtype, 0, folded)
+            stores.append(Store(storage, ravel((*at[:-2], kept.index, feature), shape), value))
+        return Kernel(Form.ATTENTION, tuple(outer), (self.keys,), tuple(stores))
 
     def fold(self, node: Value) -> Kernel:
         source, checks = node.operands[0], node.kind is Kind.CHECK
@@ -202,18 +266,20 @@ class _Lowering:
             value = self.scalars.make("scan" if scans else "reduce", [value], node.dtype, 2, combine)
             form = Form.SCAN if scans else Form.REDUCE
         place = at if scans else [0 if dim in dims else index for dim, index in enumerate(at)]
-        store = Store(self.storage(node), 0 if checks else ravel(place, node.shape), value)
+        if node.kind is Kind.REDUCE:
+            self.follow_layout(node, value, [None if dim in dims else axis for dim, axis in enumerate(axes)])
+        store = Store(self.storage(node), 0 if checks else self.place(node, place), value)
         return Kernel(form, outer, inner, (store,), check=node if checks else None)
 
     def concat(self, node: Value) -> Iterator[Kernel]:
         dim = node.attributes["dim"]
         start: Index = 0
-        for piece in node.operands:
-            at, axes = _space(piece.shape)
-            index = ravel((*at[:dim], start + at[dim], *at[dim + 1 :]), node.shape)
-            yield Kernel(
-                Form.MAP, _present(axes), (), (Store(self.storage(node), index, self.element(piece, at)),)
-            )
+        spaces = [_space(piece.shape) for piece in node.operands]
+        values = [self.element(piece, at) for piece, (at, _) in zip(node.operands, spaces)]
+        any(self.follow_layout(node, value, axes) for value, (_, axes) in zip(values, spaces))
+        for piece, value, (at, axes) in zip(node.operands, values, spaces):
+            index = self.place(node, (*at[:dim], start + at[dim], *at[dim + 1 :]))
+            yield Kernel(Form.MAP, _present(axes), (), (Store(self.storage(node), index, value),))
             start = start + piece.shape[dim]
 
     def update(self, node: Value) -> Kernel:

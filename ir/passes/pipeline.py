@@ -8,6 +8,8 @@ from collections.abc import Callable, Sequence
 from braze.ir.graph import Graph
 from braze.ir.kernel import Schedule
 from braze.ir.passes.arrange import arrange
+from braze.ir.passes.expand_convolutions import expand_convolutions
+from braze.ir.passes.find_attention import find_attention
 from braze.ir.passes.fuse import fuse
 from braze.ir.passes.lower import lower
 from braze.ir.passes.order import order
@@ -22,7 +24,8 @@ def to_kernels(graph: Graph, donated: Sequence[int], device: Parallelism) -> Mem
         functools.partial(split, device=device),
         order,
     ]
-    schedule = lower(graph, donated)
+    graph = expand_convolutions(graph, widens=device.panel is not None)
+    schedule = lower(find_attention(graph) if device.panel else graph, donated)
     for run_pass in passes:
         schedule = run_pass(schedule)
     return plan_memory(schedule)

@@ -72,6 +72,8 @@ def overwritable(kernel: Kernel, store: Store) -> list[Storage]:
     """Return the buffers, among those that `store` is computed from, that it could write over."""
     if kernel.copied is not None:
         return [kernel.copied]
+    if kernel.form is Form.ATTENTION:
+        return []
     if store.storage.pieced and (kernel.overwrites or not symbolic.same(store.storage.size, _points(kernel))):
         return []
     factors = [x for scalar in kernel.scalars if scalar.op == "dot" for x in scalar.operands]

@@ -72,6 +72,8 @@ def _rewrite(node: Value) -> Value:
     if node.kind is Kind.PAD and same(first.numel(), 0):
         return node.operands[1].expand(node.shape)
     if primitive is MATMUL:
+        if node.attributes:
+            return product_of(*node.operands)  # Its hint to autodiff must not keep duplicates apart.
         return _simplify_product(node, *node.operands)
     if node.kind is Kind.VIEW:
         return _simplify_view(node, first)

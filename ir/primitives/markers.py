@@ -21,6 +21,9 @@ HOST = Primitive("host", Kind.HOST, lambda node, *arrays: node.attributes["funct
 OVERRIDE = Primitive("override", Kind.MARKER, lambda node, *arrays: arrays)
 DETACH = Primitive("detach", Kind.MARKER, lambda node, x: x)
 AFTER = Primitive("after", Kind.MARKER, lambda node, x, check: x)
+STORE = Primitive("store", Kind.MARKER, lambda node, x: x)
+# A weight in inference: what is computed from it alone is worth keeping from run to run.
+STEADY = Primitive("steady", Kind.MARKER, lambda node, x: x)
 DETACH.gradient(lambda grad, out, x: [None])
 AFTER.gradient(lambda grad, out, x, check: [grad, None])
 
@@ -55,6 +58,11 @@ def host(
 def detach(x: Value) -> Value:
     """Return `x`, through which no gradient flows."""
     return Value(DETACH, (x,), x.shape, x.dtype)
+
+
+def store(x: Value, row_major: bool) -> Value:
+    """Return `x` in a buffer, whose layout the compiler may choose unless it must be `row_major`."""
+    return Value(STORE, (x,), x.shape, x.dtype, row_major=row_major)
 
 
 def with_gradients(outputs: Sequence[Value], inputs: Sequence[Value], rule: GradientRule) -> list[Value]:

@@ -100,10 +100,10 @@ def _scan_gradient(grad: Value, out: Value, x: Value) -> list[Value]:
 MATMUL = Primitive("matmul", Kind.MATMUL, lambda node, a, b: _exactly(a) @ _exactly(b))
 
 
-def product_of(left: Value, right: Value) -> Value:
+def product_of(left: Value, right: Value, **hints: bool) -> Value:
     """Multiply matrices of one dtype and equal batch shapes. Half types give the unrounded float32."""
     shape = (*left.shape[:-1], right.shape[-1])
-    return Value(MATMUL, (left, right), shape, dtypes.computed_in(left.dtype))
+    return Value(MATMUL, (left, right), shape, dtypes.computed_in(left.dtype), **hints)
 
 
 @MATMUL.gradient
@@ -112,8 +112,11 @@ def _matmul_gradient(grad: Value, out: Value, left: Value, right: Value) -> list
     return [product_of(grad, right.mT), product_of(left.mT, grad)]
 
 
-def matmul(left: Value, right: Value, rounded: bool = True) -> Value:
-    """Multiply as `torch.matmul` does. With `rounded` false, half types stay float32 for an epilogue."""
+def matmul(left: Value, right: Value, rounded: bool = True, **hints: bool) -> Value:
+    """Multiply as `torch.matmul` does. With `rounded` false, half types stay float32 for an epilogue.
+
+    With the hint `recomputed`, a gradient computes the product again rather than have it saved.
+    """
     if left.ndim == 0 or right.ndim == 0:
         raise RuntimeError(f"both operands need a dimension, but have shapes {left.shape} and {right.shape}")
     if left.dtype is not right.dtype:
@@ -129,7 +132,7 @@ def matmul(left: Value, right: Value, rounded: bool = True) -> Value:
     shape = (*batch, *left.shape[-2:-1], *(right.shape[-1:] if right.ndim > 1 else ()))
     if b.ndim == 2:
         # One tall product, so that the right operand's gradient needs no sum over the batch.
-        result = product_of(a.reshape((ir.product(a.shape[:-1]), a.shape[-1])), b)
+        result = product_of(a.reshape((ir.product(a.shape[:-1]), a.shape[-1])), b, **hints)
     else:
-        result = product_of(a.expand(batch + a.shape[-2:]), b.expand(batch + b.shape[-2:]))
+        result = product_of(a.expand(batch + a.shape[-2:]), b.expand(batch + b.shape[-2:]), **hints)
     return result.reshape(shape).to(left.dtype if rounded else None)

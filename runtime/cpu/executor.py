@@ -12,6 +12,7 @@ from operator import attrgetter
 from typing import Any
 
 from braze.backends.llvm import compiler, microkernels
+from braze.backends.llvm.attention import attention_kernel
 from braze.backends.llvm.loops import loop_kernel
 from braze.backends.llvm.matmul import matmul_kernel
 from braze.backends.llvm.points import KernelCode
@@ -31,7 +32,7 @@ from braze.runtime.host_steps import run_host_step
 from braze.runtime.memory import Buffer
 from braze.runtime.settings import counters
 
-PARALLELISM = Parallelism(tasks=32, task_elements=1 << 15, task_columns=4096, task_rows=64)
+PARALLELISM = Parallelism(tasks=32, task_elements=1 << 15, task_columns=4096, task_rows=64, panel=64)
 # In element-instructions, of which a core does about 100 a nanosecond: the least work that pays for
 # waking other threads, and the work that a thread takes at a time.
 THREADED_WORK = 300_000
@@ -45,6 +46,8 @@ _address = attrgetter("address")
 def kernel_code(kernel: Kernel, plan: MemoryPlan) -> KernelCode:
     if kernel.form is Form.DOT:
         return matmul_kernel(kernel, host_target(), threads.get_num_threads())
+    if kernel.form is Form.ATTENTION:
+        return attention_kernel(kernel, host_target(), threads.get_num_threads())
     return loop_kernel(kernel, host_target(), plan.fresh_stores(kernel))
 
 
@@ -54,16 +57,14 @@ def listing(kernel: Kernel, plan: MemoryPlan, title: str, assembled: bool) -> st
 
 
 @functools.cache
-def _microkernels(element: str) -> compiler.Loaded:
-    text = microkernels.library(host_target(), element)
-    return compiler.load(text, host_target(), [f"multiply_{element}", f"transpose_{element}"], {})
+def _microkernel(routine: str) -> compiler.Loaded:
+    return compiler.load(microkernels.library(host_target(), routine), host_target(), [routine], {})
 
 
 @functools.lru_cache(LOADED_KERNELS)
-def _loaded(text: str, library: str | None) -> compiler.Loaded:
-    loaded = compiler.load(
-        text, host_target(), ["kernel"], _microkernels(library).addresses if library else {}
-    )
+def _loaded(text: str, routines: tuple[str, ...]) -> compiler.Loaded:
+    imports = {routine: _microkernel(routine).addresses[routine] for routine in routines}
+    loaded = compiler.load(text, host_target(), ["kernel"], imports)
     counters.kernels_compiled += loaded.compiled
     return loaded
 
@@ -84,7 +85,7 @@ class CpuPlan:
         if settings.debug_level >= 2:
             sources = [code.text for code in self.codes.values()] if settings.debug_level >= 3 else []
             print(kernels_text(self.memory), *sources, sep="\n", file=sys.stderr)
-        self.loaded = {step: _loaded(code.text, code.library) for step, code in self.codes.items()}
+        self.loaded = {step: _loaded(code.text, code.routines) for step, code in self.codes.items()}
 
     def bind(self, sizes: Mapping[str, int]) -> Launch:
         return _Launch(self, sizes).run

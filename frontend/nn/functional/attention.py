@@ -47,9 +47,8 @@ def _attention(
         )
     if grouped:
         key, value = _shared_heads(key, query.shape[-3]), _shared_heads(value, query.shape[-3])
-    scores = ir.matmul(query, key.mT, rounded=False) * (
-        1 / ir.sqrt(query.shape[-1]) if scale is None else scale
-    )
+    products = ir.matmul(query, key.mT, rounded=False, recomputed=True)
+    scores = products * (1 / ir.sqrt(query.shape[-1]) if scale is None else scale)
     if causal:
         row, column = ir.coordinates(scores.shape[-2:])
         scores = ir.where(column <= row, scores, -math.inf)

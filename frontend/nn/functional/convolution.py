@@ -1,7 +1,4 @@
-"""Convolutions, as matrix products over sliding windows.
-
-Three bilinear maps relate an image, a weight and a response. Each one's gradients are the other two.
-"""
+"""Convolutions."""
 
 from __future__ import annotations
 
@@ -10,73 +7,9 @@ from typing import Any
 
 from braze import ir
 from braze.composite import composite
-from braze.ir import Value
+from braze.ir import Value, Windows
 from braze.nn.functional.common import along, check_rank, per_dimension, same_dtype
-from braze.nn.functional.windows import Windows, sliding
-
-
-def _grouped_weight(weight: Value, groups: int) -> Value:
-    return weight.reshape((groups, weight.shape[0] // groups, ir.product(weight.shape[1:])))
-
-
-def _grouped_response(response: Value, groups: int) -> Value:
-    batch, channels, *counts = response.shape
-    return response.reshape((batch, groups, channels // groups, ir.product(counts)))
-
-
-def _columns(image: Value, windows: Windows, groups: int) -> Value:
-    """Return [batch, group, channel and kernel position, window]."""
-    depth = image.shape[1] // groups * ir.product(windows.kernel)
-    return windows.read(image).reshape((image.shape[0], groups, depth, ir.product(windows.counts)))
-
-
-def _response(image: Value, weight: Value, windows: Windows, groups: int) -> Value:
-    def rule(grad: Value, out: Value, image: Value, weight: Value) -> list[Value]:
-        grad = grad.to(image.dtype)
-        return [_image(grad, weight, windows, groups), _weight(image, grad, windows, groups)]
-
-    result = ir.matmul(_grouped_weight(weight, groups), _columns(image, windows, groups), rounded=False)
-    return ir.with_gradient(
-        result.reshape((image.shape[0], weight.shape[0], *windows.counts)), [image, weight], rule
-    )
-
-
-def _image(response: Value, weight: Value, windows: Windows, groups: int) -> Value:
-    def rule(grad: Value, out: Value, response: Value, weight: Value) -> list[Value]:
-        grad = grad.to(response.dtype)
-        return [_response(grad, weight, windows, groups), _weight(grad, response, windows, groups)]
-
-    outputs, inputs, *kernel = weight.shape
-    dims = range(windows.rank)
-    if all(windows.stride[dim] == 1 and windows.before[dim] < windows.span(dim) for dim in dims):
-        # A convolution with the kernel mirrored and the channels exchanged.
-        turned = weight.reshape((groups, outputs // groups, inputs, *kernel)).transpose(1, 2)
-        turned = ir.flip(
-            turned.reshape((groups * inputs, outputs // groups, *kernel)), [2 + dim for dim in dims]
-        )
-        before = tuple(windows.span(dim) - 1 - windows.before[dim] for dim in dims)
-        back = Windows(
-            windows.counts, windows.kernel, windows.stride, windows.dilation, before, windows.sizes
-        )
-        result = _response(response, turned, back, groups)
-    else:
-        # With a stride, that convolution would mostly multiply zeros.
-        columns = ir.matmul(
-            _grouped_weight(weight, groups).mT, _grouped_response(response, groups), rounded=False
-        )
-        result = windows.add_up(
-            columns.reshape((response.shape[0], groups * inputs, *kernel, *windows.counts))
-        )
-    return ir.with_gradient(result, [response, weight], rule)
-
-
-def _weight(image: Value, response: Value, windows: Windows, groups: int) -> Value:
-    def by_group(x: Value) -> Value:
-        return x.permute((1, 2, 0, 3)).reshape((groups, x.shape[2], x.shape[0] * x.shape[3]))
-
-    left, right = by_group(_grouped_response(response, groups)), by_group(_columns(image, windows, groups))
-    result = ir.matmul(left, right.mT, rounded=False)
-    return result.reshape((response.shape[1], image.shape[1] // groups, *windows.kernel))
+from braze.nn.functional.windows import sliding
 
 
 def _batched(
@@ -120,7 +53,7 @@ def _convolution(rank: int) -> Callable[..., Any]:
         else:
             before = after = per_dimension(0 if padding == "valid" else padding, rank, "padding")
         windows = sliding(image.shape[2:], kernel, stride, dilation, before, after)
-        return _finished(_response(image, weight, windows, groups), input, bias)
+        return _finished(ir.convolve(image, weight, windows, groups), input, bias)
 
     return convolution
 
@@ -151,7 +84,7 @@ def _transposed_convolution(rank: int) -> Callable[..., Any]:
         if any(size <= 0 for size in sizes):
             raise RuntimeError(f"the output size {sizes} for an input of size {counts} is too small")
         windows = Windows(sizes, kernel, stride, dilation, padding, counts)
-        return _finished(_image(response, weight, windows, groups), input, bias)
+        return _finished(ir.convolve_transposed(response, weight, windows, groups), input, bias)
 
     return transposed_convolution
 

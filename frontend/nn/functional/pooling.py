@@ -7,9 +7,9 @@ from typing import Any
 
 from braze import ir
 from braze.composite import composite
-from braze.ir import Index, Shape, Value, dtypes
+from braze.ir import Index, Shape, Value, Windows, dtypes
 from braze.nn.functional.common import along, check_rank, floating, per_dimension, take
-from braze.nn.functional.windows import Windows, sliding
+from braze.nn.functional.windows import sliding
 from braze.tensors import Tensor
 
 RANKS = (1, 2, 3)

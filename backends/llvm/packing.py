@@ -1,0 +1,130 @@
+"""Brings blocks of a product's operands into the form that the microkernels read."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from braze.backends.llvm import operations
+from braze.backends.llvm.builder import Builder, Operand, Register
+from braze.backends.llvm.microkernels import tiles_for
+from braze.backends.llvm.points import Point
+from braze.ir import dtypes
+from braze.ir.kernel import Kernel, Scalar
+from braze.ir.symbolic import Axis, Index, same
+
+STRIP = 48  # Rows per strip: a multiple of every tile's height, and of a vector's lanes.
+
+
+class Span(NamedTuple):
+    """A run of positions along an axis."""
+
+    axis: Axis
+    first: Operand
+    size: Operand
+
+
+@dataclass(frozen=True)
+class Factor:
+    """An operand: its load, its own axis and its depth, and its strides along them if they are plain."""
+
+    load: Scalar
+    axis: Axis
+    depth: Axis
+    stride: Index | None
+    step: Index | None
+
+    @classmethod
+    def of(cls, kernel: Kernel, load: Scalar, axis: Axis, depth: Axis) -> Factor:
+        return cls(load, axis, depth, kernel.stride(load.index, axis), kernel.stride(load.index, depth))
+
+    @property
+    def plain(self) -> bool:
+        return self.stride is not None and self.step is not None
+
+    @property
+    def along_axis(self) -> bool:
+        return self.stride is not None and same(self.stride, 1)
+
+    @property
+    def along_depth(self) -> bool:
+        return self.step is not None and same(self.step, 1) and not self.along_axis
+
+    def corner(self, point: Point, first: Operand, front: Operand) -> Register:
+        return point.at(self.axis, first).at(self.depth, front).address(self.load.storage, self.load.index)
+
+    def in_place(self, point: Point, first: Operand, front: Operand) -> list[Operand]:
+        """Return the address, row stride and step of a block where it lies."""
+        assert self.stride is not None and self.step is not None
+        return [self.corner(point, first, front), point.size(self.stride), point.size(self.step)]
+
+
+class Packer:
+    def __init__(self, builder: Builder, dtype: dtypes.dtype) -> None:
+        self.builder = builder
+        self.dtype = dtype
+        self.element = operations.register_type(dtype)
+        self.tiles = tiles_for(builder.target, self.element)
+
+    def copy(
+        self, point: Point, load: Scalar, slow: Span, fast: Span, target: Register, row: Operand,
+        panel_size: Operand | None = None,
+    ) -> None:  # fmt: skip
+        """Copy a block, converting it, to rows that lie `row` apart: whole, or cut into panels."""
+        builder, element, lanes, panel = self.builder, self.element, self.tiles.lanes, self.tiles.panel
+        with builder.loop(0, slow.size) as line:
+            source, start = point.at(slow.axis, line + slow.first), builder.at(target, element, line * row)
+            for ((offset, mask),) in builder.vectors(fast.size, lanes):
+                value = source.at(fast.axis, offset + fast.first, lanes, mask).load(load.storage, load.index)
+                place = offset if panel_size is None else offset // panel * panel_size + offset % panel
+                builder.store(builder.splat(value, lanes), builder.at(start, element, place))
+
+    def pack(
+        self, point: Point, factor: Factor, columns: Span, depth: Span, panels: Register, step: int,
+        padded_depth: Operand, staging: Register,
+    ) -> list[Operand]:  # fmt: skip
+        """Lay a block out in panels whose lines lie `step` apart. Return its address, step and panel stride.
+
+        `padded_depth` is whole vectors. `staging` has room for a vector's lanes times that.
+        """
+        builder, element, lanes, panel = self.builder, self.element, self.tiles.lanes, self.tiles.panel
+        size = padded_depth * panel
+        if not factor.along_depth or factor.stride is None:
+            self.copy(point, factor.load, depth, columns, panels, step, size)
+            return [panels, step, size]
+        with builder.loop(0, columns.size, lanes) as column:
+            few = Span(factor.axis, column + columns.first, builder.minimum(columns.size - column, lanes))
+            source = factor.in_place(point, few.first, depth.first)[:2]
+            if factor.load.dtype is not self.dtype:
+                source = [staging, padded_depth]
+                self.copy(point, factor.load, few, depth, staging, padded_depth)
+            target = builder.at(panels, element, column // panel * size + column % panel)
+            builder.call(f"transpose_{element}", "void", [few.size, depth.size, *source, target, step])
+        return [panels, step, size]
+
+    def widen(self, source: Register, dtype: dtypes.dtype, size: Operand, target: Register) -> None:
+        """Convert a run of whole vectors."""
+        builder, lanes, narrow = self.builder, self.tiles.lanes, operations.memory_type(dtype)
+        with builder.loop(0, size, lanes) as offset:
+            bits = builder.load(builder.at(source, narrow, offset), narrow, lanes)
+            builder.store(operations.from_memory(bits, dtype), builder.at(target, self.element, offset))
+
+    def stage(
+        self, point: Point, factor: Factor, rows: Span, depth: Span, staging: Register, row_size: int
+    ) -> list[Operand]:
+        """Copy a strip of a broadcast operand. Return its address, row stride and step."""
+        if factor.along_axis:
+            self.copy(point, factor.load, depth, rows, staging, STRIP)
+            return [staging, 1, STRIP]
+        self.copy(point, factor.load, rows, depth, staging, row_size)
+        return [staging, row_size, 1]
+
+    def offsets(self, point: Point, factor: Factor, span: Span, table: Register) -> None:
+        """Tabulate how far each position of a span lies from the operand's corner."""
+        builder, index = self.builder, factor.load.index
+        corner = point.at(factor.axis, 0).at(factor.depth, 0)
+        other = factor.depth if span.axis is factor.axis else factor.axis
+        origin = corner.index(index)
+        with builder.loop(0, span.size) as position:
+            offset = point.at(other, 0).at(span.axis, position + span.first).index(index) - origin
+            builder.store(offset, builder.at(table, "i64", position))

@@ -1,0 +1,178 @@
+"""Write each convolution as matrix products over a view of its windows. Needs a simplified graph.
+
+A product leaves the channels last in memory, and lowering hands that layout on through the network.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from dataclasses import dataclass, replace
+
+from braze import ir
+from braze.ir import Index, Value, Windows
+from braze.ir.graph import Graph
+from braze.ir.passes.simplify import simplify
+from braze.ir.primitives.convolution import CONVOLVE, CONVOLVE_TRANSPOSED, patches
+from braze.ir.primitives.markers import store
+from braze.ir.primitives.reductions import product_of
+from braze.ir.symbolic import ceildiv, hint
+from braze.ir.value import Kind
+
+# Groups with up to this many filters times channels, as depthwise ones are, would leave a tile empty.
+TINY_GROUP = 4
+# A strided transpose gets a product for each phase of the stride, up to this many.
+MOST_PHASES = 8
+FEW_CHANNELS = 8
+
+
+def expand_convolutions(graph: Graph, widens: bool) -> Graph:
+    """With `widens`, half-precision images become float32 as they are padded."""
+    if all(node.kind is not Kind.CONVOLUTION for node in graph.nodes):
+        return graph
+
+    def expand(node: Value) -> Value:
+        if node.kind is not Kind.CONVOLUTION:
+            return node
+        first, second = (x.widened() if widens else x for x in node.operands)
+        rules = {CONVOLVE: _response, CONVOLVE_TRANSPOSED: _image}
+        return rules.get(node.primitive, _weight)(first, second, **node.attributes)
+
+    return simplify(graph.rewritten(expand))
+
+
+def _split(x: Value, dim: int, groups: int) -> Value:
+    return x.reshape((*x.shape[:dim], groups, x.shape[dim] // groups, *x.shape[dim + 1 :]))
+
+
+def _entries(image: Value, windows: Windows, groups: int) -> Value:
+    """Return [batch, group, 1, channel, *kernel, *counts], padded in memory so that no read needs a test."""
+    padded = windows.padded(image)
+    padded = store(padded, row_major=False) if padded.kind is Kind.PAD else padded
+    inside = replace(windows, sizes=padded.shape[2:], before=(0,) * windows.rank)
+    return _split(inside.read(padded).widened(), 1, groups).unsqueeze(2)
+
+
+def _is_tiny(filters: Index, channels: Index) -> bool:
+    return hint(filters * channels) <= TINY_GROUP or hint(filters) == 1
+
+
+def _response(image: Value, weight: Value, windows: Windows, groups: int) -> Value:
+    batch, (filters, channels), rank = image.shape[0], weight.shape[:2], windows.rank
+    shape = (batch, filters, *windows.counts)
+    if _is_tiny(filters // groups, channels):
+        factors = store(weight.movedim(0, -1), row_major=True).movedim(-1, 0).widened()
+        factors = _split(factors.reshape((*weight.shape, *[1] * rank)), 0, groups)
+        return (_entries(image, windows, groups) * factors).sum(range(3, 4 + rank)).reshape(shape)
+    matrices = weight.reshape((groups, filters // groups, channels * ir.product(windows.kernel)))
+    result = product_of(patches(windows.padded(image), windows, groups), matrices.mT)
+    result = result.reshape((groups, batch, *windows.counts, filters // groups)).movedim(0, -2)
+    return result.reshape((batch, *windows.counts, filters)).movedim(-1, 1)
+
+
+def _weight(image: Value, response: Value, windows: Windows, groups: int) -> Value:
+    (batch, filters), channels, rank = response.shape[:2], image.shape[1] // groups, windows.rank
+    shape = (filters, channels, *windows.kernel)
+    if _is_tiny(filters // groups, channels):
+        factors = response.widened().reshape((batch, filters, *[1] * (1 + rank), *windows.counts))
+        products = _entries(image, windows, groups) * _split(factors, 1, groups)
+        return products.sum([0, *range(-rank, 0)]).reshape(shape)
+    rows = batch * ir.product(windows.counts)
+    matrices = response.movedim(1, -1).reshape((rows, groups, filters // groups)).permute((1, 2, 0))
+    return product_of(matrices, patches(windows.padded(image), windows, groups)).reshape(shape)
+
+
+def _image(response: Value, weight: Value, windows: Windows, groups: int) -> Value:
+    filters, channels, *kernel = weight.shape
+    turned = _split(weight, 0, groups).transpose(1, 2).reshape((groups * channels, filters // groups, *kernel))
+    phases = math.prod(windows.stride)
+    whole = all(extent % step == 0 for extent, step in zip(kernel, windows.stride))
+    narrow = hint(channels) <= FEW_CHANNELS and not _is_tiny(channels, filters // groups)
+    together = whole or narrow or phases > MOST_PHASES
+    if phases > 1 and set(windows.dilation) == {1} and together:
+        return _phases_together(response, turned, windows, groups)
+    return _phases_apart(response, turned, windows, groups)
+
+
+def _mirrored(weight: Value) -> Value:
+    """Return a kernel reversed, stored with the filters last, as a matmul reads it best."""
+    return store(ir.flip(weight, range(2, weight.ndim)).movedim(0, -1), row_major=True).movedim(-1, 0)
+
+
+def _interleaved(x: Value, stride: tuple[int, ...]) -> Value:
+    """Turn [batch, channel, *stride, *counts] into an image, each count followed by its phases."""
+    rank = len(stride)
+    order = [2 + dim + shift for dim in range(rank) for shift in (rank, 0)]
+    sizes = [count * step for count, step in zip(x.shape[2 + rank :], stride)]
+    return x.permute((0, 1, *order)).reshape((*x.shape[:2], *sizes))
+
+
+def _phases_together(response: Value, turned: Value, windows: Windows, groups: int) -> Value:
+    """One convolution gives every phase, as further channels, from a kernel padded to whole strides."""
+    stride, rank, ones = windows.stride, windows.rank, (1,) * windows.rank
+    channels, depth = turned.shape[0] // groups, turned.shape[1]
+    taps = tuple(ceildiv(extent, step) for extent, step in zip(windows.kernel, stride))
+    widths = [(0, tap * step - extent) for tap, step, extent in zip(taps, stride, windows.kernel)]
+    weight = ir.pad(turned, [(0, 0), (0, 0), *widths])
+    weight = weight.reshape((groups, channels, depth, *itertools.chain(*zip(taps, stride))))
+    weight = weight.permute((0, *range(4, 3 + 2 * rank, 2), 1, 2, *range(3, 3 + 2 * rank, 2)))
+    weight = weight.reshape((groups * math.prod(stride) * channels, depth, *taps))
+    first = [before // step for before, step in zip(windows.before, stride)]
+    counts = tuple(
+        ceildiv(before + size, step) - low
+        for before, size, step, low in zip(windows.before, windows.sizes, stride, first)
+    )
+    before = tuple(tap - 1 - low for tap, low in zip(taps, first))
+    back = Windows(windows.counts, taps, ones, ones, before, counts)
+    result = _response(response, _mirrored(weight), back, groups)
+    batch = response.shape[0]
+    result = result.reshape((batch, groups, *stride, channels, *counts)).movedim(2 + rank, 2)
+    result = _interleaved(result.reshape((batch, groups * channels, *stride, *counts)), stride)
+    for dim, size in enumerate(windows.sizes):
+        result = result.narrow(2 + dim, windows.before[dim] % stride[dim], size)
+    return result
+
+
+@dataclass(frozen=True)
+class _Phase:
+    """The taps of a kernel that reach one phase along one dimension, and the padding that they need."""
+
+    taps: range
+    gap: int
+    before: int
+
+
+def _phase(windows: Windows, dim: int, phase: int) -> _Phase:
+    step, gap, shift = windows.stride[dim], windows.dilation[dim], phase + int(windows.before[dim])
+    common, extent = math.gcd(step, gap), int(windows.kernel[dim])
+    first = next((tap for tap in range(extent) if (shift - tap * gap) % step == 0), extent)
+    taps = range(first, extent, step // common)
+    return _Phase(taps, gap // common, (taps[-1] * gap - shift) // step if taps else 0)
+
+
+def _phases_apart(response: Value, turned: Value, windows: Windows, groups: int) -> Value:
+    """Each phase of the stride is a convolution with the taps that reach it, so no zero is multiplied."""
+    stride, dims = windows.stride, range(windows.rank)
+    counts = tuple(ceildiv(size, step) for size, step in zip(windows.sizes, stride))
+    choices = [[_phase(windows, dim, phase) for phase in range(stride[dim])] for dim in dims]
+    before = [max(x.before for x in own) for own in choices]
+    reach = [max(max(len(x.taps) - 1, 0) * x.gap - x.before for x in own) for own in choices]
+    widths = [(max(before[d], 0), max(counts[d] + reach[d] - windows.counts[d], 0)) for d in dims]
+    padded = ir.pad(response, [(0, 0), (0, 0), *widths])
+    shape = (response.shape[0], turned.shape[0], *counts)
+    pieces = []
+    for phases in itertools.product(*choices):
+        piece, weight, source = ir.full(shape, 0, response.widened().dtype), turned, padded
+        if all(x.taps for x in phases):
+            for dim, x in enumerate(phases):
+                weight = weight.narrow(2 + dim, x.taps.start, len(x.taps), x.taps.step)
+                span = counts[dim] + (len(x.taps) - 1) * x.gap
+                source = source.narrow(2 + dim, widths[dim][0] - x.before, span)
+            gaps, zeros = tuple(x.gap for x in phases), (0,) * len(dims)
+            back = Windows(source.shape[2:], weight.shape[2:], (1,) * len(dims), gaps, zeros, counts)
+            piece = _response(source, _mirrored(weight), back, groups)
+        pieces.append(piece.unsqueeze(2))
+    result = _interleaved(ir.concat(pieces, 2).reshape((*shape[:2], *stride, *counts)), stride)
+    for dim, size in enumerate(windows.sizes):
+        result = result.narrow(2 + dim, 0, size)
+    return result
