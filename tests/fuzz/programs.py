@@ -41,8 +41,10 @@ def programs(draw, focus=()):
     )
     with np.errstate(all="ignore"):
         # Each statement's details come from one number, which keeps hypothesis's share of the time small.
-        for entropy in draw(st.lists(st.integers(0, 2**64), min_size=3, max_size=14)):
-            draft.random.seed(f"{draft.lines} {sizes} {draft.dtype} {entropy}")
+        statements = draw(st.lists(st.integers(0, 2**64), min_size=3, max_size=14))
+        # Hypothesis often varies one draw of an earlier example; that should still be a new program.
+        draft.random.seed(f"{statements} {sizes} {draft.dtype} {draft.kind} {draft.differentiates}")
+        for entropy in statements:
             draft.attempt(draft.pick(*choices), entropy)
         _finish(draft)
     if draft.chance(0.25):

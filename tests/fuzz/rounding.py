@@ -115,7 +115,7 @@ class Noise(TorchDispatchMode):
             isinstance(x, torch.Tensor) and x.ndim and x.dtype is inputs[0].dtype for x in arguments
         )
         exact = name in CORRECTLY_ROUNDED and not backward and "alpha" not in options and not mixed
-        sizes = [_largest(x) for x in inputs]
+        sizes = [_largest(x) for x in inputs] or [0.0]
         if not exact and name not in CHOICES and (not pointwise or name in ("add", "sub", "rsub")):
             # Noise in the inputs stands for the errors of partial sums, which cancellation does not shrink.
             kept = operation._schema.is_mutable + 0
@@ -145,7 +145,7 @@ class Noise(TorchDispatchMode):
     def cancelled(name, sizes, x):
         if "_norm_backward" in name:
             return sizes[0] * max(1.0, *sizes[1:]) ** 2
-        return max(sizes[0], _largest(x)) if "backward" in name or "_softmax" != name else 0.0
+        return max(sizes[0], _largest(x)) if name != "_softmax" else 0.0
 
     def spoil_cast(self, source, result):
         """C leaves the conversion of a float that is out of an integer type's range undefined."""

@@ -1,5 +1,7 @@
 """The kinds of statement that programs are made of. A rule may guess: what PyTorch refuses is dropped."""
 
+import torch
+
 from tests.fuzz.drafting import DTYPES, Rejected
 
 RULES = []
@@ -212,6 +214,8 @@ def _ragged(draft):
 @rule(5)
 def matmul(draft):
     x = draft.tensor(1) if draft.chance(0.6) else draft.fresh(f"[{_ragged(draft)}, {_ragged(draft)}]")
+    if draft[x].dtype is torch.bool:
+        raise Rejected  # PyTorch refuses these too, unless they are empty.
     k, n = f"{x}.shape[-1]", _ragged(draft)
     match draft.pick("plain", "plain", "turned", "left", "linear", "linear", "batched", "vector", "square"):
         case "plain":
