@@ -42,7 +42,7 @@ class SharedMemory:
 
 def is_shared(cell: Cell) -> bool:
     if cell.node is None and cell.shared.export is not None and cell.shared.export() is None:
-        cell.shared.buffer.extremes = None
+        cell.shared.buffer.facts = None
         cell.node = stored_node(cell.shared.buffer, cell.shared.type)
         del cell.shared
     return cell.node is None
@@ -130,7 +130,7 @@ def lent(tensors: Sequence[Tensor]) -> Iterator[None]:
     with lock:
         cells = {id(tensor._cell): tensor._cell for tensor in tensors if tensor._cell.node is None}.values()
         for cell in cells:
-            cell.shared.buffer.extremes = None
+            cell.shared.buffer.facts = None
             cell.node = stored_node(cell.shared.buffer, cell.shared.type)
         try:
             yield
@@ -252,10 +252,11 @@ def check_indices(call: Call, tensors: Sequence[Tensor]) -> None:
         if buffer is None or root.device != "cpu" or not tensor._layout.numel:
             continue
         # Batches are usually slices of one array of labels, whose extremes then answer for all of them.
-        if buffer.extremes is None and root.nbytes <= SNAPSHOT_BYTES + 64 * tensor._layout.type.nbytes:
+        extremes = buffer.facts and buffer.facts.get("extremes")
+        if not extremes and root.nbytes <= SNAPSHOT_BYTES + 64 * tensor._layout.type.nbytes:
             whole = buffer.array(root.dtype.numpy, root.shape)
-            buffer.extremes = (whole.min().item(), whole.max().item())
-        if buffer.extremes is None or buffer.extremes[0] < bounds.low or buffer.extremes[1] >= bounds.high:
+            extremes = buffer.remember("extremes", (whole.min().item(), whole.max().item()))
+        if not extremes or extremes[0] < bounds.low or extremes[1] >= bounds.high:
             indices = _view(buffer, tensor).astype(np.int64, copy=False)
             outside = (indices < int(bounds.low)) | (indices >= int(bounds.high))
             bad = indices[outside & (indices != bounds.exempt)]

@@ -29,12 +29,16 @@ class OutOfMemoryError(RuntimeError):
 class Buffer:
     """Memory that holds one tensor's elements in row-major order."""
 
-    __slots__ = ("address", "block", "extremes", "home")
+    __slots__ = ("address", "block", "facts", "home")
     address: int
     block: Any
-    # The least and greatest element, once an index check has looked; forgotten when overwritten.
-    extremes: tuple[int, int] | None
+    # What was derived from the contents, such as a packed weight; forgotten when they are overwritten.
+    facts: dict[str, Any] | None
     home: Any
+
+    def remember(self, name: str, fact: Any) -> Any:
+        self.facts = (self.facts or {}) | {name: fact}
+        return fact
 
     def array(
         self,
@@ -72,7 +76,7 @@ class SizeClass:
         except IndexError:
             block = _fresh_block(self.capacity)
         buffer = PooledBuffer()
-        buffer.address, buffer.block, buffer.home, buffer.extremes = block[0], block, self, None
+        buffer.address, buffer.block, buffer.home, buffer.facts = block[0], block, self, None
         return buffer
 
     def give_back(self, block: Block) -> None:
@@ -111,7 +115,7 @@ class GuardedSize(SizeClass):
                 raise OutOfMemoryError("cannot protect a guard page: the process has too many mappings")
         skip = page if settings.guarded_side == "start" else page + usable - size
         buffer = Buffer()
-        buffer.address, buffer.extremes = address + skip, None
+        buffer.address, buffer.facts = address + skip, None
         buffer.block = (address + skip, raw[skip : skip + size])
         return buffer
 
@@ -162,7 +166,7 @@ class ArrayOwner:
 def borrow(address: int, size: int, owner: object) -> Buffer:
     """Wrap memory that `owner` keeps valid."""
     buffer = Buffer()
-    buffer.address, buffer.extremes = address, None
+    buffer.address, buffer.facts = address, None
     buffer.block = (address, np.asarray(ArrayOwner(address, size, owner)))
     return buffer
 

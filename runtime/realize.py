@@ -183,7 +183,7 @@ def realize(targets: Sequence[Node], settling: bool = False) -> None:
                     numbers = list(_flatten(map(_numbers, job.numbered(nodes))))
                     buffers = job.launch(list(map(_buffer, job.inputs(nodes))), numbers)
                     for node, buffer, signature in zip(job.outputs(nodes), buffers, job.stored):
-                        buffer.extremes = None
+                        buffer.facts = None
                         node.buffer = buffer
                         node.signature = signature
                         node.operands = ()
