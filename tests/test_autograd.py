@@ -232,8 +232,6 @@ OPERATIONS = {
 @pytest.mark.parametrize("name", OPERATIONS)
 @on_both
 def test_version_errors_where_pytorch_has_them(lib, name, written):
-    if (name, written) == ("max", "input"):
-        pytest.xfail("the gradient of max(dim) reads its input, where PyTorch's reads only the indices")
     source, constant = leaf(lib, 2, 2), leaf(lib, 2, 2, seed=1).detach()
     x = source + 0
     result = OPERATIONS[name](x, constant)

@@ -220,8 +220,8 @@ def aminmax(input: Value, *, dim: int | None = None, keepdim: bool = False) -> A
     return return_types.aminmax(_extreme("min", input, dim, keepdim), _extreme("max", input, dim, keepdim))
 
 
-def first_extreme(combine: str, x: Value, dim: int) -> tuple[Value, Value]:
-    """Return the "max" or "min" along `dim`, which is kept, and its first position. NaN wins."""
+def first_extreme(combine: str, x: Value, dim: int, keepdim: bool = True) -> tuple[Value, Value]:
+    """Return the "max" or "min" along `dim`, and its first position. NaN wins."""
     require_elements(x, dim)
     if not x.ndim:
         return x, ir.full((), 0, dtypes.int64)
@@ -229,8 +229,12 @@ def first_extreme(combine: str, x: Value, dim: int) -> tuple[Value, Value]:
     position = ir.where(ir.eq(x, best) | is_nan(x), ir.iota(x.shape, dim), x.shape[dim] - 1).amin(dim, True)
 
     def gradient(grad: Value, out: Value, x: Value, position: Value) -> list[Value | None]:
+        if not keepdim:
+            grad, position = grad.unsqueeze(dim), position.unsqueeze(dim)
         return [ir.where(ir.eq(ir.iota(x.shape, dim), position), grad, 0), None]
 
+    # The rule reads the very positions that are returned, so the tape saves those and not the input.
+    best, position = dropped(best, dim, keepdim), dropped(position, dim, keepdim)
     return ir.with_gradient(best, [x, position], gradient), position
 
 
@@ -239,7 +243,7 @@ def _position(combine: str, x: Value, dim: int | None, keepdim: bool) -> Value:
         raise RuntimeError("bool tensors are not supported")
     if dim is None:
         return first_extreme(combine, x.reshape([x.numel()]), 0)[1].reshape([1] * (x.ndim * keepdim))
-    return dropped(first_extreme(combine, x, dim)[1], dim, keepdim)
+    return first_extreme(combine, x, dim, keepdim)[1]
 
 
 @publish()
@@ -261,9 +265,7 @@ def _define_extreme(name: str, of_pair: Callable[..., Any]) -> Callable[..., Any
 
     @composite(name=name)
     def along(input: Value, dim: int, keepdim: bool = False) -> Any:
-        return getattr(return_types, name)(
-            *[dropped(x, dim, keepdim) for x in first_extreme(name, input, dim)]
-        )
+        return getattr(return_types, name)(*first_extreme(name, input, dim, keepdim))
 
     def operation(input: Tensor, *arguments: Any, **options: Any) -> Any:
         if "other" in options or (arguments and isinstance(arguments[0], Tensor)):
