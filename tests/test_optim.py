@@ -20,6 +20,9 @@ OPTIMIZERS = [
     ("RMSprop", {"centered": True, "momentum": 0.5, "weight_decay": 0.1, "alpha": 0.8}),
     ("Adagrad", {"lr_decay": 0.1, "initial_accumulator_value": 0.5, "weight_decay": 0.1}),
     ("Adadelta", {"rho": 0.8, "weight_decay": 0.1}),
+    ("NAdam", {"weight_decay": 0.1, "decoupled_weight_decay": True, "momentum_decay": 0.1}),
+    ("ASGD", {"lambd": 0.1, "t0": 2, "weight_decay": 0.1}),
+    ("Rprop", {"etas": (0.4, 2.5), "step_sizes": (0.03, 0.6)}),
 ]
 
 
@@ -42,6 +45,7 @@ def train(parameters, optimizer, steps):
 @on_both
 def test_updates_and_state_dict(lib, name, options):
     parameters, optimizer = problem(lib, name, options)
+    yield optimizer.state_dict()
     train(parameters, optimizer, 8)
     yield parameters, [p.grad for p in parameters], optimizer.state_dict(), repr(optimizer)
     yield [state["step"].item() for state in optimizer.state.values() if "step" in state]
@@ -217,3 +221,24 @@ def test_schedules_and_resuming_them(lib, kind):
             optimizer.step()
             scheduler.step(*[abs(epoch - 1)] * (kind == "plateau"))
         saved = optimizer.state_dict(), scheduler.state_dict()
+
+
+@pytest.mark.parametrize("exponential", [False, True])
+@on_both
+def test_weight_averaging(lib, exponential):
+    swa = lib.optim.swa_utils
+    model = lib.nn.Sequential(lib.nn.Linear(3, 2), lib.nn.BatchNorm1d(2))
+    options = {"multi_avg_fn": swa.get_ema_multi_avg_fn(0.7), "use_buffers": True} if exponential else {}
+    averaged = swa.AveragedModel(model, **options)
+    optimizer = lib.optim.SGD(model.parameters(), 0.1)
+    scheduler = swa.SWALR(optimizer, 0.01, 3, "linear" if exponential else "cos")
+    batches = [lib.randn(4, 3) for _ in range(5)]
+    for batch in batches:
+        optimizer.zero_grad()
+        (model(batch) - batch[:, :2]).square().mean().backward()
+        optimizer.step()
+        scheduler.step()
+        averaged.update_parameters(model)
+        yield scheduler.get_last_lr(), averaged.state_dict()
+    swa.update_bn(batches, averaged)
+    yield averaged.state_dict(), averaged.eval()(batches[0])

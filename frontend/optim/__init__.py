@@ -1,10 +1,12 @@
 """Optimizers and learning rate schedules."""
 
-from braze.optim import lr_scheduler
+from braze.optim import lr_scheduler, swa_utils
 from braze.optim.adam import Adam
-from braze.optim.adam_variants import Adamax, RAdam
+from braze.optim.adam_variants import Adamax, NAdam, RAdam
 from braze.optim.adamw import AdamW
 from braze.optim.adaptive import Adadelta, Adagrad, RMSprop
+from braze.optim.asgd import ASGD
 from braze.optim.lbfgs import LBFGS
 from braze.optim.optimizer import Optimizer
+from braze.optim.rprop import Rprop
 from braze.optim.sgd import SGD

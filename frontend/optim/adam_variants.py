@@ -1,10 +1,12 @@
-"""Adamax and RAdam."""
+"""Adamax, RAdam and NAdam."""
 
 from __future__ import annotations
 
+from typing import Any
+
 from braze import ir
 from braze.composite import composite
-from braze.ir import Operand, Value
+from braze.ir import Operand, Value, dtypes
 from braze.optim.elementwise import ElementwiseOptimizer, counted, descent, penalty_and_sign, stored, write
 from braze.optim.optimizer import Group, ParamsT
 from braze.tensors import Tensor
@@ -125,3 +127,76 @@ class RAdam(ElementwiseOptimizer):
             targets = (parameter, state["exp_avg"], state["exp_avg_sq"])
             scales = lr / (1 - beta1 ** state["step"]), _rectifier(beta2, state["step"])
             write(targets, radam(parameter._grad, *targets, *scales, *settings), "RAdam")
+
+
+def scalar_state(parameter: Tensor, value: float) -> Any:
+    """Return a number that an update keeps for a parameter, in at least single precision."""
+    return parameter.new_full((), value, dtype=dtypes.computed_in(parameter.dtype))
+
+
+@composite(keeps_layout=True)
+def nadam(
+    grad: Value,
+    parameter: Value,
+    mean: Value,
+    square: Value,
+    product: Value,
+    lr: Operand,
+    momentum: Operand,
+    next_momentum: Operand,
+    correction: Operand,
+    mean_gain: Operand,
+    beta2: Operand,
+    square_gain: Operand,
+    eps: Operand,
+    shrink: Operand,
+    weight_decay: Operand | None,
+    maximize: int,
+) -> tuple[Value | None, ...]:
+    grad = descent(grad, parameter, weight_decay, maximize)
+    mean = mean.widened() + (grad - mean.widened()) * mean_gain
+    square = square.widened() * beta2 + grad * square_gain * grad
+    product = product * momentum
+    so_far = product.to(dtypes.float64)
+    now = (lr * (1 - momentum) / (1 - so_far)).to(grad.dtype)
+    ahead = (lr * next_momentum / (1 - so_far * next_momentum)).to(grad.dtype)
+    step = (grad * now + mean * ahead) / (ir.sqrt(square / correction) + eps)
+    return *stored(parameter, parameter.widened() * shrink - step, mean, square), product
+
+
+class NAdam(ElementwiseOptimizer):
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: float | Tensor = 2e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+        momentum_decay: float = 4e-3,
+        decoupled_weight_decay: bool = False,
+        *,
+        foreach: bool | None = None,
+        maximize: bool = False,
+        capturable: bool = False,
+        differentiable: bool = False,
+    ) -> None:
+        super().__init__(
+            params, lr=lr, betas=tuple(betas), eps=eps, weight_decay=weight_decay,
+            momentum_decay=momentum_decay, decoupled_weight_decay=decoupled_weight_decay, maximize=maximize,
+            foreach=foreach, capturable=capturable, differentiable=differentiable,
+        )  # fmt: skip
+
+    def _update(self, group: Group, parameters: list[Tensor]) -> None:
+        lr, beta1, beta2 = map(float, (group["lr"], *group["betas"]))
+        decay, maximize = penalty_and_sign(group)
+        decays = (1 - lr * decay, None) if decay and group["decoupled_weight_decay"] else (1.0, decay)
+        settings = (1 - beta1, beta2, 1 - beta2, float(group["eps"]), *decays, maximize)
+        for parameter in parameters:
+            state = counted(self.state[parameter], parameter, ("exp_avg", "exp_avg_sq"))
+            if "mu_product" not in state:
+                state["mu_product"] = scalar_state(parameter, 1.0)
+            step = state["step"]
+            momenta = [beta1 * (1 - 0.5 * 0.96 ** (at * group["momentum_decay"])) for at in (step, step + 1)]
+            targets = (parameter, state["exp_avg"], state["exp_avg_sq"], state["mu_product"])
+            results = nadam(parameter._grad, *targets, lr, *momenta, 1 - beta2**step, *settings)
+            write(targets, results, "NAdam")

@@ -2,10 +2,20 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from braze import ir
 from braze.composite import composite
 from braze.ir import Operand, Value
-from braze.optim.elementwise import ElementwiseOptimizer, counted, descent, penalty_and_sign, stored, write
+from braze.optim.elementwise import (
+    ElementwiseOptimizer,
+    counted,
+    descent,
+    penalty_and_sign,
+    start,
+    stored,
+    write,
+)
 from braze.optim.optimizer import Group, ParamsT
 from braze.tensors import Tensor
 
@@ -103,13 +113,22 @@ class Adagrad(ElementwiseOptimizer):
             initial_accumulator_value=initial_accumulator_value, foreach=foreach, maximize=maximize,
             differentiable=differentiable, fused=fused,
         )  # fmt: skip
+        # Unlike the other optimizers, PyTorch's Adagrad has its state from the outset.
+        for group in self.param_groups:
+            for parameter in group["params"]:
+                self._state_of(parameter, group)
+
+    def _state_of(self, parameter: Tensor, group: Group) -> dict[str, Any]:
+        state: dict[str, Any] = self.state[parameter]
+        if not state:
+            start(state, parameter)
+            state["sum"] = parameter.new_full(parameter.shape, group["initial_accumulator_value"])
+        return state
 
     def _update(self, group: Group, parameters: list[Tensor]) -> None:
         lr, settings = float(group["lr"]), (float(group["eps"]), *penalty_and_sign(group))
         for parameter in parameters:
-            state = counted(self.state[parameter], parameter, ())
-            if "sum" not in state:
-                state["sum"] = parameter.new_full(parameter.shape, group["initial_accumulator_value"])
+            state = counted(self._state_of(parameter, group), parameter, ())
             decayed = lr / (1 + (state["step"] - 1) * group["lr_decay"])
             targets = (parameter, state["sum"])
             write(targets, adagrad(parameter._grad, *targets, decayed, *settings), "Adagrad")
