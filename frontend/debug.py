@@ -61,9 +61,12 @@ def dump(*tensors: Tensor, stage: str = "optimized", backend: str | None = None)
         return graph_text(optimized)
     if backend == "llvm":
         from braze.runtime.cpu.executor import PARALLELISM, listing
+
+        plan = to_kernels(optimized, (), PARALLELISM)
     else:
-        from braze.runtime.triton_plans import PARALLELISM, listing
-    plan = to_kernels(optimized, (), PARALLELISM)
+        from braze.runtime.triton_plans import kernels_for, listing
+
+        plan = kernels_for(optimized, ())
     if stage == "kernels":
         return kernels_text(plan)
     steps = [(position, step) for position, step in enumerate(plan.steps) if isinstance(step, Kernel)]

@@ -12,7 +12,6 @@ from braze.runtime import realize, settings
 
 PRECISIONS = ("highest", "high", "medium")
 _precision = "highest"
-_deterministic = False
 
 
 def compile(model: Any = None, **options: Any) -> Any:
@@ -35,13 +34,14 @@ def get_float32_matmul_precision() -> str:
 
 
 def use_deterministic_algorithms(mode: bool, *, warn_only: bool = False) -> None:
-    """Note the request. Results on the CPU repeat exactly in any case."""
-    global _deterministic
-    _deterministic = mode
+    """Have scatters on a GPU take colliding writes in order. All else repeats exactly in any case."""
+    if settings.deterministic != mode:
+        settings.deterministic = mode
+        realize.forget_plans()
 
 
 def are_deterministic_algorithms_enabled() -> bool:
-    return _deterministic
+    return settings.deterministic
 
 
 class Flags(ModuleType):

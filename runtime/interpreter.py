@@ -41,7 +41,11 @@ class InterpretedPlan:
                 continue
             code = self.codes[step]
             arguments = [words[slot] + offset for slot, offset in layout.arguments(code.interface)]
-            interpret(code.source, evaluate(code.programs, layout.sizes), arguments)
+            buffers = [
+                (layout.address(frame, storage), evaluate(storage.nbytes, layout.sizes))
+                for storage in code.interface.storages
+            ]
+            interpret(code.source, evaluate(code.programs, layout.sizes), arguments, buffers)
             counters.kernels_launched += 1
             if step.check is not None:
                 verdict = ctypes.c_int64.from_address(layout.address(frame, step.writes[0])).value

@@ -6,14 +6,14 @@ import importlib.util
 import sys
 from collections.abc import Callable, Sequence
 
-from braze.backends.triton import matmul
-from braze.backends.triton.loops import loop_kernel
-from braze.backends.triton.writer import TritonCode
+from braze.backends.triton.forms import EMITTERS
+from braze.backends.triton.turn_attention import turn_attention
+from braze.backends.triton.writer import Options, TritonCode
 from braze.ir.graph import Graph
-from braze.ir.kernel import Form, Kernel
+from braze.ir.kernel import Kernel
 from braze.ir.kernel_printer import kernels_text
 from braze.ir.passes.pipeline import to_kernels
-from braze.ir.passes.plan_memory import MemoryPlan
+from braze.ir.passes.plan_memory import MemoryPlan, plan_memory
 from braze.ir.passes.split import Parallelism
 from braze.runtime import settings
 
@@ -21,8 +21,8 @@ PARALLELISM = Parallelism(tasks=1024, task_elements=1 << 13, task_columns=64, ta
 ALIGNMENT = 256
 LISTED_CAPABILITY = 90
 
-# Picks a matmul's tiling, given the kernel and a way to generate it with each.
-Tuner = Callable[[Kernel, Callable[[matmul.Tiling], TritonCode]], matmul.Tiling]
+# Picks one of several ways to run a kernel.
+Tuner = Callable[[Kernel, Sequence[TritonCode]], TritonCode]
 
 
 def require_extra(*modules: str) -> None:
@@ -38,21 +38,26 @@ def require_extra(*modules: str) -> None:
             )
 
 
+def kernels_for(graph: Graph, donated: Sequence[int]) -> MemoryPlan:
+    plan = to_kernels(graph, donated, PARALLELISM)
+    turned = turn_attention(plan.schedule)
+    return plan if turned is plan.schedule else plan_memory(turned)
+
+
+def candidates(kernel: Kernel, plan: MemoryPlan) -> list[TritonCode]:
+    options = Options(not all(plan.fresh_stores(kernel)), settings.allow_tf32, settings.deterministic)
+    return EMITTERS[kernel.form](kernel, options)
+
+
 def kernel_code(kernel: Kernel, plan: MemoryPlan, tuner: Tuner | None = None) -> TritonCode:
-    in_place, tf32 = not all(plan.fresh_stores(kernel)), settings.allow_tf32
-    if kernel.form is not Form.DOT:
-        return loop_kernel(kernel, in_place)
-
-    def generate(tiling: matmul.Tiling) -> TritonCode:
-        return matmul.matmul_kernel(kernel, tiling, tf32, in_place)
-
-    return generate(matmul.tilings(kernel, tf32)[0] if tuner is None else tuner(kernel, generate))
+    codes = candidates(kernel, plan)
+    return codes[0] if tuner is None or len(codes) == 1 else tuner(kernel, codes)
 
 
 def generate(
     graph: Graph, donated: Sequence[int], tuner: Tuner | None = None
 ) -> tuple[MemoryPlan, dict[Kernel, TritonCode]]:
-    plan = to_kernels(graph, donated, PARALLELISM)
+    plan = kernels_for(graph, donated)
     codes = {step: kernel_code(step, plan, tuner) for step in plan.steps if isinstance(step, Kernel)}
     if settings.debug_level >= 2:
         sources = [code.source.text for code in codes.values()] if settings.debug_level >= 3 else []

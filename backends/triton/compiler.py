@@ -17,8 +17,13 @@ from braze.backends.triton.writer import TritonSource
 
 # The interpreter patches Triton's language in place, so it and the compiler take turns.
 lock = threading.RLock()
-# Keep PyTorch's rounding: no fusing of separate multiplies and adds, and no flushing of subnormals.
-OPTIONS = {"enable_fp_fusion": False, "enable_reflect_ftz": False}
+OPTIONS = {
+    # Keep PyTorch's rounding: no fusing of separate multiplies and adds, and no flushing of subnormals.
+    "enable_fp_fusion": False,
+    "enable_reflect_ftz": False,
+    # Integers wrap on purpose. Triton would build a test for each operation, and later discard it.
+    "sanitize_overflow": False,
+}
 
 
 @dataclass(frozen=True)
@@ -42,6 +47,10 @@ def define(text: str) -> dict[str, Any]:
 @functools.lru_cache(64)
 def compile_source(source: TritonSource, capability: int) -> Any:
     """Return Triton's compiled kernel, with every stage in its `asm`."""
+    if triton.knobs.runtime.interpret:
+        raise RuntimeError(
+            "Triton cannot compile while TRITON_INTERPRET is set: use BRAZE_BACKEND=triton-interpreter"
+        )
     attributes = {(position,): [["tt.divisibility", 16]] for position in source.aligned}
     options = {"num_warps": source.warps, "num_stages": source.stages, **OPTIONS}
     with lock:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
+import dataclasses
 import functools
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from types import SimpleNamespace
 from typing import Any
-from unittest.mock import patch
 
 import ml_dtypes
 import numpy as np
@@ -19,6 +20,9 @@ from triton.runtime import interpreter
 from braze.backends.triton import compiler
 from braze.backends.triton.writer import TritonSource
 from braze.ir.primitives import elementwise
+
+_original = dict(vars(interpreter.InterpreterBuilder))
+_buffers: list[tuple[int, int]] = []  # Those of the running kernel.
 
 
 def _tensor(data: Any, element: Any) -> Any:
@@ -70,24 +74,63 @@ def _dot(self: Any, a: Any, b: Any, total: Any, *options: Any) -> Any:
     return interpreter.TensorHandle(product + total.data, total.dtype.scalar)
 
 
-def _running(self: Any, operands: Sequence[Any]) -> Any:
-    """Scan along the last axis in log(n) whole-tile steps; Triton's own goes an element at a time."""
-    (operand,) = operands
-    data, distance = operand.handle.data.copy(), 1
-    while distance < data.shape[-1]:
-        earlier = _tensor(np.roll(data, distance, -1), operand.dtype)
-        merged = self.combine_fn.fn(earlier, _tensor(data, operand.dtype)).handle.data
-        data[..., distance:], distance = merged[..., distance:], 2 * distance
-    return data
+def _compare_or_operate(self: Any, left: Any, right: Any, function: Any) -> Any:
+    """Triton labels a comparison with its operands' type, which shows once a scalar one is broadcast."""
+    result = _original["binary_op"](self, left, right, function)
+    return interpreter.TensorHandle(result.data, tl.int1) if result.data.dtype == np.bool_ else result
+
+
+def _checked(pointers: Any, mask: Any) -> Any:
+    """Return the addresses that an access touches, which must lie in one of the kernel's buffers."""
+    addresses = pointers.data[np.broadcast_to(mask.data, pointers.data.shape)]
+    if addresses.size:
+        begin, end = int(addresses.min()), int(addresses.max()) + pointers.get_element_ty().itemsize
+        if not any(address <= begin and end <= address + size for address, size in _buffers):
+            raise RuntimeError(f"a kernel reached outside its buffers, from {begin:#x} to {end:#x}")
+    return addresses
+
+
+def _load(self: Any, pointers: Any, mask: Any, *options: Any) -> Any:
+    _checked(pointers, mask)
+    return _original["create_masked_load"](self, pointers, mask, *options)
+
+
+def _store(self: Any, pointers: Any, value: Any, mask: Any, *options: Any) -> Any:
+    _checked(pointers, mask)
+    return _original["create_masked_store"](self, pointers, value, mask, *options)
+
+
+def _atomic(self: Any, operation: Any, pointers: Any, value: Any, mask: Any, *options: Any) -> Any:
+    addresses = _checked(pointers, mask)
+    if value.dtype.scalar != tl.bfloat16:
+        return _original["create_atomic_rmw"](self, operation, pointers, value, mask, *options)
+    # Kernels only ever add, and never use the old value.
+    for address, addend in zip(addresses.tolist(), value.data[mask.data].view(ml_dtypes.bfloat16)):
+        np.frombuffer(ctypes.c_uint16.from_address(address), ml_dtypes.bfloat16)[:] += addend
+    return value
+
+
+def _combine(self: Any, first: Any, second: Any, element: Any) -> Any:
+    return self.combine_fn.fn(_tensor(first, element), _tensor(second, element)).handle.data
 
 
 def _scan(self: Any, operands: Sequence[Any]) -> list[Any]:
-    return [_tensor(_running(self, operands), operands[0].dtype)]
+    """Scan in log(n) whole-tile steps; Triton's own goes an element at a time."""
+    (operand,) = operands
+    data, distance = np.moveaxis(operand.handle.data, self.axis, 0).copy(), 1
+    while distance < len(data):
+        data[distance:] = _combine(self, np.roll(data, distance, 0), data, operand.dtype)[distance:]
+        distance *= 2
+    return [_tensor(np.moveaxis(data, 0, self.axis), operand.dtype)]
 
 
 def _reduce(self: Any, operands: Sequence[Any]) -> list[Any]:
-    data = _running(self, operands)
-    return [_tensor(data[..., -1:] if self.keep_dims else data[..., -1], operands[0].dtype)]
+    (operand,) = operands
+    data = operand.handle.data
+    while data.shape[self.axis] > 1:
+        first, second = np.split(data, 2, self.axis)
+        data = _combine(self, first, second, operand.dtype)
+    return [_tensor(data if self.keep_dims else data.squeeze(self.axis), operand.dtype)]
 
 
 def _call(function: Any, *arguments: Any, **options: Any) -> Any:
@@ -99,44 +142,65 @@ def _rewritten(function: Any) -> Any:
     return interpreter.InterpretedFunction(function).rewrite()
 
 
+@functools.cache
+def _replacements() -> list[tuple[Any, str, Any]]:
+    """Return each attribute that interpreting replaces, with its new value. Finding them is slow."""
+    scope = interpreter._patch_lang(SimpleNamespace(__globals__={"tl": tl, "core": tl.core}))
+    found = [(owner, name, vars(owner)[name]) for owner, name, _ in scope._changes]
+    scope.restore()
+    builder = interpreter.InterpreterBuilder
+    unchecked = dataclasses.replace(interpreter.interpreter_builder.options, sanitize_overflow=False)
+    return [
+        *found,
+        (tl.tensor, "__index__", lambda self: self.handle.data.item()),  # NumPy 2.4 needs this.
+        (triton.JITFunction, "__call__", _call),
+        (interpreter.interpreter_builder, "options", unchecked),
+        (interpreter.ReduceOps, "generic_reduce", _reduce),
+        (interpreter.ScanOps, "generic_scan", _scan),
+        (builder, "cast_impl", _cast),
+        (builder, "create_dot", _dot),
+        (builder, "binary_op", _compare_or_operate),
+        (builder, "create_masked_load", _load),
+        (builder, "create_masked_store", _store),
+        (builder, "create_atomic_rmw", _atomic),
+    ]
+
+
 @contextlib.contextmanager
-def _mended() -> Iterator[None]:
-    original = interpreter._patch_lang_tensor
-
-    def patch_tensor(tensor: Any, scope: Any) -> None:
-        original(tensor, scope)
-        scope.set_attr(tensor, "__index__", lambda self: self.handle.data.item())  # NumPy 2.4 needs this.
-
-    with (
-        compiler.lock,
-        np.errstate(all="ignore"),
-        patch.object(triton.JITFunction, "__call__", _call),
-        patch.object(interpreter, "_patch_lang_tensor", patch_tensor),
-        patch.multiple(interpreter.InterpreterBuilder, cast_impl=_cast, create_dot=_dot),
-        patch.object(interpreter.ReduceOps, "generic_reduce", _reduce),
-        patch.object(interpreter.ScanOps, "generic_scan", _scan),
-    ):
-        yield
+def _interpreting() -> Iterator[None]:
+    with compiler.lock, np.errstate(all="ignore"):
+        scope = interpreter._LangPatchScope()
+        try:
+            for replacement in _replacements():
+                scope.set_attr(*replacement)
+            yield
+        finally:
+            scope.restore()
 
 
 @functools.lru_cache(1024)
 def _function(text: str) -> Any:
-    names = compiler.define(text)
-    # Naming `tl.core` among the globals has the interpreter patch it too, and restore it.
-    names.update(libdevice=_LIBDEVICE, _core=tl.core)
-    return interpreter.InterpretedFunction(names["kernel"].fn)
+    with compiler.lock:
+        names = compiler.define(text)
+    names["libdevice"] = _LIBDEVICE
+    return _rewritten(names["kernel"].fn)
 
 
-def interpret(source: TritonSource, programs: int, words: Sequence[int]) -> None:
-    """Run a kernel whose arguments are given as 64-bit words."""
-    arguments = []
-    for (_, name), word in zip(source.signature, words, strict=True):
-        type = tl.str_to_ty(name, None)
-        value = struct.unpack("d", struct.pack("q", word))[0] if name == "fp64" else word
-        arguments.append(
-            tl.tensor(
-                interpreter.TensorHandle(np.array([value], interpreter._get_np_dtype(type)), type), type
-            )
-        )
-    with _mended():
-        _function(source.text)[(programs,)](*arguments)
+def _argument(word: int, type_name: str) -> Any:
+    type = tl.str_to_ty(type_name, None)
+    value = struct.unpack("d", struct.pack("q", word))[0] if type_name == "fp64" else word
+    return tl.tensor(interpreter.TensorHandle(np.array([value], interpreter._get_np_dtype(type)), type), type)
+
+
+def interpret(
+    source: TritonSource, programs: int, words: Sequence[int], buffers: Sequence[tuple[int, int]]
+) -> None:
+    """Run a kernel whose arguments are 64-bit words. It may touch only `buffers`, each (address, size)."""
+    function = _function(source.text)
+    arguments = [_argument(word, name) for (_, name), word in zip(source.signature, words, strict=True)]
+    with _interpreting():
+        _buffers[:] = buffers
+        interpreter.interpreter_builder.set_grid_dim(programs, 1, 1)
+        for program in range(programs):
+            interpreter.interpreter_builder.set_grid_idx(program, 0, 0)
+            function(*arguments)

@@ -1,4 +1,4 @@
-"""Triton source for every form of kernel but matmul. Block sizes come from the sizes and the strides."""
+"""Triton source for maps, reductions, scans and scatters. Block sizes come from the sizes and the strides."""
 
 from __future__ import annotations
 
@@ -6,9 +6,9 @@ import contextlib
 from collections.abc import Iterator, Sequence
 
 from braze.backends.triton import operations
-from braze.backends.triton.writer import TritonCode, Writer, full_count, power_of_two_above
+from braze.backends.triton.writer import Options, TritonCode, Writer, full_count, power_of_two_above
 from braze.ir import dtypes
-from braze.ir.kernel import Form, Kernel, Scalar, Store
+from braze.ir.kernel import Kernel, Scalar, Store
 from braze.ir.primitives.reductions import identity
 from braze.ir.symbolic import Axis, Index, ceildiv, hint
 
@@ -18,14 +18,6 @@ WHOLE_ROW = 8192  # A row up to this long stays in registers through all passes.
 ROW_STEP = 2048
 COLUMNS = 64
 PROGRAMS = 264  # Two for each multiprocessor of a large GPU.
-ATOMIC_SUMS = (dtypes.float32, dtypes.float64, dtypes.int32, dtypes.int64)
-
-
-def loop_kernel(kernel: Kernel, in_place: bool) -> TritonCode:
-    """`in_place` says that the kernel writes over memory that it reads."""
-    if kernel.form is Form.SCATTER:
-        return _scatter(kernel)
-    return _folding(kernel, in_place) if kernel.inner else _map(kernel, in_place)
 
 
 def _block(size: Index, most: int) -> int:
@@ -36,20 +28,16 @@ def _warps(elements: int) -> int:
     return min(max(elements // 256, 1), 4) if elements <= 2048 else min(elements // 512, 16)
 
 
-def _range(writer: Writer, start: str, block: int, shape: str = "") -> str:
-    return f"{start} + tl.arange(0, {block}){shape}{'.to(tl.int64)' * writer.wide}"
-
-
 def _bind_flat(writer: Writer, axes: Sequence[Axis], most: int) -> tuple[int, Index]:
     """Cover axes with a one-dimensional block. Return its size and the number of programs."""
     if not axes:
         return 1, 1
     block = _block(full_count(axes), most)
-    writer.bind(axes, _range(writer, f"program * {block}", block), block, "x")
+    writer.bind(axes, writer.arange(f"program * {block}", block), block, "x")
     return block, ceildiv(full_count(axes), block)
 
 
-def _map(kernel: Kernel, in_place: bool) -> TritonCode:
+def map_kernel(kernel: Kernel, options: Options) -> list[TritonCode]:
     writer, axes, side = Writer(kernel), kernel.outer, TRANSPOSING_SIDE
     transposes = len(axes) > 1 and min(hint(axis.extent) for axis in axes[-2:]) >= side // 2
     transposes = transposes and any(
@@ -60,28 +48,30 @@ def _map(kernel: Kernel, in_place: bool) -> TritonCode:
         across = ceildiv(axes[-1].extent, side)
         writer.bind(
             axes[:-1],
-            _range(writer, f"program // {writer.factor(across)} * {side}", side, "[:, None]"),
+            writer.arange(f"program // {writer.factor(across)} * {side}", side, "[:, None]"),
             side,
             "y",
         )
         writer.bind(
             axes[-1:],
-            _range(writer, f"program % {writer.factor(across)} * {side}", side, "[None, :]"),
+            writer.arange(f"program % {writer.factor(across)} * {side}", side, "[None, :]"),
             side,
             "x",
         )
         block, programs = side * side, across * ceildiv(full_count(axes[:-1]), side)
     else:
         block, programs = _bind_flat(writer, axes, BLOCK)
-    writer.store_all(kernel.stores, in_place and transposes)
-    return writer.finish(programs, _warps(block))
+    writer.store_all(kernel.stores, options.in_place and transposes)
+    return [writer.finish(programs, _warps(block))]
 
 
-def _scatter(kernel: Kernel) -> TritonCode:
+def scatter_kernel(kernel: Kernel, options: Options) -> list[TritonCode]:
     writer, (store,) = Writer(kernel), kernel.stores
     dtype, every = store.storage.dtype, frozenset(kernel.axes)
-    atomic = store.combine == "sum" and dtype in ATOMIC_SUMS and bool(kernel.inner)
-    if atomic or store.combine is None:
+    atomic = store.combine == "sum" and (dtype.is_floating_point or dtype.itemsize >= 4)
+    # As in PyTorch, colliding writes land in any order unless the user asks for determinism.
+    order_matters = bool(kernel.inner) and (store.combine is None or dtype.is_floating_point)
+    if (atomic or store.combine is None) and not (options.deterministic and order_matters):
         block, programs = _bind_flat(writer, kernel.inner + kernel.outer, BLOCK)
         zeros = (
             f" + tl.zeros([{block}], tl.int32)"
@@ -89,17 +79,20 @@ def _scatter(kernel: Kernel) -> TritonCode:
             else ""
         )
         writer.store(store, writer.value(store.value), every, "atomic_add" if atomic else "store", zeros)
-        return writer.finish(programs, _warps(block))
-    # No atomic does this, so each program takes the colliding points in turn.
+        return [writer.finish(programs, _warps(block))]
+    # Each program takes the points that may collide in turn.
     block, programs = _bind_flat(writer, kernel.outer, 128)
     with writer.loop(full_count(kernel.inner), 1) as position:
         writer.bind(kernel.inner, f"{position} + tl.full([], 0, {writer.index_type})", 1, "r")
-        old = writer.assign(operations.from_memory(writer.raw_load(store.storage, store.index), dtype))
-        operands = (old, writer.value(store.value))
-        new = writer.assign(operations.operate(operations.COMBINERS[store.combine], operands, dtype, dtype))
+        new = writer.value(store.value)
+        if store.combine is not None:
+            old = writer.assign(operations.from_memory(writer.raw_load(store.storage, store.index), dtype))
+            new = writer.assign(
+                operations.operate(operations.COMBINERS[store.combine], (old, new), dtype, dtype)
+            )
         writer.store(store, new, every)
         writer.line("tl.debug_barrier()")
-    return writer.finish(programs, 1)
+    return [writer.finish(programs, 1)]
 
 
 def _tile(kernel: Kernel) -> tuple[int, int]:
@@ -107,7 +100,8 @@ def _tile(kernel: Kernel) -> tuple[int, int]:
     results, row = full_count(kernel.outer), full_count(kernel.inner)
     if kernel.fastest in kernel.outer:
         height = _block(results, max(COLUMNS, BLOCK // _block(row, BLOCK)))
-        return height, _block(row, 2 * BLOCK // height)
+        totals = sum(scalar.dtype.itemsize for scalar in kernel.scalars if scalar.op == "reduce")
+        return height, _block(row, (2 * BLOCK if totals <= 8 else BLOCK) // height)
     # Few enough live values that a whole row of each fits in registers.
     whole = WHOLE_ROW if len(kernel.passes) > 1 and len(kernel.reads) <= 3 else ROW_STEP
     length = _block(row, whole if hint(row) <= whole else ROW_STEP)
@@ -117,28 +111,28 @@ def _tile(kernel: Kernel) -> tuple[int, int]:
 
 
 def _folded_in(fold: Scalar, loops: bool, row: Index) -> dtypes.dtype:
-    """Triton folds nothing narrower than 32 bits; long float32 chains of additions would drift."""
+    """Long float32 chains of additions would drift."""
     if fold.dtype.is_floating_point:
         long = fold.op == "scan" or (loops and fold.detail == "sum" and hint(row) > 1 << 15)
         return dtypes.float64 if long and fold.detail in ("sum", "prod") else fold.dtype
-    return fold.dtype if fold.dtype.itemsize >= 4 else dtypes.int32
+    return operations.folded_type(fold.dtype)
 
 
-def _folding(kernel: Kernel, in_place: bool) -> TritonCode:
+def folding_kernel(kernel: Kernel, options: Options) -> list[TritonCode]:
     writer, (height, length) = Writer(kernel), _tile(kernel)
     results, row, shape = full_count(kernel.outer), full_count(kernel.inner), f"{height}, {length}"
     loops = not (isinstance(row, int) and row <= length)
     if kernel.outer:
-        writer.bind(kernel.outer, _range(writer, f"program * {height}", height, "[:, None]"), height, "x")
+        writer.bind(kernel.outer, writer.arange(f"program * {height}", height, "[:, None]"), height, "x")
     else:
         shape = str(length)
-    dim, keep = (1, ", keep_dims=True") if kernel.outer else (0, "")
+    dim = 1 if kernel.outer else 0
 
     @contextlib.contextmanager
     def along_row() -> Iterator[None]:
         with writer.loop(row, length) if loops else contextlib.nullcontext("0") as start:
             if kernel.inner[0] not in writer.atoms:
-                offset = _range(writer, start, length, "[None, :]" * dim).removeprefix("0 + ")
+                offset = writer.arange(start, length, "[None, :]" * dim)
                 writer.bind(kernel.inner, offset, length, "r")
             yield
 
@@ -155,9 +149,7 @@ def _folding(kernel: Kernel, in_place: bool) -> TritonCode:
         return operations.operate(operations.COMBINERS[fold.detail], (first, second), dtype, dtype)
 
     def across(fold: Scalar, value: str) -> str:
-        if fold.detail == "sum":
-            return f"tl.sum({value}, {dim}{keep})"
-        return f"tl.reduce({value}, {dim}, {operations.FOLD_HELPERS[fold.detail]}{keep})"
+        return operations.fold(fold.detail, value, str(dim), keep=bool(kernel.outer))
 
     def finish(fold: Scalar, dtype: dtypes.dtype, value: str) -> None:
         writer.values[fold] = writer.assign(operations.cast(writer.assign(value), dtype, fold.dtype))
@@ -192,11 +184,11 @@ def _folding(kernel: Kernel, in_place: bool) -> TritonCode:
                     finish(fold, dtype, across(fold, value))
                 if loops:
                     writer.line(f"{totals[fold]} = {combined(fold, dtype, totals[fold], value)}")
-            writer.store_all(stores, in_place)
+            writer.store_all(stores, options.in_place)
         for fold in reductions if loops else ():
             finish(fold, types[fold], across(fold, totals[fold]))
     per_row: list[Store] = [
         store for store in kernel.stores if all(store not in own for _, own in kernel.passes)
     ]
-    writer.store_all(per_row, in_place)
-    return writer.finish(ceildiv(results, height), _warps(height * length))
+    writer.store_all(per_row, options.in_place)
+    return [writer.finish(ceildiv(results, height), _warps(height * length))]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from braze.backends.triton.writer import TritonCode, Writer, power_of_two_above
+from braze.backends.triton.writer import Options, TritonCode, Writer, power_of_two_above
 from braze.ir import dtypes
 from braze.ir.kernel import Kernel, Scalar, count
 from braze.ir.symbolic import ceildiv, hint
@@ -39,25 +39,11 @@ def _sizes(kernel: Kernel) -> list[int]:
     return [power_of_two_above(size) for size in (hint(count(kernel.outer[:-2])), *typical)]
 
 
-def shape_class(kernel: Kernel, tf32: bool) -> str:
-    """Name the products that the same tiling should suit."""
-    factors = _dot(kernel).operands
-    along_depth = [kernel.stride(factor.index, kernel.inner[0]) == 1 for factor in factors]
-    return f"{factors[0].dtype.name} {_sizes(kernel)} {along_depth} {tf32} {len(kernel.accesses)}"
-
-
-def tilings(kernel: Kernel, tf32: bool) -> list[Tiling]:
+def _tilings(kernel: Kernel, tf32: bool) -> list[Tiling]:
     """Return the candidates, the likeliest first: the largest tile that still fills the GPU."""
     dtype, (batch, *sizes) = _dot(kernel).operands[0].dtype, _sizes(kernel)
-    table = (
-        HALF_TILINGS
-        if dtype.is_half
-        else DOUBLE_TILINGS
-        if dtype is dtypes.float64
-        else TF32_TILINGS
-        if tf32
-        else EXACT_TILINGS
-    )
+    single = TF32_TILINGS if tf32 else EXACT_TILINGS
+    table = HALF_TILINGS if dtype.is_half else DOUBLE_TILINGS if dtype is dtypes.float64 else single
     fitted = []
     for *sides, warps, stages in table:
         rows, columns, depth = (max(min(side, size), SMALLEST_SIDE) for side, size in zip(sides, sizes))
@@ -71,43 +57,40 @@ def tilings(kernel: Kernel, tf32: bool) -> list[Tiling]:
     return sorted(dict.fromkeys(fitted), key=idle)
 
 
-def matmul_kernel(kernel: Kernel, tiling: Tiling, tf32: bool, in_place: bool) -> TritonCode:
+def matmul_kernels(kernel: Kernel, options: Options) -> list[TritonCode]:
+    return [_tiled(kernel, tiling, options) for tiling in _tilings(kernel, options.tf32)]
+
+
+def dot_arguments(dtype: dtypes.dtype, options: Options) -> str:
+    """What `tl.dot` needs after its operands and total: left alone, it rounds float32 to tf32."""
+    if dtype is dtypes.float64:
+        return ', input_precision="ieee", out_dtype=tl.float64'
+    return "" if dtype.is_half else f', input_precision="{"tf32" if options.tf32 else "ieee"}"'
+
+
+def _tiled(kernel: Kernel, tiling: Tiling, options: Options) -> TritonCode:
     writer, dot = Writer(kernel), _dot(kernel)
     *batch, row, column = kernel.outer
     down, across = ceildiv(row.extent, tiling.rows), ceildiv(column.extent, tiling.columns)
-    tile, wide = "program", ".to(tl.int64)" * writer.wide
+    tile = "program"
     if batch:
         writer.bind(batch, f"program // {writer.factor(down * across)}", 1, "batch")
         tile = writer.assign(f"program % {writer.factor(down * across)}", "tile")
     band = writer.assign(f"{tile} // {writer.factor(BAND * across)} * {BAND}", "band")
     height = writer.assign(f"tl.minimum({writer.index(down)} - {band}, {BAND})", "height")
     within = writer.assign(f"{tile} % {writer.factor(BAND * across)}", "within")
-    top = f"({band} + {within} % {height}) * {tiling.rows} + tl.arange(0, {tiling.rows})[:, None]"
-    writer.bind([row], top, tiling.rows, "row")
-    left = f"{within} // {height} * {tiling.columns} + tl.arange(0, {tiling.columns})[None, :]"
-    writer.bind([column], left, tiling.columns, "column")
+    top, left = f"({band} + {within} % {height}) * {tiling.rows}", f"{within} // {height} * {tiling.columns}"
+    writer.bind([row], writer.arange(top, tiling.rows, "[:, None]"), tiling.rows, "row")
+    writer.bind([column], writer.arange(left, tiling.columns, "[None, :]"), tiling.columns, "column")
     total = writer.assign(f"tl.zeros([{tiling.rows}, {tiling.columns}], tl.{dot.dtype.name})", "total")
     with writer.loop(kernel.inner[0].extent, tiling.depth) as start:
-        factors = []
-        shapes = (f"{tiling.rows}, {tiling.depth}", f"{tiling.depth}, {tiling.columns}")
-        for load, orientation, axis, shape in zip(
-            dot.operands, ("[None, :]", "[:, None]"), (row, column), shapes
-        ):
-            writer.bind(
-                kernel.inner, f"{start} + tl.arange(0, {tiling.depth}){orientation}{wide}", tiling.depth, "k"
-            )
-            address, mask = (
-                writer.address(load.storage, load.index),
-                writer.mask(frozenset([axis, *kernel.inner])),
-            )
-            if not kernel.axes_of(load.index).issuperset([axis, *kernel.inner]):
-                address += f" + tl.zeros([{shape}], tl.int32)"
-            factors.append(writer.assign(f"tl.load({address}{f', {mask}, other=0' if mask else ''})"))
-        options = {dtypes.float32: f', input_precision="{"tf32" if tf32 else "ieee"}"'}
-        options[dtypes.float64] = ', input_precision="ieee", out_dtype=tl.float64'
-        writer.line(
-            f"{total} = tl.dot({', '.join(factors)}, {total}{options.get(dot.operands[0].dtype, '')})"
-        )
+        (left_load, right_load), (depth,) = dot.operands, kernel.inner
+        writer.bind([depth], writer.arange(start, tiling.depth, "[None, :]"), tiling.depth, "k")
+        factors = [writer.load_matrix(left_load, (row, depth), (tiling.rows, tiling.depth))]
+        writer.bind([depth], writer.arange(start, tiling.depth, "[:, None]"), tiling.depth, "k")
+        factors.append(writer.load_matrix(right_load, (depth, column), (tiling.depth, tiling.columns)))
+        precision = dot_arguments(dot.operands[0].dtype, options)
+        writer.line(f"{total} = tl.dot({', '.join(factors)}, {total}{precision})")
     writer.values[dot] = total
-    writer.store_all(kernel.stores, in_place)
-    return writer.finish(count(batch) * down * across, tiling.warps, tiling.stages)
+    writer.store_all(kernel.stores, options.in_place)
+    return writer.finish(count(batch) * down * across, tiling.warps, tiling.stages, tiling)

@@ -90,6 +90,18 @@ def cast(name: str, source: dtypes.dtype, target: dtypes.dtype) -> str:
     return from_memory(to_memory(name, target), target)
 
 
+def folded_type(dtype: dtypes.dtype) -> dtypes.dtype:
+    """Triton folds nothing narrower than 32 bits."""
+    return dtype if dtype.is_floating_point or dtype.itemsize >= 4 else dtypes.int32
+
+
+def fold(combine: str, tile: str, dim: str, keep: bool) -> str:
+    rest = ", keep_dims=True" * keep
+    if combine == "sum":
+        return f"tl.sum({tile}, {dim}{rest})"
+    return f"tl.reduce({tile}, {dim}, {FOLD_HELPERS[combine]}{rest})"
+
+
 def _on_integers(name: str, a: str, b: str, dtype: dtypes.dtype) -> str:
     one, zero, last = (constant(value, dtype) for value in (1, 0, 8 * dtype.itemsize - 1))
     if name in ("quotient", "fmod"):

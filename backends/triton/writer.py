@@ -34,6 +34,14 @@ class TritonCode:
     source: TritonSource
     interface: Interface
     programs: Index
+    tiling: tuple[int, ...] = ()  # Tells apart the ways to run one kernel.
+
+
+@dataclass(frozen=True)
+class Options:
+    in_place: bool  # The kernel writes over memory that it reads.
+    tf32: bool
+    deterministic: bool
 
 
 def power_of_two_above(size: int) -> int:
@@ -51,7 +59,21 @@ def full_count(axes: Sequence[Axis]) -> Index:
     return symbolic.product(map(full_extent, axes))
 
 
+def needs_64_bits(kernel: Kernel, interface: Interface) -> bool:
+    """Say whether an index may leave 32 bits. A partial sum inside an address may: it wraps back."""
+    exact = [scalar.index for scalar in kernel.scalars if scalar.op == "index"]
+    for index in [*kernel.indices, *(axis.extent for axis in kernel.axes)]:
+        exact += [part for atom in symbolic.atoms(index) for part in atom.parts]
+    bounds = [symbolic.upper(sign * index) for index in exact for sign in (1, -1)]
+    bounds += [storage.size for storage in interface.storages]
+    bounds += [symbol.index for symbol in interface.symbols]
+    bounds += [full_count(kernel.outer), full_count(kernel.inner)]
+    return not all(bound is None or bound < LARGEST_32_BIT_COUNT for bound in bounds)
+
+
 class Writer:
+    """`atoms`, `masks` and `values` name the variables written so far for indices, axes and scalars."""
+
     def __init__(self, kernel: Kernel) -> None:
         self.kernel = kernel
         self.interface = interface = Interface(kernel)
@@ -66,9 +88,7 @@ class Writer:
             symbol: f"size{position}" for position, symbol in enumerate(interface.symbols)
         }
         self.masks: dict[Axis, str] = {}
-        sizes = [storage.size for storage in interface.storages]
-        sizes += [full_count(kernel.outer), full_count(kernel.inner)]
-        self.wide = not all(size < LARGEST_32_BIT_COUNT for size in sizes)
+        self.wide = needs_64_bits(kernel, interface)
         self.index_type = "tl.int64" if self.wide else "tl.int32"
         self.signature = [
             (self.pointers[x], "*" + operations.signature_type(x.dtype)) for x in interface.storages
@@ -82,7 +102,9 @@ class Writer:
                 self.values[number] = self.assign(f"{self.values[number]} != 0")
         self.line(f"program = tl.program_id(0){'.to(tl.int64)' * self.wide}")
 
-    def finish(self, programs: Index, warps: int, stages: int = 1) -> TritonCode:
+    def finish(
+        self, programs: Index, warps: int, stages: int = 1, tiling: tuple[int, ...] = ()
+    ) -> TritonCode:
         body = "\n".join(self.lines)
         helpers = [text for name, text in operations.HELPERS.items() if re.search(rf"\b{name}\b", body)]
         head = f"@triton.jit\ndef kernel({', '.join(name for name, _ in self.signature)}):"
@@ -92,7 +114,10 @@ class Writer:
         )
         text = "\n\n".join([HEADER, *helpers, f"{head}\n{body}\n"])
         return TritonCode(
-            TritonSource(text, tuple(self.signature), aligned, warps, stages), self.interface, programs
+            TritonSource(text, tuple(self.signature), aligned, warps, stages),
+            self.interface,
+            programs,
+            tiling,
         )
 
     def line(self, text: str) -> None:
@@ -106,19 +131,39 @@ class Writer:
         return f"{prefix}{self.count}"
 
     @contextlib.contextmanager
-    def loop(self, stop: Index, step: int) -> Iterator[str]:
-        """What a loop defines is forgotten after it, and each loop has names of its own."""
-        self.count += 1
-        outside, name = (dict(self.values), dict(self.atoms), dict(self.masks)), f"start{self.count}"
-        self.line(f"for {name} in range(0, {self.index(stop)}, {step}):")
-        self.depth += 1
-        yield name
-        self.depth -= 1
+    def scope(self) -> Iterator[None]:
+        """Forget afterwards what is defined inside, with all that was derived from the axes bound there."""
+        outside = dict(self.values), dict(self.atoms), dict(self.masks)
+        yield
         self.values, self.atoms, self.masks = outside
+
+    @contextlib.contextmanager
+    def block(self, head: str) -> Iterator[None]:
+        self.line(head)
+        self.depth += 1
+        with self.scope():
+            yield
+        self.depth -= 1
+
+    @contextlib.contextmanager
+    def loop(self, stop: Index | str, step: int, begin: str = "0") -> Iterator[str]:
+        self.count += 1
+        name = f"start{self.count}"
+        # Triton takes a literal from 2**31 to 2**32 as unsigned, and then compares it as signed.
+        if self.wide and isinstance(stop, int):
+            stop = operations.constant(stop, dtypes.int64)
+        end = stop if isinstance(stop, str) else self.index(stop)
+        with self.block(f"for {name} in range({begin}, {end}, {step}):"):
+            yield name
+
+    def arange(self, start: str, block: int, shape: str = "") -> str:
+        """Count a block from `start`. `shape` places it in a tile, as "[:, None]" does."""
+        return f"{start} + tl.arange(0, {block}){shape}{'.to(tl.int64)' * self.wide}".removeprefix("0 + ")
 
     def bind(self, axes: Sequence[Axis], offset: str, block: int, letter: str) -> None:
         """Give axes their coordinates from a flat offset that covers them in whole blocks."""
         offset, total = self.assign(offset, letter), full_count(axes)
+        self._forget(axes)
         tests = (
             [] if symbolic.exact_quotient(total, block) is not None else [f"({offset} < {self.index(total)})"]
         )
@@ -131,6 +176,15 @@ class Writer:
         tests += [f"({self.atoms[x]} < {self.index(x.extent)})" for x in axes if symbolic.varies(x.extent)]
         if tests:
             self.masks.update(dict.fromkeys(axes, self.assign(" & ".join(tests), "mask")))
+
+    def _forget(self, axes: Sequence[Axis]) -> None:
+        """Drop what was derived from the coordinates that these axes had before."""
+        if any(axis in self.atoms for axis in axes):
+            along = self.kernel.dependence
+            self.values = {x: name for x, name in self.values.items() if along[x].isdisjoint(axes)}
+            self.atoms = {
+                x: name for x, name in self.atoms.items() if self.kernel.axes_of(x.index).isdisjoint(axes)
+            }
 
     def mask(self, axes: frozenset[Axis], *more: str) -> str:
         """Return which points of these axes exist, or "" if all do."""
@@ -177,6 +231,13 @@ class Writer:
         if masks:
             address += f" + tl.zeros({masks[0]}.shape, tl.int32)"  # A pointer must be as large as its mask.
         return f"tl.load({address}{f', {mask}, other=0' if mask else ''})"
+
+    def load_matrix(self, load: Scalar, axes: Sequence[Axis], shape: Sequence[int]) -> str:
+        """Load an operand of `tl.dot`: in its dtype in memory, and zero past the ends of its two axes."""
+        address, mask = self.address(load.storage, load.index), self.mask(frozenset(axes))
+        if not self.kernel.axes_of(load.index).issuperset(axes):
+            address += f" + tl.zeros({list(shape)}, tl.int32)"
+        return self.assign(f"tl.load({address}{f', {mask}, other=0' if mask else ''})")
 
     def value(self, scalar: Scalar) -> str:
         if scalar not in self.values:

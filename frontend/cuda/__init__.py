@@ -71,9 +71,7 @@ class DeviceProperties:
 def get_device_properties(device: DeviceLike = None) -> DeviceProperties:
     gpu = executor_of(device).gpu
     major, minor = divmod(gpu.capability, 10)
-    return DeviceProperties(
-        gpu.name, major, minor, mem_get_info(device)[1], gpu.attribute("MULTIPROCESSOR_COUNT")
-    )
+    return DeviceProperties(gpu.name, major, minor, mem_get_info(device)[1], gpu.multiprocessors)
 
 
 def get_device_name(device: DeviceLike = None) -> str:

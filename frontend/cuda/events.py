@@ -23,7 +23,7 @@ class Event:
         if self._gpu is None:
             self._gpu = executor_of(None).gpu
             self._handle = self._gpu.call("cuEventCreate", self._flags)
-            self._gpu.release_with(self, "cuEventDestroy", self._handle)
+            self._gpu.when_dead(self, "cuEventDestroy", self._handle)
         self._gpu.call("cuEventRecord", self._handle, self._gpu.stream)
 
     def synchronize(self) -> None:
@@ -35,7 +35,7 @@ class Event:
             if self._gpu is not None:
                 self._gpu.call("cuEventQuery", self._handle)
         except DriverError as error:
-            if "CUDA_ERROR_NOT_READY" not in str(error):
+            if error.code != "CUDA_ERROR_NOT_READY":
                 raise
             return False
         return True
@@ -46,5 +46,7 @@ class Event:
             raise ValueError("Both events must be created with argument 'enable_timing=True'.")
         if self._gpu is None or end_event._gpu is None:
             raise ValueError("Both events must be recorded before calculating elapsed time.")
+        if not (self.query() and end_event.query()):
+            raise RuntimeError("Both events must be completed before calculating elapsed time.")
         milliseconds: float = self._gpu.call("cuEventElapsedTime", self._handle, end_event._handle)
         return milliseconds

@@ -59,5 +59,5 @@ def mem_get_info(device: DeviceLike = None) -> tuple[int, int]:
 
 
 def empty_cache() -> None:
-    for executor in opened:
+    for executor in list(opened.values()):
         executor.memory.empty()

@@ -7,6 +7,7 @@ shown host integers of the same width, which it never reads, and the header is c
 from __future__ import annotations
 
 import ctypes
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -14,13 +15,13 @@ import numpy as np
 from braze import sharing
 from braze.devices import DeviceLike, device_name
 from braze.ir import dtypes
-from braze.layout import contiguous_strides
 from braze.registry import attribute, method, publish
 from braze.runtime.executors import executor_for
 from braze.tensors import Tensor
 
 CPU, CUDA, PINNED = 1, 2, 3
 UNSIGNED, BFLOAT = 1, 4
+IS_COPIED = 2
 # Where the tensor lies in each kind of capsule: the versioned one begins with four words of its own.
 HEADER_OFFSETS = {b"dltensor": 0, b"dltensor_versioned": 32}
 
@@ -75,6 +76,16 @@ def __dlpack__(
     """The value is complete on return, so it is ready for any `stream`."""
     if self.requires_grad:
         raise BufferError("Can't export tensors that require gradient, use tensor.detach()")
+    if stream is not None and not isinstance(stream, int):
+        raise TypeError(f"stream must be an integer or None, not {type(stream).__name__}")
+    if stream == 0 and self._layout.device != "cpu":
+        raise ValueError("stream 0 is ambiguous: pass 1 for the legacy default stream, or 2 for the thread's")
+    if (
+        dl_device is not None
+        and tuple(dl_device) == (CPU, 0) != __dlpack_device__(self)
+        and copy is not False
+    ):
+        self, copy = self.cpu(), True
     if dl_device is not None and tuple(dl_device) != __dlpack_device__(self):
         raise BufferError(
             f"cannot export a tensor on {self.device} to DLPack device {dl_device}; move it first"
@@ -85,6 +96,8 @@ def __dlpack__(
     header.device_type, header.device_id = __dlpack_device__(self)
     if is_bfloat:
         header.type_code = BFLOAT
+    if copy and _is_named(capsule, b"dltensor_versioned"):
+        ctypes.c_uint64.from_address(ctypes.addressof(header) - 8).value |= IS_COPIED  # The flags precede it.
     return capsule
 
 
@@ -108,14 +121,37 @@ def _from_capsule(capsule: Any) -> Tensor:
     if header.device_type not in (CPU, CUDA, PINNED):
         raise BufferError(f"from_dlpack: braze has no device of DLPack type {header.device_type}")
     device = device_name(header.device_id) if header.device_type == CUDA else "cpu"
+    own = header.device_type, header.device_id, header.type_code
     is_bfloat = header.type_code == BFLOAT
-    header.device_type, header.device_id, header.type_code = (
-        CPU,
-        0,
-        UNSIGNED if is_bfloat else header.type_code,
-    )
-    array = np.from_dlpack(_Offer(capsule))
-    return sharing.import_array(array.view(dtypes.bfloat16.numpy) if is_bfloat else array, device)
+    header.device_type, header.device_id, header.type_code = CPU, 0, UNSIGNED if is_bfloat else own[2]
+    try:
+        array = np.from_dlpack(_Offer(capsule))
+    finally:
+        # The producer's deleter, or another consumer if this one fails, must find the header as it was.
+        header.device_type, header.device_id, header.type_code = own
+    return _imported(array.view(dtypes.bfloat16.numpy) if is_bfloat else array, device)
+
+
+def _imported(array: Any, device: str) -> Tensor:
+    if device != "cpu":
+        if array.size and array.ctypes.data % array.itemsize:
+            raise ValueError("the array's address is not a multiple of its element size; copy it first")
+        # The producer may reuse the memory as soon as the array dies, so kernels must have finished with it.
+        gpu = _gpu(device)
+        gpu.when_dead(array, "cuStreamSynchronize", gpu.stream)
+    return sharing.import_array(array, device)
+
+
+def _gpu(device: DeviceLike) -> Any:
+    from braze.cuda.selection import executor_of
+
+    return executor_of(device).gpu
+
+
+def _capsule_of(producer: Any) -> Any:
+    kind, index = producer.__dlpack_device__() if hasattr(producer, "__dlpack_device__") else (CPU, 0)
+    # The producer makes this stream wait for its work. Told of none, PyTorch would not synchronize at all.
+    return producer.__dlpack__(stream=int(_gpu(index).stream)) if kind == CUDA else producer.__dlpack__()
 
 
 @publish(method=False)
@@ -125,8 +161,7 @@ def from_dlpack(ext_tensor: Any, *, device: DeviceLike = None, copy: bool | None
     elif isinstance(ext_tensor, np.ndarray):
         result = sharing.import_array(ext_tensor)
     else:
-        # With no stream named, the producer orders its work before the default stream; braze's follows it.
-        result = _from_capsule(ext_tensor.__dlpack__() if hasattr(ext_tensor, "__dlpack__") else ext_tensor)
+        result = _from_capsule(_capsule_of(ext_tensor) if hasattr(ext_tensor, "__dlpack__") else ext_tensor)
     return result.to(device=device, copy=bool(copy))
 
 
@@ -151,22 +186,21 @@ def __cuda_array_interface__(self: Tensor) -> dict[str, Any]:
 
 def from_cuda_array(source: Any) -> Tensor:
     """Return a tensor that shares the memory of an object with `__cuda_array_interface__`."""
-    from braze.runtime.cuda import driver
-
     described = source.__cuda_array_interface__
+    (address, read_only), stream = described["data"], described.get("stream")
     if described.get("mask") is not None:
         raise NotImplementedError("masked CUDA arrays are not supported")
-    dtype, shape, address = (
-        sharing.dtype_of(np.empty(0, described["typestr"])),
-        described["shape"],
-        described["data"][0],
-    )
-    if 0 in shape:
-        return sharing.from_array(np.empty(shape), dtype, device_name("cuda"))
-    device = device_name(driver.device_of(address))
-    if described.get("stream") is not None:
-        driver.call("cuStreamSynchronize", described["stream"])
-    strides = described.get("strides") or [stride * dtype.itemsize for stride in contiguous_strides(shape)]
-    return sharing.import_memory(
-        address, shape, sharing.element_strides(shape, strides, dtype), dtype, device, source
-    )
+    if read_only:
+        raise TypeError("a tensor cannot share a read-only CUDA array; copy it first")
+    if stream == 0:
+        raise ValueError("__cuda_array_interface__ does not allow stream 0, which is ambiguous")
+    if 0 in described["shape"]:
+        return sharing.from_array(
+            np.empty(described["shape"], described["typestr"]), None, device_name("cuda")
+        )
+    device = device_name(_gpu(None).device_of(address))
+    if stream is not None:
+        _gpu(device).call("cuStreamSynchronize", stream)
+    # The two interfaces describe memory alike.
+    interface = {key: described.get(key) for key in ("shape", "typestr", "data", "strides")}
+    return _imported(np.asarray(SimpleNamespace(__array_interface__=interface, source=source)), device)

@@ -25,7 +25,7 @@ def to_kernels(graph: Graph, donated: Sequence[int], device: Parallelism) -> Mem
         order,
     ]
     graph = expand_convolutions(graph, widens=device.panel is not None)
-    schedule = lower(find_attention(graph) if device.panel else graph, donated)
+    schedule = lower(find_attention(graph), donated)
     for run_pass in passes:
         schedule = run_pass(schedule)
     return plan_memory(schedule)

@@ -3,17 +3,43 @@
 from __future__ import annotations
 
 import functools
+import os
 import weakref
+from collections.abc import Callable
 from typing import Any
 
+from braze.runtime.lazy import this_thread
 from braze.runtime.memory import OutOfMemoryError
 from braze.runtime.triton_plans import require_extra
 
 OLDEST_CAPABILITY = 80
+NO_DRIVER = "no NVIDIA driver was found: install one from nvidia.com/drivers to use the GPU"
+
+_forked = False  # Since the driver started, which leaves it unusable.
 
 
 class DriverError(RuntimeError):
-    """A call of the CUDA driver failed."""
+    """A call of the CUDA driver failed. `code` names the result, such as "CUDA_ERROR_NOT_READY"."""
+
+    code = ""
+
+
+def _after_fork() -> None:
+    global _forked
+    _forked = True
+    # A data loader's worker must not take up the GPU work that its parent had pending.
+    this_thread.pending.log.clear()
+    this_thread.pending.dormant.clear()
+
+
+def _checked(name: str, result: Any, *outputs: Any) -> Any:
+    if not result:
+        return outputs[0] if len(outputs) == 1 else outputs
+    if result.name == "CUDA_ERROR_OUT_OF_MEMORY":
+        raise OutOfMemoryError(f"CUDA out of memory in {name}")
+    error = DriverError(f"{name} failed with {result.name}")
+    error.code = result.name
+    raise error
 
 
 @functools.cache
@@ -25,41 +51,43 @@ def bindings() -> Any:
     try:
         (result,) = driver.cuInit(0)
     except RuntimeError as error:
-        raise RuntimeError(
-            "no NVIDIA driver was found: install one from nvidia.com/drivers to use the GPU"
-        ) from error
-    if result == driver.CUresult.CUDA_ERROR_NO_DEVICE:
+        raise RuntimeError(NO_DRIVER) from error
+    if result.name == "CUDA_ERROR_STUB_LIBRARY":
+        raise RuntimeError(NO_DRIVER)
+    if result.name == "CUDA_ERROR_NO_DEVICE":
         raise RuntimeError("the NVIDIA driver found no GPU: check `nvidia-smi` and CUDA_VISIBLE_DEVICES")
-    if result:
-        raise DriverError(f"cuInit failed with {result.name}: the NVIDIA driver may need updating")
+    _checked("cuInit", result)
+    found, needed = _checked("cuDriverGetVersion", *driver.cuDriverGetVersion()), driver.CUDA_VERSION
+    if found // 1000 < needed // 1000:
+        raise RuntimeError(
+            f"the NVIDIA driver supports CUDA {found // 1000}.{found % 1000 // 10}, and cuda-bindings needs "
+            f"{needed // 1000}: install a newer one from nvidia.com/drivers"
+        )
+    os.register_at_fork(after_in_child=_after_fork)
     return driver
 
 
 def call(name: str, *arguments: Any) -> Any:
-    """Call the driver. Return its one output, or a list of several."""
-    result, *outputs = getattr(bindings(), name)(*arguments)
-    if result:
-        raise (OutOfMemoryError if result.name == "CUDA_ERROR_OUT_OF_MEMORY" else DriverError)(
-            f"{name} failed with {result.name}"
+    """Call the driver. Return its one output, or a tuple of several."""
+    if _forked:
+        raise RuntimeError(
+            "CUDA cannot be used in a process forked after it started: use the 'spawn' start method"
         )
-    return outputs[0] if len(outputs) == 1 else outputs
+    return _checked(name, *getattr(bindings(), name)(*arguments))
 
 
+@functools.cache
 def device_count() -> int:
     count: int = call("cuDeviceGetCount")
     return count
 
 
-def device_of(address: int) -> int:
-    """Return the index of the GPU whose memory holds `address`."""
-    index: int = call(
-        "cuPointerGetAttribute", bindings().CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, address
-    )
-    return index
-
-
 class Gpu:
-    """One GPU's primary context, which other libraries in the process share, and braze's stream on it."""
+    """One GPU's primary context, which other libraries in the process share, and braze's stream on it.
+
+    `with gpu:` makes the context current, and then restores the thread's own: to other libraries that is
+    their current device, and a finalizer may run between any two calls.
+    """
 
     def __init__(self, index: int) -> None:
         if index >= device_count():
@@ -67,14 +95,15 @@ class Gpu:
         self.index = index
         self.handle = call("cuDeviceGet", index)
         self.name: str = call("cuDeviceGetName", 256, self.handle).partition(b"\0")[0].decode()
-        self.capability = 10 * self.attribute("COMPUTE_CAPABILITY_MAJOR") + self.attribute(
-            "COMPUTE_CAPABILITY_MINOR"
-        )
+        major, minor = (self.attribute(f"COMPUTE_CAPABILITY_{part}") for part in ("MAJOR", "MINOR"))
+        self.capability = 10 * major + minor
         if self.capability < OLDEST_CAPABILITY:
             raise RuntimeError(
-                f"{self.name} has compute capability {self.capability / 10}; braze needs 8.0 or later"
+                f"{self.name} has compute capability {major}.{minor}; braze needs 8.0 or later"
             )
         self.shared_limit = self.attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
+        self.multiprocessors = self.attribute("MULTIPROCESSOR_COUNT")
+        self.reclaim: Callable[[], None] = lambda: None  # The memory pool puts its own here.
         self.context = call("cuDevicePrimaryCtxRetain", self.handle)
         # A blocking stream keeps in order with the default one, on which other libraries touch shared memory.
         self.stream = self.call("cuStreamCreate", 0)
@@ -84,18 +113,42 @@ class Gpu:
         value: int = call("cuDeviceGetAttribute", which, self.handle)
         return value
 
+    def __enter__(self) -> None:
+        call("cuCtxPushCurrent", self.context)
+
+    def __exit__(self, *error: object) -> None:
+        call("cuCtxPopCurrent")
+
     def call(self, name: str, *arguments: Any) -> Any:
-        # Each time, since another library may have changed this thread's context.
-        call("cuCtxSetCurrent", self.context)
+        with self:
+            return self.call_within(name, *arguments)
+
+    def call_within(self, name: str, *arguments: Any) -> Any:
+        """Call the driver inside `with gpu:`. Modules, graphs and launches can run out of memory too."""
+        try:
+            return call(name, *arguments)
+        except OutOfMemoryError:
+            self.reclaim()
         return call(name, *arguments)
 
     def synchronize(self) -> None:
+        """Wait for braze's own work."""
         self.call("cuStreamSynchronize", self.stream)
 
-    def release_with(self, owner: object, name: str, handle: Any) -> None:
-        """Have the driver's function `name` free `handle` when `owner` dies. At exit the driver does it."""
-        weakref.finalize(owner, self._release, name, handle).atexit = False
+    def device_of(self, address: int) -> int:
+        """Return the index of the GPU, this or another, whose memory holds `address`."""
+        ordinal = bindings().CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
+        index: int = self.call("cuPointerGetAttribute", ordinal, address)
+        return index
 
-    def _release(self, name: str, handle: Any) -> None:
-        self.synchronize()
-        self.call(name, handle)
+    def when_dead(self, owner: object, name: str, *arguments: Any) -> None:
+        """Call the driver's function `name` when `owner` dies, unless the process is ending."""
+
+        def release() -> None:
+            if _forked:
+                return
+            if name == "cuModuleUnload":  # Events and graphs, in contrast, may be destroyed while in use.
+                self.synchronize()
+            self.call(name, *arguments)
+
+        weakref.finalize(owner, release).atexit = False

@@ -22,7 +22,7 @@ from braze.runtime.lazy import TensorType
 from braze.runtime.memory import Buffer
 from braze.runtime.settings import counters
 
-opened: list[CudaExecutor] = []
+opened: dict[int, CudaExecutor] = {}
 
 
 class CudaExecutor(Executor):
@@ -32,10 +32,10 @@ class CudaExecutor(Executor):
         from braze.runtime.cuda.tuning import Tuner  # It imports Triton, which `Gpu` has now found.
 
         self.tuner = Tuner(self.memory)
-        opened.append(self)
 
     def synchronize(self) -> None:
-        self.gpu.synchronize()
+        """Wait for every stream, as PyTorch does: other libraries may be writing memory that is shared."""
+        self.gpu.call("cuCtxSynchronize")
 
     def copy(self, target: Buffer, source: Buffer, size: int) -> None:
         self.memory.copy(target.address, source.address, size)
@@ -68,18 +68,17 @@ class CudaPlan:
         actions: list[tuple[Any, Kernel | HostStep | None]] = []
         kernels = []
         for step in [*self.memory.steps, None]:
-            if isinstance(step, Kernel):
-                code = self.codes[step]
-                kernels.append(
-                    (self.functions[step], evaluate(code.programs, sizes), layout.arguments(code.interface))
-                )
+            # The driver refuses an empty grid.
+            if isinstance(step, Kernel) and (programs := evaluate(self.codes[step].programs, sizes)):
+                kernels.append((self.functions[step], programs, layout.arguments(self.codes[step].interface)))
             if step is None or is_fallible(step):
                 actions.append((self.stretch(self.gpu, kernels) if kernels else None, step))
                 kernels = []
 
         def run(inputs: list[Buffer], numbers: Sequence[Any]) -> list[Buffer]:
-            arena = memory.allocate(layout.arena_bytes)
+            # The arena is freed first, so taking it last gives each buffer the same block on the next run.
             inputs += map(memory.allocate, layout.fresh_bytes)
+            arena = memory.allocate(layout.arena_bytes)
             frame = layout.pack(0, arena.address, *(buffer.address for buffer in inputs), *numbers)
             for stretch, step in actions:
                 if stretch is not None:
@@ -97,4 +96,6 @@ class CudaPlan:
 
 
 def create_executor(device: str) -> Executor:
-    return CudaExecutor(int(device.partition(":")[2]))
+    index = int(device.partition(":")[2])
+    # Threads that race to open a GPU must all end up with the same stream and pool.
+    return opened.setdefault(index, CudaExecutor(index))

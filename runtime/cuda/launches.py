@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -35,7 +36,7 @@ class Function:
                 f"and {gpu.name} has {gpu.shared_limit}"
             )
         module = gpu.call("cuModuleLoadData", binary.cubin)
-        gpu.release_with(self, "cuModuleUnload", module)
+        gpu.when_dead(self, "cuModuleUnload", module)
         self.handle = gpu.call("cuModuleGetFunction", module, binary.name.encode())
         if binary.shared_bytes > DEFAULT_SHARED_LIMIT:
             attribute = bindings().CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
@@ -43,13 +44,21 @@ class Function:
 
 
 load = functools.lru_cache(LOADED_KERNELS)(Function)
+# A function, how many programs to run, and each argument as a slot of the frame and a number to add.
+KernelLaunch: TypeAlias = tuple[Function, int, list[tuple[int, int]]]
 
 
 class Stretch:
-    """Kernels to run in order, each given as its function, its programs and its (slot, addend) arguments."""
+    """Kernels to run in order, with nothing for the host to do between them."""
 
-    def __init__(self, gpu: Gpu, kernels: Sequence[tuple[Function, int, list[tuple[int, int]]]]) -> None:
+    def __init__(
+        self,
+        gpu: Gpu,
+        kernels: Sequence[KernelLaunch],
+        runs_before_graph: int = RUNS_BEFORE_GRAPH,
+    ) -> None:
         self.gpu = gpu
+        self.runs_before_graph = runs_before_graph if len(kernels) >= FEWEST_GRAPH_KERNELS else math.inf
         self.kernels = [(function, programs) for function, programs, _ in kernels]
         if any(programs > MOST_PROGRAMS for _, programs in self.kernels):
             raise RuntimeError(f"a kernel needs more than {MOST_PROGRAMS} thread blocks")
@@ -68,28 +77,29 @@ class Stretch:
     def run(self, frame: NDArray[np.int64]) -> None:
         gpu, words = self.gpu, frame[self.slots] + self.addends
         self.runs += 1
-        if self.graph is None:
-            self.words[:] = words
-            if self.runs <= RUNS_BEFORE_GRAPH or len(self.kernels) < FEWEST_GRAPH_KERNELS:
+        with gpu:
+            if self.runs <= self.runs_before_graph:
+                self.words[:] = words
                 for (function, programs), table in zip(self.kernels, self.tables):
                     geometry = (programs, 1, 1, function.threads, 1, 1, function.shared_bytes)
-                    gpu.call("cuLaunchKernel", function.handle, *geometry, gpu.stream, table, 0)
+                    gpu.call_within("cuLaunchKernel", function.handle, *geometry, gpu.stream, table, 0)
                 return
-            self._build_graph()
-        else:
             # A graph holds copies of its arguments, so only the kernels whose arguments moved need telling.
-            changed = np.flatnonzero(np.logical_or.reduceat(words != self.words, self.firsts))
-            self.words[:] = words
+            moved = np.flatnonzero(np.logical_or.reduceat(words != self.words, self.firsts))
             graph, self.graph = self.graph, None  # If this is cut short, the graph no longer matches `words`.
-            for position in changed.tolist():
-                gpu.call("cuGraphExecKernelNodeSetParams", graph, *self.nodes[position])
+            self.words[:] = words
+            if graph is None:
+                graph = self._build_graph()
+            else:
+                for position in moved.tolist():
+                    gpu.call_within("cuGraphExecKernelNodeSetParams", graph, *self.nodes[position])
             self.graph = graph
-        gpu.call("cuGraphLaunch", self.graph, gpu.stream)
+            gpu.call_within("cuGraphLaunch", graph, gpu.stream)
 
-    def _build_graph(self) -> None:
+    def _build_graph(self) -> Any:
         gpu = self.gpu
         template = gpu.call("cuGraphCreate", 0)
-        gpu.release_with(self, "cuGraphDestroy", template)  # Its nodes name those of the executable graph.
+        gpu.when_dead(self, "cuGraphDestroy", template)  # Its nodes name those of the executable graph.
         self.nodes = []
         for (function, programs), table in zip(self.kernels, self.tables):
             node = bindings().CUDA_KERNEL_NODE_PARAMS()
@@ -100,5 +110,6 @@ class Stretch:
             self.nodes.append(
                 (gpu.call("cuGraphAddKernelNode", template, before or None, len(before), node), node)
             )
-        self.graph = gpu.call("cuGraphInstantiate", template, 0)
-        gpu.release_with(self, "cuGraphExecDestroy", self.graph)
+        graph = gpu.call("cuGraphInstantiate", template, 0)
+        gpu.when_dead(self, "cuGraphExecDestroy", graph)
+        return graph

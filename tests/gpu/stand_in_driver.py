@@ -1,16 +1,20 @@
 """A CUDA driver with no GPU, behind the real bindings.
 
 Device memory is host memory. A launch unpacks its arguments by the PTX signature of the cubin that was
-loaded, checks them, and runs the kernel's source on Triton's interpreter.
+loaded, checks them, and runs the kernel's source on Triton's interpreter. Launches and copies run as late
+as they may, when the host waits for them, so a missing wait gives a wrong result.
 """
 
 import collections
+import contextlib
 import ctypes
+import gc
 import itertools
 import re
 import struct
 import subprocess
 import tempfile
+import threading
 import traceback
 from ctypes import c_char_p, c_float, c_int, c_size_t, c_uint, c_uint64, c_void_p
 from pathlib import Path
@@ -20,11 +24,11 @@ import numpy as np
 from braze.backends.triton import compiler
 from braze.backends.triton.interpreter import interpret
 
-OUT_OF_MEMORY, NO_DEVICE, INVALID_CONTEXT, UNKNOWN = 2, 100, 201, 999
+OUT_OF_MEMORY, NO_DEVICE, INVALID_CONTEXT, NOT_READY, UNKNOWN = 2, 100, 201, 600, 999
 # Multiprocessors, compute capability, and the shared memory that a block may ask for.
 ATTRIBUTES = {16: 132, 75: 9, 76: 0, 97: 232448}
 MAX_DYNAMIC_SHARED_SIZE_BYTES = 8
-NEEDS_NO_CONTEXT = re.compile("cuInit|cuDevice|cuCtxSetCurrent|cuPointerGetAttribute")
+NEEDS_NO_CONTEXT = re.compile("cuInit|cuDriver|cuDevice|cuCtxPushCurrent")
 
 
 class NodeParameters(ctypes.Structure):
@@ -43,12 +47,33 @@ def put(address, value, kind=c_uint64):
     kind.from_address(address).value = value
 
 
+@contextlib.contextmanager
+def without_collection():
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
+
+
+class ThreadState(threading.local):
+    def __init__(self):
+        self.contexts = []
+
+
 class Driver:
-    def __init__(self, gpus=2, capacity=1 << 30):
-        self.gpus, self.capacity = gpus, capacity
+    def __init__(self, gpus=2, capacity=1 << 30, version=99000):
+        self.gpus, self.capacity, self.version = gpus, capacity, version
         self.blocks, self.objects, self.sources, self.callbacks = {}, {}, {}, {}
-        self.handles, self.context = itertools.count(1000), None
-        self.calls, self.failing, self.faults = collections.Counter(), {}, []
+        self.handles, self.thread = itertools.count(1000), ThreadState()
+        self.calls, self.faults = collections.Counter(), []
+        self.failing = {}  # By function, the results that its next calls give.
+        self.queues, self.running = collections.defaultdict(collections.deque), threading.RLock()
+        self.launched = []  # The source and the number of programs of each kernel that has run.
+
+    @property
+    def context(self):
+        return self.thread.contexts[-1] if self.thread.contexts else None
 
     def install(self):
         with tempfile.TemporaryDirectory() as folder:
@@ -77,7 +102,7 @@ class Driver:
         def function(*arguments):
             self.calls[name] += 1
             if self.failing.get(name):
-                return self.failing[name]
+                return self.failing[name].pop(0)
             if self.context is None and not NEEDS_NO_CONTEXT.match(name):
                 return INVALID_CONTEXT
             try:
@@ -100,7 +125,7 @@ class Driver:
         """Return the GPU whose allocation holds this range."""
         found = [
             gpu
-            for start, (length, gpu, _) in self.blocks.items()
+            for start, (length, gpu, _) in list(self.blocks.items())
             if start <= address <= start + length - size
         ]
         assert found, f"{size} bytes at {address:#x} are not device memory"
@@ -123,34 +148,59 @@ class Driver:
     cuPointerGetAttribute = takes(c_void_p, c_int, c_uint64)(
         lambda self, out, _, at: put(out, self.owner(at), c_int)
     )
-    cuCtxSetCurrent = takes(c_uint64)(lambda self, context: setattr(self, "context", context - 1))
-    cuStreamCreate = cuEventCreate = takes(c_void_p, c_uint)(lambda self, out, flags: self.create(out, [0]))
+    cuDriverGetVersion = takes(c_void_p)(lambda self, out: put(out, self.version, c_int))
+    cuCtxPushCurrent = takes(c_uint64)(lambda self, context: self.thread.contexts.append(context - 1))
+    cuCtxPopCurrent = takes(c_void_p)(lambda self, out: put(out, self.thread.contexts.pop() + 1))
+    cuStreamCreate = takes(c_void_p, c_uint)(lambda self, out, flags: self.create(out, self.context))
+    cuEventCreate = takes(c_void_p, c_uint)(lambda self, out, flags: self.create(out, {"time": 0}))
     cuGraphCreate = takes(c_void_p, c_uint)(lambda self, out, flags: self.create(out, {}))
 
     @takes(c_void_p, c_int, c_int)
     def cuDeviceGetName(self, out, length, index):
         ctypes.memmove(out, b"Stand-in GPU\0", 13)
 
+    def enqueue(self, stream, function, *arguments):
+        assert self.objects[stream] == self.context
+        self.queues[self.context].append((function, arguments))
+
+    @takes()
+    def cuCtxSynchronize(self):
+        queue = self.queues[self.context]
+        # A finalizer that the collector runs in the middle of a kernel must not start the next one.
+        with self.running, without_collection():
+            while queue:
+                function, arguments = queue.popleft()
+                function(*arguments)
+
     @takes(c_uint64)
     def cuStreamSynchronize(self, handle):
         assert handle in (1, 2) or handle in self.objects
+        self.cuCtxSynchronize()
 
-    cuEventSynchronize = cuEventQuery = cuStreamSynchronize
+    cuEventSynchronize = cuStreamSynchronize
+    cuEventQuery = takes(c_uint64)(lambda self, event: NOT_READY * (self.objects[event]["time"] is None))
 
     @takes(c_uint64)
     def cuEventDestroy(self, handle):
         del self.objects[handle]
 
-    cuModuleUnload = cuGraphDestroy = cuGraphExecDestroy = cuEventDestroy
+    cuGraphDestroy = cuGraphExecDestroy = cuEventDestroy
+
+    @takes(c_uint64)
+    def cuModuleUnload(self, handle):
+        assert not self.queues[self.context]
+        del self.objects[handle]
 
     @takes(c_uint64, c_uint64)
-    def cuEventRecord(self, event, stream):
-        self.objects[event][0] = self.objects[stream][0]
+    def cuEventRecord(self, handle, stream):
+        """Each program of a kernel counts as a millisecond."""
+        event = self.objects[handle]
+        event["time"] = None
+        self.enqueue(stream, lambda: event.update(time=sum(programs for _, programs in self.launched)))
 
     @takes(c_void_p, c_uint64, c_uint64)
     def cuEventElapsedTime(self, out, begin, end):
-        """Each program of a kernel counts as a millisecond."""
-        put(out, self.objects[end][0] - self.objects[begin][0], c_float)
+        put(out, self.objects[end]["time"] - self.objects[begin]["time"], c_float)
 
     @takes(c_void_p, c_size_t)
     def cuMemAlloc(self, out, size):
@@ -162,6 +212,7 @@ class Driver:
 
     @takes(c_uint64)
     def cuMemFree(self, address):
+        assert not self.queues[self.context]
         del self.blocks[address]
 
     @takes(c_void_p, c_void_p)
@@ -172,14 +223,19 @@ class Driver:
     @takes(c_uint64, c_uint64, c_size_t, c_uint64)
     def cuMemcpyHtoDAsync(self, target, source, size, stream):
         assert self.owner(target, size) == self.context
-        ctypes.memmove(target, source, size)
+        self.enqueue(stream, ctypes.memmove, target, source, size)
 
     cuMemcpyDtoDAsync = cuMemcpyHtoDAsync
 
     @takes(c_uint64, c_uint64, c_size_t, c_uint64)
     def cuMemcpyDtoHAsync(self, target, source, size, stream):
         assert self.owner(source, size) == self.context
-        ctypes.memmove(target, source, size)
+        self.enqueue(stream, ctypes.memmove, target, source, size)
+
+    @takes(c_uint64, ctypes.c_ubyte, c_size_t, c_uint64)
+    def cuMemsetD8Async(self, target, byte, size, stream):
+        assert self.owner(target, size) == self.context
+        self.enqueue(stream, ctypes.memset, target, byte, size)
 
     @takes(c_void_p, c_void_p)
     def cuModuleLoadData(self, out, image):
@@ -218,15 +274,14 @@ class Driver:
         assert all(words[position] % 16 == 0 for position in source.aligned)
         return source, geometry[0], words[:-2]
 
-    def execute(self, stream, source, programs, words):
-        for (_, kind), word in zip(source.signature, words):
-            assert kind[0] != "*" or self.owner(word) == self.context
-        interpret(source, programs, words)
-        self.objects[stream][0] += programs
+    def execute(self, source, programs, words):
+        own = [(start, size) for start, (size, gpu, _) in list(self.blocks.items()) if gpu == self.context]
+        interpret(source, programs, words, own)
+        self.launched.append((source, programs))
 
     @takes(c_uint64, *[c_uint] * 7, c_uint64, c_uint64, c_uint64)
     def cuLaunchKernel(self, function, *rest):
-        self.execute(rest[7], *self.captured(function, rest[:7], rest[8]))
+        self.enqueue(rest[7], self.execute, *self.captured(function, rest[:7], rest[8]))
 
     def node(self, address):
         parameters = NodeParameters.from_address(address)
@@ -251,4 +306,4 @@ class Driver:
     @takes(c_uint64, c_uint64)
     def cuGraphLaunch(self, graph, stream):
         for launch in self.objects[graph].values():
-            self.execute(stream, *launch)
+            self.enqueue(stream, self.execute, *launch)

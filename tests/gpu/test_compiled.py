@@ -9,13 +9,12 @@ import triton
 
 import braze
 import braze.nn.functional as F
-from braze.backends.triton import compiler, matmul
+from braze.backends.triton import compiler
 from braze.backends.triton.interpreter import interpret
-from braze.ir.kernel import Form, Kernel
+from braze.ir.kernel import Kernel
 from braze.ir.passes.inline import inline
-from braze.ir.passes.pipeline import to_kernels
 from braze.ir.primitives.elementwise import philox_rounds
-from braze.runtime import plans, realize, triton_plans
+from braze.runtime import plans, realize, settings, triton_plans
 
 SHARED_LIMITS = {80: 166912, 90: 232448}
 
@@ -26,7 +25,7 @@ def stored(*shapes, dtype=braze.float32):
 
 def plan_of(result):
     graph = plans.optimized(inline(plans.recorded_graph(realize.program_for([result._cell.node]))))
-    return to_kernels(graph, (), triton_plans.PARALLELISM)
+    return triton_plans.kernels_for(graph, ())
 
 
 def compiled(result, capability=90):
@@ -57,7 +56,8 @@ def test_a_bfloat16_matmul_uses_wgmma():
 
 def test_float32_is_exact_unless_the_flag_allows_tf32(monkeypatch):
     x, w = stored((256, 256), (256, 256))
-    assert "tf32" not in compiled(x @ w)[0].asm["ptx"]
+    exact = compiled(x @ w)[0].asm["ptx"]
+    assert "tf32" not in exact and "fma.rn.f32" in exact
     monkeypatch.setattr(braze.backends.cuda.matmul, "allow_tf32", True)
     assert "tf32" in compiled(x @ w)[0].asm["ptx"]
 
@@ -69,6 +69,25 @@ def test_offsets_are_64_bit_only_when_a_tensor_needs_them():
     ]
     assert ["program_id(0).to(tl.int64)" in source for source in sources] == [False, True]
     assert len(compiled(line[:, None] + line)) == 1
+
+
+def test_a_position_past_32_bits_is_exact_with_no_large_tensor():
+    first, _ = compiled((braze.arange(3 << 30) & 7).sum())
+    assert "program_id(0).to(tl.int64)" in first.src.fn.src
+
+
+def test_a_loop_past_31_bits_counts_in_64():
+    (x,) = stored((1,))
+    (kernel,) = compiled(x.expand(3 << 30).cumsum(0))
+    assert re.search(r"scf\.for .*: i64", kernel.asm["ttir"])
+
+
+def test_scatters_use_atomics_unless_asked_to_be_deterministic(monkeypatch):
+    x, at = stored((100, 64), (100,))
+    added = x.index_add(0, at.long(), x)
+    assert "atomic_add" in braze.debug.dump(added, stage="source", backend="triton")
+    monkeypatch.setattr(settings, "deterministic", True)
+    assert "atomic_add" not in braze.debug.dump(added, stage="source", backend="triton")
 
 
 def test_a_long_reduction_is_split_across_programs():
@@ -99,17 +118,25 @@ def test_kernels_neither_spill_nor_overflow_shared_memory(name, capability, tmp_
         assert_fits(kernel, capability, tmp_path)
 
 
-@pytest.mark.parametrize("dtype", [braze.bfloat16, braze.float32])
-def test_every_tiling_of_a_large_matmul_fits(dtype, tmp_path):
-    x, w = stored((4096, 4096), (4096, 4096), dtype=dtype)
-    (kernel,) = plan_of(x @ w).steps
-    assert kernel.form is Form.DOT
-    for tiling in matmul.tilings(kernel, False):
-        assert_fits(
-            compiler.compile_source(matmul.matmul_kernel(kernel, tiling, False, False).source, 90),
-            90,
-            tmp_path,
-        )
+@pytest.mark.parametrize("precision", ["bfloat16", "tf32", "float32", "float64"])
+def test_every_tiling_of_a_large_matmul_fits(precision, tmp_path, monkeypatch):
+    monkeypatch.setattr(braze.backends.cuda.matmul, "allow_tf32", precision == "tf32")
+    x, w = stored((2048, 1024), (2048, 1024), dtype=getattr(braze, precision, braze.float32))
+    plan = plan_of(x @ w.T)
+    codes = triton_plans.candidates(*plan.steps, plan)
+    assert len(codes) > 1
+    for code in codes:
+        assert_fits(compiler.compile_source(code.source, 90), 90, tmp_path)
+
+
+def test_the_interpreter_stops_a_kernel_that_leaves_its_buffers():
+    (x,) = stored((100,))
+    plan, memory = plan_of(x.exp()), np.zeros(100, np.float32)
+    source, address = triton_plans.kernel_code(*plan.steps, plan).source, memory.ctypes.data
+    with pytest.raises(RuntimeError, match="outside its buffers"):
+        interpret(source, 1, [address, address], [(address, memory.nbytes - 4)])
+    interpret(source, 1, [address, address], [(address, memory.nbytes)])
+    assert memory.tolist() == [1] * 100
 
 
 def test_philox_is_the_same_in_every_backend():
@@ -120,7 +147,8 @@ def test_philox_is_the_same_in_every_backend():
     pending = bits(braze.tensor(counters), -987654321987)
     plan, result = plan_of(pending), np.zeros(4, np.int64)
     code = triton_plans.kernel_code(plan.steps[0], plan)
-    interpret(code.source, 1, [counters.ctypes.data, result.ctypes.data, -987654321987])
+    buffers = [(array.ctypes.data, array.nbytes) for array in (counters, result)]
+    interpret(code.source, 1, [counters.ctypes.data, result.ctypes.data, -987654321987], buffers)
     assert result.tolist() == expected.tolist() == pending.tolist()
 
 

@@ -1,0 +1,236 @@
+"""Triton source for attention. Needs kernels that `turn_attention` has left summing over their inner axis.
+
+A program takes a strip of rows and sweeps over the columns a tile at a time, computing the scores afresh
+in each sweep. They never leave its registers.
+"""
+
+from __future__ import annotations
+
+import math
+
+from braze.backends.triton import operations
+from braze.backends.triton.matmul import SMALLEST_SIDE, dot_arguments
+from braze.backends.triton.sweeps import Rescaling, sweeps
+from braze.backends.triton.writer import Options, TritonCode, Writer, power_of_two_above
+from braze.ir import symbolic
+from braze.ir.kernel import Kernel, Scalar, Store, axes_in, count, scalars_in_order
+from braze.ir.primitives.reductions import identity
+from braze.ir.symbolic import Axis, Index, ceildiv, hint
+
+# Rows, columns, warps and stages, the largest first.
+HALF_TILINGS = [
+    (128, 64, 8, 3),
+    (64, 64, 4, 3),
+    (128, 32, 8, 2),
+    (64, 32, 4, 2),
+    (64, 16, 4, 2),
+    (32, 16, 4, 2),
+]
+FULL_TILINGS = [(64, 32, 8, 2), (32, 32, 8, 2), (32, 16, 8, 2)]
+LEAST_TILING = (16, 16, 8, 1)
+TILINGS_TRIED = 2
+# How many of a thread's 255 registers the tiles may fill before ptxas spills.
+TILE_REGISTERS = 168
+
+
+def attention_kernels(kernel: Kernel, options: Options) -> list[TritonCode]:
+    return [_Attention(kernel, options, *tiling[:2]).code(*tiling[2:]) for tiling in _tilings(kernel)]
+
+
+def _width(feature: Axis) -> int:
+    return max(power_of_two_above(hint(feature.extent)), SMALLEST_SIDE)
+
+
+def _feature(kernel: Kernel, store: Store) -> Axis:
+    (feature,) = axes_in(store.index).intersection(kernel.features)
+    return feature
+
+
+def _scores(kernel: Kernel) -> list[Scalar]:
+    return [x for x in kernel.scalars if x.op == "dot" and x.detail not in kernel.inner]
+
+
+def _tilings(kernel: Kernel) -> list[tuple[int, ...]]:
+    """Return the largest tilings that fit in registers, and then one that needs least shared memory."""
+    dots, scores = [x for x in kernel.scalars if x.op == "dot"], _scores(kernel)
+    half, words = all(x.operands[1].dtype.is_half for x in dots), dots[0].dtype.itemsize // 4
+    totals = sum(_width(_feature(kernel, store)) for store in kernel.stores if store.value in dots)
+    sizes = [x.extent if isinstance(x.extent, int) else max(hint(x.extent), 128) for x in kernel.axes[-2:]]
+
+    def fitted(rows: int, columns: int, warps: int, stages: int) -> tuple[int, ...]:
+        rows, columns = (
+            max(min(side, power_of_two_above(size)), SMALLEST_SIDE)
+            for side, size in zip((rows, columns), sizes)
+        )
+        return rows, columns, min(warps, max(rows // 16, 4)) if half else warps, stages
+
+    def registers(rows: int, columns: int, warps: int, stages: int) -> int:
+        return words * rows * (totals + columns * (2 * len(scores) + 1)) // (32 * warps)
+
+    table = [fitted(*tiling) for tiling in (HALF_TILINGS if half else FULL_TILINGS)]
+    roomy = list(dict.fromkeys(tiling for tiling in table if registers(*tiling) <= TILE_REGISTERS))
+    return [*roomy[:TILINGS_TRIED], LEAST_TILING]
+
+
+class _Attention:
+    def __init__(self, kernel: Kernel, options: Options, rows: int, columns: int) -> None:
+        self.kernel, self.options, self.rows, self.columns = kernel, options, rows, columns
+        self.writer, self.scores = Writer(kernel), _scores(kernel)
+        *self.batch, self.row = kernel.outer
+        (self.column,) = kernel.inner
+        self.products = {store.value: store for store in kernel.stores if store.value.op == "dot"}
+
+    def code(self, warps: int, stages: int) -> TritonCode:
+        writer, strips = self.writer, ceildiv(self.row.extent, self.rows)
+        if self.batch:
+            writer.bind(self.batch, f"program // {writer.factor(strips)}", 1, "batch")
+        top = f"program % {writer.factor(strips)} * {self.rows}"
+        writer.bind([self.row], writer.arange(top, self.rows, "[:, None]"), self.rows, "row")
+        lefts = {x: self._matrix(x.operands[0], self.row, x.detail, self.rows) for x in self.scores}
+        span = self._live_span()
+        for sweep in sweeps(self.kernel):
+            self._sweep(sweep, lefts, *span)
+        writer.store_all([store for store in self.kernel.stores if store.value not in self.products], False)
+        return writer.finish(
+            count(self.batch) * strips, warps, stages, (self.rows, self.columns, warps, stages)
+        )
+
+    def _bind_columns(self, start: str, shape: str = "[None, :]") -> None:
+        self.writer.bind(
+            [self.column], self.writer.arange(start, self.columns, shape), self.columns, "column"
+        )
+
+    def _bind_feature(self, feature: Axis) -> None:
+        offset = self.writer.arange("0", _width(feature), "[None, :]")
+        self.writer.bind([feature], offset, _width(feature), "feature")
+
+    def _matrix(self, load: Scalar, axis: Axis, feature: Axis, height: int) -> str:
+        with self.writer.scope():
+            self._bind_feature(feature)
+            return self.writer.load_matrix(load, (axis, feature), (height, _width(feature)))
+
+    def _live_span(self) -> tuple[Index | str, str]:
+        """Return where a sweep stops and starts: wholly masked tiles at either end are left out, but for one."""
+        writer, step = self.writer, self.columns
+        live = self.scores[0].operands[2] if self.scores else None
+        if live is None or self.column not in self.kernel.dependence[live]:
+            return self.column.extent, "0"
+        writer.hoist([live])
+        zero = f"tl.full([], 0, {writer.index_type})"
+        first = writer.assign(zero, "first")
+        last = writer.assign(f"{zero} + {writer.factor((self.column.extent - 1) // step * step)}", "last")
+        for moving, sign in ((last, "-"), (first, "+")):
+            hidden = writer.assign(f"{first} < {last}", "hidden")
+            with writer.block(f"while {hidden}:"):
+                self._bind_columns(moving)
+                mask = writer.mask(self.kernel.dependence[live], writer.value(live))
+                dead = writer.assign(f"tl.max(({mask}).to(tl.int32)) == 0", "dead")
+                writer.line(f"{moving} {sign}= {dead}.to({writer.index_type}) * {step}")
+                writer.line(f"{hidden} = {dead} & ({first} < {last})")
+        return f"{last} + 1", first
+
+    def _sweep(
+        self, folds: dict[Scalar, Rescaling | None], lefts: dict[Scalar, str], stop: Index | str, begin: str
+    ) -> None:
+        writer, roots = self.writer, [fold.operands[0] for fold in folds]
+        writer.hoist(roots)
+        totals = {fold: writer.assign(self._empty_total(fold), "total") for fold in folds}
+        with writer.loop(stop, self.columns, begin) as start:
+            self._bind_columns(start)
+            loaded: dict[object, str] = {}
+            for score in scalars_in_order(roots, writer.values.__contains__):
+                if score in lefts:
+                    right = self._columns_of(score.operands[1], score.detail, start, loaded)
+                    precision = dot_arguments(score.operands[0].dtype, self.options)
+                    writer.values[score] = writer.assign(
+                        f"tl.dot({lefts[score]}, tl.trans({right}){precision})", "scores"
+                    )
+            shrinking: dict[Scalar, tuple[str, str]] = {}
+            for fold, rescaling in folds.items():
+                total = totals[fold]
+                if rescaling is not None:
+                    shift, shrink = shrinking[rescaling.peak]
+                    self._stand_in(rescaling, shift)
+                    writer.line(f"{total} *= {operations.cast(shrink, rescaling.peak.dtype, fold.dtype)}")
+                if fold.op == "dot":
+                    right = self._columns_of(fold.operands[1], self._feature_of(fold), start, loaded)
+                    left = operations.to_memory(self._tile(fold, 0), fold.operands[1].dtype)
+                    precision = dot_arguments(fold.operands[1].dtype, self.options)
+                    writer.line(f"{total} = tl.dot({left}, {right}, {total}{precision})")
+                    continue
+                part = writer.assign(self._across(fold))
+                name = operations.COMBINERS[fold.detail]
+                merged = writer.assign(operations.operate(name, (total, part), fold.dtype, fold.dtype))
+                if any(other is not None and other.peak is fold for other in folds.values()):
+                    shift = self._finite(merged, fold)
+                    shrinking[fold] = shift, writer.assign(f"libdevice.exp({total} - {shift})", "shrink")
+                writer.line(f"{total} = {merged}")
+        for fold, rescaling in folds.items():
+            self._finish(fold, totals[fold], rescaling)
+
+    def _feature_of(self, product: Scalar) -> Axis:
+        return _feature(self.kernel, self.products[product])
+
+    def _empty_total(self, fold: Scalar) -> str:
+        if fold.op == "dot":
+            return operations.constant(0, fold.dtype, f"{self.rows}, {_width(self._feature_of(fold))}")
+        return operations.constant(identity(fold.detail, fold.dtype), fold.dtype, f"{self.rows}, 1")
+
+    def _columns_of(self, load: Scalar, feature: Axis, start: str, loaded: dict[object, str]) -> str:
+        """Load a factor for this tile's columns, once even if both a score and a product read it."""
+        alike = next(x for x in self.kernel.features if symbolic.same(x.extent, feature.extent))
+        index = symbolic.substitute(load.index, lambda atom: alike.index if atom is feature else None)
+        key = (load.storage, str(index), alike)
+        if key not in loaded:
+            with self.writer.scope():
+                self._bind_columns(start, "[:, None]")
+                loaded[key] = self._matrix(load, self.column, feature, self.columns)
+        return loaded[key]
+
+    def _tile(self, fold: Scalar, outside: float) -> str:
+        """Return what a fold folds, with `outside` past the last column."""
+        writer, operand = self.writer, fold.operands[0]
+        value = f"tl.broadcast_to({writer.value(operand)}, [{self.rows}, {self.columns}])"
+        mask, filler = writer.mask(frozenset([self.column])), operations.constant(outside, operand.dtype)
+        return writer.assign(f"tl.where({mask}, {value}, {filler})" if mask else value)
+
+    def _across(self, fold: Scalar) -> str:
+        dtype = operations.folded_type(fold.dtype)
+        tile = operations.cast(self._tile(fold, identity(fold.detail, fold.dtype)), fold.dtype, dtype)
+        part = self.writer.assign(operations.fold(fold.detail, tile, "1", keep=True))
+        return operations.cast(part, dtype, fold.dtype)
+
+    def _finite(self, peak: str, fold: Scalar) -> str:
+        """A row that is all masked so far has no peak, and any shift gives it zeros."""
+        lowest, zero = (operations.constant(value, fold.dtype) for value in (-math.inf, 0))
+        return self.writer.assign(f"tl.where({peak} == {lowest}, {zero}, {peak})", "shift")
+
+    def _stand_in(self, rescaling: Rescaling, shift: str) -> None:
+        """Define, for this tile, the scalars that would wait for the sweep's end."""
+        writer, difference = self.writer, rescaling.difference
+        if difference not in writer.values:
+            writer.values[difference] = writer.assign(f"{writer.value(difference.operands[0])} - {shift}")
+        for scaled, unscaled in reversed(rescaling.postponed.items()):
+            writer.values[scaled] = writer.value(unscaled)
+
+    def _finish(self, fold: Scalar, total: str, rescaling: Rescaling | None) -> None:
+        writer = self.writer
+        if rescaling is not None:
+            peak = rescaling.peak
+            used, meant = (
+                self._finite(writer.value(peak), peak),
+                writer.value(rescaling.difference.operands[1]),
+            )
+            # A row with no peak has summed zeros, and must come out as the program's own shift leaves it.
+            scale = f"libdevice.exp({used} - {meant})"
+            scale = writer.assign(operations.cast(scale, peak.dtype, fold.dtype), "scale")
+            for scaled, unscaled in rescaling.postponed.items():
+                (factor,) = (x for x in scaled.operands if x is not unscaled)
+                value = writer.assign(operations.cast(writer.value(factor), factor.dtype, fold.dtype))
+                scale = writer.assign(operations.operate(scaled.op, (scale, value), fold.dtype, fold.dtype))
+            total = writer.assign(f"{total} * {scale}")
+        writer.values[fold] = total
+        if fold in self.products:
+            with writer.scope():
+                self._bind_feature(feature := self._feature_of(fold))
+                writer.store(self.products[fold], total, frozenset([*self.kernel.outer, feature]))

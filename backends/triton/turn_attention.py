@@ -1,0 +1,58 @@
+"""Give attention's sums over the queries a kernel of their own, whose outer axis is the key.
+
+Every program then owns its results, so nothing is added atomically and runs repeat exactly. The first
+kernel leaves the second a few numbers for each query, such as softmax's peak and scale.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from braze.ir import symbolic
+from braze.ir.kernel import (
+    Form,
+    HostStep,
+    Kernel,
+    Scalar,
+    Scalars,
+    Schedule,
+    Storage,
+    Store,
+    count,
+    scalars_in_order,
+)
+
+
+def turn_attention(schedule: Schedule) -> Schedule:
+    """Return a schedule whose attention kernels sum only over their inner axis; the same one if they do."""
+    steps: list[Kernel | HostStep] = []
+    for step in schedule.steps:
+        attends = isinstance(step, Kernel) and step.form is Form.ATTENTION
+        steps += _in_two(step, schedule.scalars) if attends and isinstance(step, Kernel) else [step]
+    return schedule if steps == schedule.steps else replace(schedule, steps=steps)
+
+
+def _in_two(kernel: Kernel, scalars: Scalars) -> list[Kernel]:
+    (*batch, query), (key,) = kernel.outer, kernel.inner
+    over_queries = [store for store in kernel.stores if store.value.detail is query]
+    if not over_queries:
+        return [kernel]
+
+    def per_query(scalar: Scalar) -> bool:
+        return kernel.level[scalar] > 0 and key not in kernel.dependence[scalar]
+
+    place = symbolic.ravel([axis.index for axis in kernel.outer], tuple(axis.extent for axis in kernel.outer))
+    kept = [store for store in kernel.stores if store not in over_queries]
+    new: dict[Scalar, Scalar] = {}
+    for old in scalars_in_order([store.value for store in over_queries], per_query):
+        if per_query(old):
+            kept.append(Store(Storage(old.dtype, count(kernel.outer)), place, old))
+            new[old] = scalars.load(kept[-1].storage, place)
+            continue
+        operands = [new[operand] for operand in old.operands]
+        if old.op == "dot" and old.detail is not query:
+            operands[:2] = operands[1], operands[0]
+        new[old] = scalars.make(old.op, operands, old.dtype, old.cost, old.detail, old.storage, old.index)
+    stores = tuple(replace(store, value=new[store.value]) for store in over_queries)
+    turned = Kernel(Form.ATTENTION, (*batch, key), (query,), stores)
+    return [replace(kernel, stores=tuple(kept)), turned] if kept else [turned]

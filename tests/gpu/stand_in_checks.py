@@ -1,0 +1,189 @@
+"""Tests that look inside the driver. Importing this installs the stand-in, so `test_host` runs it in a child."""
+
+import gc
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import braze
+from braze.runtime import realize
+from braze.runtime.cuda import launches, tuning
+from tests.gpu import stand_in_driver
+
+driver = stand_in_driver.Driver().install()
+ILLEGAL_ADDRESS = 700
+
+
+@pytest.fixture(autouse=True)
+def no_misuse():
+    yield
+    faults, driver.faults = driver.faults, []
+    assert not faults and not driver.thread.contexts
+
+
+def doubled():
+    return (braze.ones(8).cuda() * 2).tolist()
+
+
+def calls_of_a_late_step():
+    """Return the driver calls of a training step once it has become routine, and its kernels."""
+    from tests.gpu.test_device import train
+
+    realize.forget_plans()
+    steps = train("cuda")
+    for _ in range(6):
+        next(steps)
+    calls, launched = driver.calls.copy(), len(driver.launched)
+    next(steps)
+    return driver.calls - calls, len(driver.launched) - launched
+
+
+def test_a_repeated_step_replays_a_graph_and_allocates_nothing():
+    calls, kernels = calls_of_a_late_step()
+    assert calls["cuGraphLaunch"] >= 1 and calls["cuLaunchKernel"] < kernels / 3
+    assert 0 < calls["cuGraphExecKernelNodeSetParams"] <= kernels - calls["cuLaunchKernel"]
+    assert not calls["cuMemAlloc"] and not calls["cuModuleLoadData"] and not calls["cuGraphCreate"]
+
+
+def chain(x, scale):
+    """Three kernels, of which only the last reads `scale`."""
+    return (x - x.sum(0)).amax(1).cumsum(0) * scale
+
+
+def test_a_replay_updates_only_the_kernels_whose_arguments_moved():
+    x = braze.arange(12.0).view(3, 4)
+    moved, updates = x.cuda(), []
+    for scale in (1.5, 2.5, 3.5, 4.5, 4.5, 5.5):
+        before = driver.calls.copy()
+        assert chain(moved, scale).tolist() == chain(x, scale).tolist()
+        calls = driver.calls - before
+        updates.append((calls["cuGraphLaunch"], calls["cuGraphExecKernelNodeSetParams"]))
+    assert updates == [(0, 0), (0, 0), (1, 0), (1, 1), (1, 0), (1, 1)]
+
+
+def test_a_graph_whose_update_failed_is_not_replayed_stale():
+    x = braze.arange(12.0).view(3, 4)
+    moved = x.cuda()
+    for _ in range(launches.RUNS_BEFORE_GRAPH + 1):
+        chain(moved, 1.5).tolist()
+    driver.failing["cuGraphExecKernelNodeSetParams"] = [ILLEGAL_ADDRESS]
+    with pytest.raises(RuntimeError, match="cuGraphExecKernelNodeSetParams failed"):
+        chain(moved, 9.5).tolist()
+    assert chain(moved, 9.5).tolist() == chain(x, 9.5).tolist()
+
+
+def test_running_out_of_memory_frees_the_pool_and_then_raises(monkeypatch):
+    def megabytes(count):
+        return braze.from_numpy(np.ones(count << 18, np.float32)).cuda()
+
+    gc.collect()
+    braze.cuda.empty_cache()
+    monkeypatch.setattr(driver, "capacity", driver.used + (5 << 20))
+    megabytes(4)
+    kept = megabytes(3)  # Fits only once the pool has given the first block back.
+    result, tried = kept + 1, driver.calls["cuMemAlloc"]
+    with pytest.raises(braze.cuda.OutOfMemoryError, match=r"allocate 3\.00 MiB.*[12]\.\d\d MiB is free"):
+        result.realize()
+    assert driver.calls["cuMemAlloc"] - tried in (2, 3)  # The plan's arena may need a block first.
+    monkeypatch.undo()
+    assert result[:2].tolist() == [2, 2]
+
+
+def test_a_launch_that_runs_out_of_memory_is_tried_once_more():
+    driver.failing["cuLaunchKernel"] = [stand_in_driver.OUT_OF_MEMORY]
+    assert doubled() == [2] * 8
+    driver.failing["cuLaunchKernel"] = [stand_in_driver.OUT_OF_MEMORY] * 2
+    with pytest.raises(braze.cuda.OutOfMemoryError, match="cuLaunchKernel"):
+        doubled()
+
+
+CHECKED = """cuCtxPushCurrent cuMemAlloc cuMemcpyHtoDAsync cuModuleLoadData cuModuleGetFunction cuLaunchKernel
+    cuMemcpyDtoHAsync cuStreamSynchronize"""
+
+
+@pytest.mark.parametrize("name", CHECKED.split())
+def test_driver_results_are_checked(name, monkeypatch):
+    realize.forget_plans()
+    launches.load.cache_clear()
+    gc.collect()
+    braze.cuda.empty_cache()
+    driver.failing[name] = [ILLEGAL_ADDRESS]
+    with pytest.raises(RuntimeError, match=f"{name} failed with CUDA_ERROR_ILLEGAL_ADDRESS") as raised:
+        doubled()
+    # A copy that was queued before the failure still has its array, which the traceback holds.
+    braze.cuda.synchronize()
+    assert raised.value.code == "CUDA_ERROR_ILLEGAL_ADDRESS" and doubled() == [2] * 8
+
+
+def test_each_gpu_has_its_own_memory():
+    assert braze.cuda.device_count() == 2 and braze.cuda.get_device_capability() == (9, 0)
+    with braze.cuda.device(1):
+        x = braze.ones(3, device="cuda", requires_grad=True)
+    (x.to("cuda:0") * 2).sum().backward()
+    assert (x.grad.device.index, x.grad.tolist(), braze.cuda.current_device()) == (1, [2, 2, 2], 0)
+    with pytest.raises(RuntimeError, match="no GPU cuda:2"):
+        braze.cuda.set_device(2)
+    with pytest.raises(RuntimeError, match="same device"):
+        x + x.to("cuda:0")
+
+
+def test_another_library_keeps_its_current_context(monkeypatch):
+    driver.thread.contexts.append(1)
+    assert doubled() == [2] * 8
+    assert driver.thread.contexts.pop() == 1
+
+
+def test_an_old_gpu_is_refused(monkeypatch):
+    monkeypatch.setitem(stand_in_driver.ATTRIBUTES, 75, 7)
+    with pytest.raises(RuntimeError, match=r"capability 7\.0; braze needs 8\.0"):
+        braze.runtime.cuda.driver.Gpu(0)
+
+
+def test_an_event_that_has_not_completed_has_no_time():
+    begin, end = braze.cuda.Event(enable_timing=True), braze.cuda.Event(enable_timing=True)
+    begin.record()
+    end.record()
+    assert not end.query()
+    with pytest.raises(RuntimeError, match="must be completed"):
+        begin.elapsed_time(end)
+
+
+def test_a_dlpack_producer_is_told_the_stream_and_outlives_the_kernels():
+    x, streams = braze.ones(8).cuda(), []
+
+    def export(stream=None):
+        streams.append(stream)
+        return x.__dlpack__()
+
+    borrowed = braze.from_dlpack(SimpleNamespace(__dlpack__=export, __dlpack_device__=x.__dlpack_device__))
+    assert streams == [int(braze.cuda.selection.executor_of(0).gpu.stream)]
+    result = (borrowed * 2).realize()
+    assert driver.queues[0]
+    del borrowed
+    assert not driver.queues[0] and result.tolist() == [2] * 8
+
+
+def test_a_matmul_is_tuned_once_for_its_shape_class(monkeypatch):
+    def run(rows):
+        """Return how many tilings were timed, and the programs of the one that ran."""
+        realize.forget_plans()
+        executor.tuner.chosen.clear()
+        a, b = (braze.from_numpy(np.ones(shape, np.float16)).cuda() for shape in ((rows, 256), (256, 128)))
+        before = driver.calls["cuEventElapsedTime"]
+        assert (a @ b).cpu().eq(256).all()
+        return driver.calls["cuEventElapsedTime"] - before, driver.launched[-1][1]
+
+    executor = braze.cuda.selection.executor_of(0)
+    assert run(64) == (0, 2)
+    monkeypatch.setattr(tuning, "TUNED_WORK", 0)
+    # To the stand-in, the tiling with the fewest programs is the fastest.
+    assert run(64) == (4, 1)
+    assert run(60) == (0, 1)
+    assert driver.calls["cuFuncSetAttribute"] > 0  # That tiling needs more than 48 KiB of shared memory.
+    monkeypatch.setattr(executor.gpu, "shared_limit", 48 << 10)
+    assert run(64) == (0, 2)
+    monkeypatch.setattr(executor.gpu, "shared_limit", 1 << 10)
+    launches.load.cache_clear()
+    with pytest.raises(RuntimeError, match="bytes of shared memory"):
+        run(64)

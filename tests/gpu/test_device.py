@@ -1,0 +1,260 @@
+"""What any CUDA driver must give: these run on a GPU, and on the stand-in. They need no PyTorch."""
+
+from __future__ import annotations
+
+import gc
+import multiprocessing
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import braze
+from braze import ir, nn
+from braze.backends.triton import writer
+from braze.composite import composite
+from braze.ir import Value, dtypes
+from braze.ir.primitives import elementwise
+from braze.runtime import realize
+from tests.gpu.kernel_cases import CASES, compare, compare_on_noise
+
+pytestmark = pytest.mark.skipif(not braze.cuda.is_available(), reason="needs a GPU")
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_kernels_match_the_cpu(name):
+    compare_on_noise(*CASES[name])
+
+
+@pytest.mark.parametrize("dtype", [braze.float16, braze.bfloat16, braze.float64], ids=str)
+def test_matmul_dtypes(dtype):
+    compare_on_noise(*CASES["linear"], dtype=dtype)
+
+
+@composite
+def scatter_sum(x: Value, at: Value) -> Value:
+    return ir.scatter(x, x, [at], "sum")
+
+
+@pytest.mark.parametrize("dtype", [braze.float16, braze.bfloat16, braze.int8], ids=str)
+def test_narrow_scatters_add(dtype):
+    compare(scatter_sum, braze.arange(20).to(dtype), braze.arange(20) % 3)
+
+
+@pytest.mark.parametrize("name", ["transpose", "rows in a loop", "ordered scatter", "batched product"])
+def test_kernels_with_64_bit_offsets(name, monkeypatch):
+    monkeypatch.setattr(writer, "LARGEST_32_BIT_COUNT", 0)
+    realize.forget_plans()
+    compare_on_noise(*CASES[name])
+    realize.forget_plans()
+
+
+@composite
+def every_primitive(x: Value, y: Value) -> list[Value]:
+    unsuited = {"integer" if x.dtype.is_floating_point else "float"}
+    skipped = {
+        "philox",
+        *("neg sub quotient fmod shift_left shift_right".split() * (x.dtype is dtypes.bool_)),
+    }
+    binary = """add sub mul div maximum minimum quotient fmod eq ne lt le bitwise_and bitwise_or bitwise_xor
+        shift_left shift_right copysign pow hypot nextafter atan2""".split()
+    return [
+        primitive(x, y) if name in binary else primitive(x)
+        for name, primitive in vars(elementwise).items()
+        if isinstance(primitive, elementwise.Elementwise)
+        and primitive.takes not in unsuited
+        and name not in skipped
+    ]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int8", "uint8", "int64", "bool"])
+def test_every_primitive_matches_the_cpu(dtype):
+    floats = [-np.inf, -2.5, -1.0, -0.0, 0.3, 1.0, 7.0, np.inf, np.nan]
+    values = np.array(floats if "float" in dtype else [-128, -7, -1, 1, 2, 7, 8, 64, 127])
+    values = values > 0 if dtype == "bool" else values.astype(dtype)
+    compare(every_primitive, *(braze.tensor(grid.ravel()) for grid in np.meshgrid(values, values)))
+
+
+def test_deterministic_scatters_take_writes_in_order():
+    x, at = braze.tensor(np.random.default_rng(0).standard_normal((40, 3), np.float32)), braze.arange(40) % 2
+    braze.use_deterministic_algorithms(True)
+    try:
+        added = braze.zeros(2, 3, device="cuda").index_add(0, at.cuda(), x.cuda()).tolist()
+        copied = braze.zeros(2, 3, device="cuda").index_copy(0, at.cuda(), x.cuda()).tolist()
+    finally:
+        braze.use_deterministic_algorithms(False)
+    assert added == np.cumsum(x.numpy().reshape(20, 2, 3), 0)[-1].tolist()
+    assert copied == x[-2:].tolist()
+
+
+def test_copies_keep_every_dtype():
+    for dtype in dtypes.ALL:
+        host = braze.tensor(np.arange(24).reshape(2, 3, 4), dtype=dtype)
+        moved = host.cuda()
+        assert (moved.device, moved.dtype, moved.tolist()) == (braze.device("cuda:0"), dtype, host.tolist())
+    assert moved[:, 1:, ::2].cpu().tolist() == host[:, 1:, ::2].tolist()
+    assert braze.zeros(0, 3).cuda().sum(0).tolist() == [0, 0, 0]
+
+
+def test_a_copy_to_the_gpu_does_not_see_later_writes():
+    array = np.ones(5, np.float32)
+    moved = braze.from_numpy(array).cuda()
+    array[:] = 2
+    assert moved.tolist() == [1] * 5
+
+
+def test_mixing_devices_raises_at_the_call():
+    with pytest.raises(RuntimeError, match="same device.*cuda:0 and cpu"):
+        braze.ones(3, device="cuda") + braze.ones(3)
+    assert (braze.ones(2, device="cuda") * braze.tensor(3.0)).tolist() == [3, 3]
+    with pytest.raises(TypeError, match="cpu"):
+        braze.ones(2, device="cuda").numpy()
+
+
+def train(device, steps=8):
+    """Yield each loss. The rate and the batch's offset change on every step."""
+    braze.manual_seed(0)
+    model = nn.Sequential(nn.Embedding(9, 20), nn.GELU(), nn.Linear(20, 9))
+    optimizer, tokens = braze.optim.Adam(model.to(device).parameters()), braze.randint(9, (100,)).to(device)
+    for step in range(steps):
+        optimizer.param_groups[0]["lr"] = 0.01 * (step + 1)
+        optimizer.zero_grad()
+        loss = nn.functional.cross_entropy(model(tokens[step : step + 32]), tokens[step + 1 : step + 33])
+        loss.backward()
+        optimizer.step()
+        yield loss.item()
+
+
+def test_training_matches_the_cpu():
+    np.testing.assert_allclose(list(train("cuda")), list(train("cpu")), rtol=1e-4)
+
+
+def test_changing_sizes_share_a_plan():
+    for length in (3, 4, 17, 70):
+        built = braze.debug.counters().plans_built
+        compare_on_noise(lambda x: (x @ x.T / 20).softmax(1)[2:].cumsum(1), (length, 20))
+    assert braze.debug.counters().plans_built == built
+
+
+def test_a_bad_index_raises_and_writes_nothing():
+    table, index = braze.ones(4).cuda(), braze.tensor([1, 7], device="cuda")
+    with pytest.raises(IndexError, match="index 7 is out of bounds"):
+        table[index].tolist()
+    table[index] = 5.0
+    with pytest.raises(IndexError, match="index 7"):
+        table.tolist()
+    assert table.tolist() == [1, 1, 1, 1]
+
+
+def test_host_steps_run_between_kernels():
+    assert ((braze.tensor([3.0, 1.0, 2.0], device="cuda") * 2).sort().values + 1).tolist() == [3, 5, 7]
+
+
+def test_random_numbers_come_from_kernels():
+    def draws():
+        braze.cuda.manual_seed(5)
+        mask = nn.functional.dropout(braze.ones(4000, device="cuda"), 0.25)
+        uniform, normal = braze.rand(4000, device="cuda"), braze.randn(4000, device="cuda")
+        return braze.stack([uniform, normal, braze.randint(2, 9, (4000,), device="cuda"), mask]).cpu().numpy()
+
+    before = braze.debug.counters().host_calls
+    first = draws()
+    assert braze.debug.counters().host_calls == before
+    np.testing.assert_array_equal(first, draws())
+    np.testing.assert_allclose(first.mean(1), [0.5, 0, 5, 1], atol=0.1)
+    np.testing.assert_allclose(first.var(1), [1 / 12, 1, 4, 1 / 3], rtol=0.1)
+    assert braze.rand(8, device="cuda").tolist() != braze.rand(8, device="cuda").tolist()
+
+
+def foreign(tensor, **changes):
+    return SimpleNamespace(tensor=tensor, __cuda_array_interface__=tensor.__cuda_array_interface__ | changes)
+
+
+def test_memory_is_shared_through_dlpack_and_the_array_interface():
+    x = braze.arange(8.0).cuda()
+    whole = braze.from_dlpack(x.__dlpack__(max_version=(1, 0)))
+    odd = braze.as_tensor(foreign(x[1::2], stream=1))
+    earlier = whole * 2
+    odd.neg_()
+    assert x.__dlpack_device__() == (2, 0) and odd.is_cuda and whole.data_ptr() == x.data_ptr()
+    assert x.tolist() == whole.tolist() == [0, -1, 2, -3, 4, -5, 6, -7]
+    assert earlier.tolist() == [0, 2, 4, 6, 8, 10, 12, 14]
+
+
+def test_dlpack_copies_to_the_host_only_when_allowed():
+    x = braze.arange(8.0).cuda()
+    assert braze.from_dlpack(x.__dlpack__(dl_device=(1, 0))).numpy().tolist() == x.tolist()
+    with pytest.raises(BufferError, match="cannot export"):
+        x.__dlpack__(dl_device=(1, 0), copy=False)
+
+
+def test_memory_that_cannot_be_shared_is_refused():
+    x = braze.arange(8.0).cuda()
+    address = x.data_ptr()
+    for error, complaint, changes in [
+        (TypeError, "read-only", {"data": (address, True)}),
+        (ValueError, "multiple of its element size", {"data": (address + 1, False)}),
+        (ValueError, "stream 0", {"stream": 0}),
+        (NotImplementedError, "masked", {"mask": x}),
+    ]:
+        with pytest.raises(error, match=complaint):
+            braze.as_tensor(foreign(x, **changes))
+    with pytest.raises(ValueError, match="stream 0"):
+        x.__dlpack__(stream=0)
+
+
+def test_memory_statistics():
+    gc.collect()
+    braze.cuda.synchronize()
+    braze.cuda.empty_cache()
+    braze.cuda.reset_peak_memory_stats()
+    allocated, reserved, size = braze.cuda.memory_allocated(), braze.cuda.memory_reserved(), 1 << 20
+    x = braze.from_numpy(np.zeros(size, np.uint8)).cuda()
+    assert braze.cuda.memory_allocated() == allocated + size
+    del x
+    assert (braze.cuda.memory_allocated(), braze.cuda.max_memory_allocated()) == (allocated, allocated + size)
+    assert braze.cuda.memory_reserved() == reserved + size
+    braze.cuda.empty_cache()
+    assert braze.cuda.memory_reserved() == reserved
+
+
+def test_a_tensor_larger_than_the_gpu_leaves_the_process_usable():
+    with pytest.raises(braze.cuda.OutOfMemoryError, match=r"Tried to allocate 1048576\.00 MiB"):
+        braze.ones(1 << 38, device="cuda").realize()
+    assert braze.ones(2, device="cuda").tolist() == [1, 1]
+
+
+def test_events_time_the_pending_work():
+    begin, end = braze.cuda.Event(enable_timing=True), braze.cuda.Event(enable_timing=True)
+    x = braze.ones(8).cuda()
+    begin.record()
+    y = x * 2
+    end.record()
+    end.synchronize()
+    assert end.query() and begin.elapsed_time(end) > 0 and y.tolist() == [2] * 8
+
+
+def test_threads_share_a_gpu():
+    def work(number):
+        return (braze.full((8,), float(number)).cuda() * 2).tolist()
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(work, range(24))) == [[2 * number] * 8 for number in range(24)]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_process_keeps_the_cpu_and_is_refused_the_gpu():
+    def child():
+        total = braze.zeros(1)
+        for _ in range(3 * realize.PENDING_NODES):  # Long enough to settle whatever is pending.
+            total = total + 1
+        assert total.item() == 3 * realize.PENDING_NODES
+        with pytest.raises(RuntimeError, match="'spawn'"):
+            pending.tolist()
+
+    pending = braze.ones(8).cuda() * 2
+    process = multiprocessing.get_context("fork").Process(target=child)
+    process.start()
+    process.join()
+    assert process.exitcode == 0 and pending.tolist() == [2] * 8
