@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 import os
+import warnings
 
 from braze.runtime import realize
 
@@ -14,8 +15,17 @@ def _available() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-# OMP_NUM_THREADS is how launchers and users already limit PyTorch.
-_count = min(max(int(os.environ.get("OMP_NUM_THREADS", "").split(",")[0] or _available()), 1), MOST_THREADS)
+def _requested() -> int:
+    """OMP_NUM_THREADS is how launchers and users already limit PyTorch. OpenMP ignores a bad value too."""
+    text = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
+    if text.isdecimal() and int(text):
+        return int(text)
+    if text:
+        warnings.warn(f"OMP_NUM_THREADS is {text!r}, not a positive number; using every core", stacklevel=1)
+    return _available()
+
+
+_count = min(_requested(), MOST_THREADS)
 
 
 def get_num_threads() -> int:
@@ -28,5 +38,5 @@ def set_num_threads(count: int) -> None:
         raise RuntimeError(f"set_num_threads expects a number from 1 to {MOST_THREADS}, not {count}")
     with realize.lock:
         if count != _count:
-            _count = count
+            _count = operator.index(count)
             realize.forget_plans()

@@ -12,8 +12,11 @@ from typing import Any
 import llvmlite
 import llvmlite.binding as llvm
 
-from braze.backends import disk_cache
+from braze.backends import disk_cache, interrupts
 from braze.backends.llvm.target import Target
+
+OPTIONS = {"opt": 2, "reloc": "pic", "codemodel": "small"}
+TOOLCHAIN = f"{llvmlite.__version__} {llvm.llvm_version_info} {OPTIONS}"
 
 _library_numbers = itertools.count()
 
@@ -29,9 +32,8 @@ class Loaded:
 
 @functools.cache
 def _machine(target: Target) -> Any:
-    description = llvm.Target.from_triple(target.triple)
-    return description.create_target_machine(
-        target.cpu, target.features, opt=2, reloc="pic", codemodel="small"
+    return llvm.Target.from_triple(target.triple).create_target_machine(
+        target.cpu, target.features, **OPTIONS
     )
 
 
@@ -43,33 +45,45 @@ def _linker(target: Target) -> Any:
     return linker
 
 
-def _module(text: str, target: Target) -> Any:
-    machine = _machine(target)
-    module = llvm.parse_assembly(text)
-    module.triple, module.data_layout = target.triple, str(machine.target_data)
-    # The code is already vectorised and hoisted; all it needs is its variables put in registers.
+@functools.cache
+def _passes() -> Any:
+    """The code is already vectorised and hoisted; all it needs is its variables put in registers."""
     passes = llvm.create_new_module_pass_manager()
     passes.add_sroa_pass()
-    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=0)))
-    return module
+    return passes
+
+
+def _emit(text: str, target: Target, assembled: bool) -> Any:
+    machine = _machine(target)
+    # A context keeps every constant and type that it has met, so each module gets its own.
+    with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+        module.triple, module.data_layout = target.triple, str(machine.target_data)
+        # On a malformed module the code generator may abort the process, or make code that is wrong.
+        module.verify()
+        options = llvm.create_pipeline_tuning_options(speed_level=0)
+        _passes().run(module, llvm.create_pass_builder(machine, options))
+        return machine.emit_object(module) if assembled else machine.emit_assembly(module)
 
 
 def assembly(text: str, target: Target) -> str:
-    listing: str = _machine(target).emit_assembly(_module(text, target))
+    with interrupts.deferred():
+        listing: str = _emit(text, target, assembled=False)
     return listing
 
 
 def load(text: str, target: Target, exports: Sequence[str], imports: Mapping[str, int]) -> Loaded:
-    key = disk_cache.key_of(text, target.triple, target.cpu, target.features, llvmlite.__version__)
+    key = disk_cache.key_of(text, target.triple, target.cpu, target.features, TOOLCHAIN)
     code = disk_cache.load(key)
     compiled = code is None
-    if code is None:
-        code = _machine(target).emit_object(_module(text, target))
-        disk_cache.save(key, code)
-    library = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
-    for name, address in imports.items():
-        library.import_symbol(name, address)
-    for name in exports:
-        library.export_symbol(name)
-    tracker = library.link(_linker(target), f"braze{next(_library_numbers)}")
+    # llvmlite takes its lock and frees its objects in Python code, which must not stop halfway.
+    with interrupts.deferred():
+        if code is None:
+            code = _emit(text, target, assembled=True)
+            disk_cache.save(key, code)
+        library = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+        for name, address in imports.items():
+            library.import_symbol(name, address)
+        for name in exports:
+            library.export_symbol(name)
+        tracker = library.link(_linker(target), f"braze{next(_library_numbers)}")
     return Loaded({name: tracker[name] for name in exports}, compiled, tracker)

@@ -85,7 +85,7 @@ def _two_to(power: Register) -> Register:
 def exp(x: Register) -> Register:
     builder = x.builder
     excess, power, bits = _split_exponential(_at_least(_at_most(x, 89.0), -104.0))
-    if x.width == 16 and builder.target.is_x86:
+    if x.width == 16 and builder.target.is_x86 and builder.target.vector_bytes == 64:
         value, flags = excess + 1.0, [builder.constant(-1, "i16"), builder.constant(4, "i32")]
         return builder.call("llvm.x86.avx512.mask.scalef.ps.512", "float", [value, power, value, *flags], 16)
     # In two steps, since 2^n itself may overflow or be subnormal.

@@ -30,17 +30,21 @@ class Target:
         return self.vector_bytes // 4
 
 
-# What BRAZE_TARGET_CPU may name, and the features that matter to code generation.
+# What BRAZE_TARGET_CPU may name, and the features that LLVM then takes for granted.
+V3 = ("sse4.2", "popcnt", "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe")
 X86_LEVELS = {
     "x86-64": (),
-    "x86-64-v3": ("avx2", "fma", "f16c"),
-    "x86-64-v4": ("avx2", "fma", "f16c", "avx512f", "avx512bw"),
+    "x86-64-v3": V3,
+    "x86-64-v4": (*V3, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"),
 }
 
 
 def _l2_bytes() -> int:
-    size = Path("/sys/devices/system/cpu/cpu0/cache/index2/size")
-    return int(size.read_text().strip().removesuffix("K")) << 10 if size.exists() else TYPICAL_L2_BYTES
+    try:
+        size = Path("/sys/devices/system/cpu/cpu0/cache/index2/size").read_text()
+        return int(size.strip().removesuffix("K")) << 10 or TYPICAL_L2_BYTES
+    except (OSError, ValueError):
+        return TYPICAL_L2_BYTES
 
 
 @functools.cache
