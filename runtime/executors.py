@@ -29,6 +29,7 @@ class Executor:
     """A device's memory and its way to run a graph. This base keeps tensors in host memory."""
 
     takes_symbols = True
+    resumes = False  # Whether a launch leaves overwriting its inputs to `completion`.
 
     def plan(self, graph: Graph, donated: Sequence[int]) -> Plan:
         raise NotImplementedError

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import ctypes
 import mmap
+from collections import deque
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +18,8 @@ ALIGNMENT = 64
 LARGE_BYTES = 1 << 16
 CACHED_LARGE_BYTES = 1 << 30
 CACHED_SMALL_BLOCKS = 512  # Of each size class.
+# A smaller constant, such as a mask, may be worth making even if it can never be stored: kernels fuse it.
+PROBED_BYTES = 1 << 38
 HUGE_PAGE = 1 << 21
 POISON = 0xFF  # NaN in every floating type.
 
@@ -58,6 +62,13 @@ class PooledBuffer(Buffer):
         self.home.give_back(self.block)
 
 
+class SmallBuffer(Buffer):
+    """Python ignores a KeyboardInterrupt in a finalizer, so this one is a C callable, which sees none."""
+
+    __slots__ = ("__del__",)
+    __del__: Any
+
+
 class SizeClass:
     """The free blocks of one size."""
 
@@ -65,14 +76,12 @@ class SizeClass:
 
     def __init__(self, capacity: int) -> None:
         self.capacity = capacity
-        self.large = capacity >= LARGE_BYTES
-        self.free: list[Block] = []
+        self.free: deque[Block] = deque(maxlen=None if capacity >= LARGE_BYTES else CACHED_SMALL_BLOCKS)
 
     def take(self) -> Buffer:
         try:
             block = self.free.pop()
-            if self.large:
-                SizeClass.cached_bytes -= self.capacity
+            SizeClass.cached_bytes -= self.capacity
         except IndexError:
             block = _fresh_block(self.capacity)
         buffer = PooledBuffer()
@@ -80,10 +89,7 @@ class SizeClass:
         return buffer
 
     def give_back(self, block: Block) -> None:
-        if not self.large:
-            if len(self.free) < CACHED_SMALL_BLOCKS:
-                self.free.append(block)
-        elif self.capacity <= CACHED_LARGE_BYTES:
+        if self.capacity <= CACHED_LARGE_BYTES:
             if type(self).cached_bytes + self.capacity > CACHED_LARGE_BYTES:
                 self.empty_all()
             type(self).cached_bytes += self.capacity
@@ -96,6 +102,18 @@ class SizeClass:
         for size_class in list(cls.classes.values()):
             size_class.free.clear()
         cls.cached_bytes = 0
+
+
+class SmallSize(SizeClass):
+    def take(self) -> Buffer:
+        try:
+            block = self.free.pop()
+        except IndexError:
+            block = _fresh_block(self.capacity)
+        buffer = SmallBuffer()
+        buffer.address, buffer.block, buffer.facts = block[0], block, None
+        buffer.__del__ = partial(self.free.append, block)
+        return buffer
 
 
 class GuardedSize(SizeClass):
@@ -130,11 +148,21 @@ def size_class(size: int) -> SizeClass:
     if settings.guarded_side:
         return GuardedSize(size)
     capacity = rounded_capacity(size)
-    return SizeClass.classes.get(capacity) or SizeClass.classes.setdefault(capacity, SizeClass(capacity))
+    kind = SizeClass if capacity >= LARGE_BYTES else SmallSize
+    return SizeClass.classes.get(capacity) or SizeClass.classes.setdefault(capacity, kind(capacity))
 
 
 def allocate(size: int) -> Buffer:
     return size_class(size).take()
+
+
+def require_room(size: int, name: str) -> None:
+    """Refuse a tensor that the system would never grant. Asking for memory that stays untouched is cheap."""
+    if size >= PROBED_BYTES:
+        try:
+            mmap.mmap(-1, size, mmap.MAP_PRIVATE).close()
+        except (OSError, OverflowError):
+            raise OutOfMemoryError(f"{name}: cannot allocate {size} bytes of host memory") from None
 
 
 def _fresh_block(capacity: int) -> Block:
@@ -142,9 +170,12 @@ def _fresh_block(capacity: int) -> Block:
     alignment = HUGE_PAGE if capacity >= 2 * HUGE_PAGE else ALIGNMENT
     try:
         raw = np.empty(capacity + alignment, np.uint8)
-    except (MemoryError, ValueError) as error:
+    except (MemoryError, ValueError):
         SizeClass.empty_all()
-        raise OutOfMemoryError(f"cannot allocate {capacity} bytes of host memory") from error
+        try:
+            raw = np.empty(capacity + alignment, np.uint8)
+        except (MemoryError, ValueError):
+            raise OutOfMemoryError(f"cannot allocate {capacity} bytes of host memory") from None
     address = raw.ctypes.data
     skip = -address % alignment
     return address + skip, raw[skip : skip + capacity]

@@ -18,7 +18,7 @@ from typing import Any, TypeAlias
 from weakref import ref
 
 from braze.ir.evaluator import StepFailed
-from braze.runtime import failures, plans, settings
+from braze.runtime import completion, failures, plans, settings
 from braze.runtime.executors import executor_for
 from braze.runtime.lazy import Node, Signature, TensorType, stored_node, this_thread
 from braze.runtime.selection import Program, Snapshot, dependency_order, extract, select
@@ -144,6 +144,8 @@ class Job:
     def __init__(self, program: Program, members: list[int]) -> None:
         self.members = members
         self.launch = plans.launch_for(program)
+        self.overwrites = bool(program.donated)
+        self.uninterruptible = self.overwrites and not executor_for(program.device).resumes
         pairs = list(zip(members, program.signatures))
         self.inputs = _taker([position for position, signature in pairs if signature.stored])
         self.numbered = _taker([position for position, signature in pairs if signature.number_types])
@@ -165,6 +167,7 @@ def realize(targets: Sequence[Node], settling: bool = False) -> None:
     """Compute `targets`, and whatever else is tied to them and worth keeping."""
     pending = this_thread.pending
     with lock:
+        completion.finish()
         while True:
             nodes, *parts = _scan(pending.log, targets)
             key: Any = (*parts, settling)
@@ -181,12 +184,7 @@ def realize(targets: Sequence[Node], settling: bool = False) -> None:
             try:
                 for job in step[0]:
                     numbers = list(_flatten(map(_numbers, job.numbered(nodes))))
-                    buffers = job.launch(list(map(_buffer, job.inputs(nodes))), numbers)
-                    for node, buffer, signature in zip(job.outputs(nodes), buffers, job.stored):
-                        buffer.facts = None
-                        node.buffer = buffer
-                        node.signature = signature
-                        node.operands = ()
+                    completion.run(job, nodes, list(map(_buffer, job.inputs(nodes))), numbers)
                 break
             except StepFailed as failure:
                 assert job is not None

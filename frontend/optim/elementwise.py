@@ -13,6 +13,7 @@ from braze.aliasing import assign
 from braze.ir import Operand, Value
 from braze.modes import enable_grad, modes
 from braze.optim.optimizer import Group, Optimizer, ParamsT, StepCount
+from braze.runtime.failures import was_undone
 from braze.tensors import Tensor
 
 NON_NEGATIVE = ("lr", "eps", "weight_decay", "momentum", "alpha", "lr_decay", "initial_accumulator_value")
@@ -59,7 +60,7 @@ class ElementwiseOptimizer(Optimizer):
             if any(map(_failed, state.values())):
                 # The first step made this state, so there is no older value to fall back to.
                 del self.state[parameter]
-            elif "step" in state and _failed(parameter._grad):
+            elif "step" in state and was_undone(parameter._cell.node):
                 state["step"] = StepCount(state["step"] - 1)
 
     def _update(self, group: Group, parameters: list[Tensor]) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import functools
 from collections import defaultdict
@@ -9,6 +10,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
 from braze.autograd.api import RemovableHandle
+from braze.runtime.failures import was_undone
 from braze.runtime.realize import settle
 from braze.tensors import Tensor
 
@@ -68,19 +70,24 @@ def _ending_a_step(step: Callable[..., Any]) -> Callable[..., Any]:
                     if not isinstance(replaced, tuple) or len(replaced) != 2:
                         raise RuntimeError(f"a step pre-hook returns None or (args, kwargs), not {replaced}")
                     arguments, options = replaced[0][1:], replaced[1]
-        self._stepping = True
+        self._stepping, known = True, len(self.state)
         try:
             result = step(self, *arguments, **options)
-        finally:
             self._stepping = False
-        if after or self._hooks:
-            for hook in [*self._hooks_for("step_post"), *after.values()]:
-                hook(self, (self, *arguments), options)
-        try:
+            if after or self._hooks:
+                for hook in [*self._hooks_for("step_post"), *after.values()]:
+                    hook(self, (self, *arguments), options)
             settle()
         except Exception:
+            for key in list(self.state)[known:]:
+                if isinstance(key, Tensor) and was_undone(key._cell.node):
+                    del self.state[key]
             self._forget_failed_step()
+            with contextlib.suppress(Exception):  # So that no later failure counts these writes again.
+                settle()
             raise
+        finally:
+            self._stepping = False
         return result
 
     run.ends_a_step = run  # type: ignore[attr-defined]

@@ -24,7 +24,7 @@ from braze.ir.passes.pipeline import to_kernels
 from braze.ir.passes.plan_memory import MemoryPlan
 from braze.ir.passes.split import Parallelism
 from braze.ir.symbolic import evaluate
-from braze.runtime import memory, settings, threads
+from braze.runtime import completion, memory, settings, threads
 from braze.runtime.cpu.pool import pool
 from braze.runtime.executors import Executor, Launch, Plan
 from braze.runtime.frames import Frame
@@ -100,12 +100,10 @@ class _Launch:
         self.scratch = -(-scratch // 4096) * 4096
         self.frame = Frame(plan.memory, sizes, memory.ALIGNMENT, self.scratch * self.threads)
         self.allocators = [memory.size_class(size).take for size in self.frame.fresh_bytes]
-        self.actions: list[tuple[bytes | None, Any]] = []
-        for is_host, steps in itertools.groupby(plan.memory.steps, lambda step: isinstance(step, HostStep)):
-            stretch: list[Any] = list(steps)
-            self.actions += (
-                [(None, step) for step in stretch] if is_host else [(self._table(stretch), stretch)]
-            )
+        work = {step: evaluate(code.items * code.item_work, sizes) for step, code in plan.codes.items()}
+        checked, rest = completion.stretches(plan.memory.steps, work.__getitem__)
+        self.actions = [(None, s[0]) if isinstance(s[0], HostStep) else (self._table(s), s) for s in checked]
+        self.rest, self.rest_kernels = list(map(self._table, rest)), sum(map(len, rest))
 
     def _table(self, kernels: Sequence[Kernel]) -> bytes:
         words, sizes = [len(kernels), self.scratch], self.frame.sizes
@@ -143,10 +141,16 @@ class _Launch:
             if failed >= 0:
                 verdict = ctypes.c_int64.from_address(layout.address(frame, steps[failed].writes[0]))
                 raise layout.failure(steps[failed], verdict.value)
-        return [inputs[position] for position in layout.outputs]
+        counters.kernels_launched += self.rest_kernels
+        outputs = [inputs[position] for position in layout.outputs]
+        return completion.native_calls(
+            outputs, (self, arena, inputs), pool.run, self.rest, frame, pool.address
+        )
 
 
 class CpuExecutor(Executor):
+    resumes = True
+
     def plan(self, graph: Graph, donated: Sequence[int]) -> Plan:
         return CpuPlan(graph, donated)
 

@@ -10,9 +10,10 @@ import time
 
 import numpy as np
 
+from braze.backends import interrupts
 from braze.backends.llvm import compiler, scheduler
 from braze.backends.llvm.target import host_target
-from braze.runtime import memory, realize, threads
+from braze.runtime import completion, memory, realize, threads
 
 
 class Pool:
@@ -36,16 +37,17 @@ class Pool:
         """Begin with no workers, as a forked child must: it inherits none of the threads."""
         self.words[:] = 0
         self.workers = 0
-        self.threads = 0
+        self.words[scheduler.THREADS] = self.threads = 1
         self.libc.pthread_mutex_init(ctypes.c_void_p(self.address + 8 * scheduler.MUTEX), None)
         self.libc.pthread_cond_init(ctypes.c_void_p(self.address + 8 * scheduler.CONDITION), None)
 
     def resize(self, count: int) -> None:
         entry, state = ctypes.c_void_p(self.code.addresses["worker"]), ctypes.c_void_p(self.address)
-        while self.workers < count - 1:
-            if error := self.libc.pthread_create(ctypes.byref(ctypes.c_void_p()), None, entry, state):
-                raise RuntimeError(f"cannot start a worker thread: {os.strerror(error)}")
-            self.workers += 1
+        with interrupts.deferred():
+            while self.workers < count - 1:
+                if error := self.libc.pthread_create(ctypes.byref(ctypes.c_void_p()), None, entry, state):
+                    raise RuntimeError(f"cannot start a worker thread: {os.strerror(error)}")
+                self.workers += 1
         self.words[scheduler.THREADS] = self.threads = count
 
 
@@ -62,6 +64,7 @@ def peak_flops() -> float:
     table = struct.pack("7q", 1, stride, pool().code.addresses["peak"], rounds * count, rounds // 8, -1, 0)
     times = []
     with realize.lock:
+        completion.finish()
         pool().resize(count)
         for _ in range(20):
             began = time.perf_counter()

@@ -1,0 +1,90 @@
+"""Runs a plan so that Ctrl-C, or any other exception from a signal handler, loses no value.
+
+A plan has two parts. The first holds all that can fail and overwrites no input, so it can be abandoned.
+The second can neither be abandoned nor repeated: if it is cut short, the next realize finishes it.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from braze.backends import interrupts
+from braze.ir.kernel import HostStep, Kernel, is_fallible
+from braze.runtime import failures
+from braze.runtime.lazy import Node, Signature
+from braze.runtime.memory import Buffer, OutOfMemoryError
+
+# Python sees signals between native calls. In element-instructions, this is about 10 ms of one core.
+STRETCH_WORK = 1_000_000_000
+
+
+class Unfinished(list[Buffer]):
+    """A launch's outputs, which hold their values once `rest` is exhausted.
+
+    `rest` must call native code directly, so that no signal handler can run between taking a call from
+    it and making the call. `needs` keeps that code and its memory alive.
+    """
+
+    __slots__ = ("needs", "rest")
+    needs: Any
+    rest: Iterator[Any]
+
+
+def stretches(
+    steps: Sequence[Kernel | HostStep], work: Callable[[Any], int]
+) -> tuple[list[list[Any]], list[list[Any]]]:
+    """Cut a plan into its two parts, and those into single host steps and short runs of kernels."""
+    end = max((position + 1 for position, step in enumerate(steps) if is_fallible(step)), default=0)
+    parts: tuple[list[list[Any]], list[list[Any]]] = ([], [])
+    room = 0
+    for position, step in enumerate(steps):
+        part, needed = parts[position >= end], STRETCH_WORK + 1 if isinstance(step, HostStep) else work(step)
+        if not part or needed > room:
+            part.append([])
+            room = STRETCH_WORK
+        part[-1].append(step)
+        room -= needed
+    return parts
+
+
+def native_calls(
+    outputs: Sequence[Buffer], needs: Any, function: Any, tables: Sequence[bytes], frame: bytes, pool: int
+) -> Unfinished:
+    result = Unfinished(outputs)
+    result.needs, result.rest = needs, map(function, tables, itertools.repeat(frame), itertools.repeat(pool))
+    return result
+
+
+# The results that are due, with the nodes that wait for them. Guarded by the realize lock.
+_due: list[tuple[Sequence[Buffer], Sequence[Node], Sequence[Signature]]] = []
+
+
+def run(job: Any, nodes: Sequence[Node], inputs: list[Buffer], numbers: Sequence[Any]) -> None:
+    """Launch a job of a realize, and store its results in their nodes."""
+    outputs = job.outputs(nodes)
+    try:
+        if job.uninterruptible:
+            with interrupts.deferred():
+                _due.append((job.launch(inputs, numbers), outputs, job.stored))
+        else:
+            _due.append((job.launch(inputs, numbers), outputs, job.stored))
+        finish()
+    except (OutOfMemoryError, MemoryError) as error:
+        raise failures.out_of_memory([nodes[member] for member in job.members], outputs, error) from None
+    except BaseException:
+        if not job.overwrites:
+            _due.clear()  # The user may have interrupted it because it takes too long.
+        raise
+
+
+def finish() -> None:
+    """Complete the plan that is due, if any. This may itself be interrupted at any point."""
+    for buffers, nodes, signatures in _due:
+        for _ in getattr(buffers, "rest", ()):
+            pass
+        for node, buffer, signature in zip(nodes, buffers, signatures):
+            buffer.facts = None
+            node.buffer, node.signature, node.operands = buffer, signature, ()
+    _due.clear()
