@@ -28,6 +28,7 @@ from braze.ir.symbolic import Expr
 from braze.layout import remember
 from braze.modes import modes
 from braze.recording import apply
+from braze.runtime.memory import require_room
 from braze.tensors import Tensor
 
 TENSOR, OPERAND, SIZE, STATIC = "tensor", "operand", "size", "static"
@@ -257,6 +258,8 @@ class Composite:
             if error.args and not str(error).startswith(self.name):
                 error.args = (f"{self.name}: {error}",)
             raise
+        if not tensors and device == "cpu":
+            require_room(call.type.nbytes, self.name)
         call.pack = packers[0]
         return call
 

@@ -5,6 +5,7 @@ The chain, rather than the strides, goes into the IR, so that sizes can be symbo
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, TypeAlias
@@ -315,5 +316,6 @@ def strided(root: TensorType, shape: Sequence[int], strides: Sequence[int]) -> L
 def remember(cache: dict[Any, Any], key: Hashable, value: Any, limit: int = 1024) -> None:
     """Add to a bounded cache. A plain dictionary keeps the lookup, which every call makes, at its fastest."""
     if len(cache) >= limit:
-        cache.pop(next(iter(cache)), None)
+        with contextlib.suppress(RuntimeError):  # Another thread changed it, and has made room.
+            cache.pop(next(iter(cache)), None)
     cache[key] = value

@@ -20,6 +20,7 @@ from braze.layout import checked_type
 from braze.ops.conversion import memory_order, permuted_layout
 from braze.ops.creation import element_type, finish, placement, plain_number, shape_from
 from braze.registry import functions, method, publish, takes_out
+from braze.runtime.memory import require_room
 from braze.runtime.settings import counters
 from braze.tensors import Tensor
 
@@ -104,7 +105,9 @@ _on_gpu(_normals, philox.normal, 0.0, 1.0)
 
 
 def drawn(draw: Draw, shape: Sequence[int], dtype: dtypes.dtype, device: str, generator: Source) -> Tensor:
-    checked_type(shape, dtype, device)
+    size = checked_type(shape, dtype, device).nbytes
+    if device == "cpu":
+        require_room(size, "a random draw")
     if device != "cpu" and hasattr(draw, "in_kernel"):
         draw(0, dtype, device, generator)  # Draws nothing, and makes its checks.
         sample, *parameters = draw.in_kernel
