@@ -14,8 +14,6 @@ import stat
 import tempfile
 from pathlib import Path
 
-import platformdirs
-
 DIGEST_BYTES = 32
 DEFAULT_MEGABYTES = 512
 BLOCK_BYTES = 4096
@@ -29,7 +27,11 @@ PLAIN_FILE = os.O_NONBLOCK | os.O_NOFOLLOW
 
 
 def directory() -> Path:
-    return Path(os.environ.get("BRAZE_CACHE_DIR") or platformdirs.user_cache_dir("braze"))
+    if chosen := os.environ.get("BRAZE_CACHE_DIR"):
+        return Path(chosen)
+    import platformdirs  # Only now, so that a checkout runs where it is not installed.
+
+    return Path(platformdirs.user_cache_dir("braze"))
 
 
 def limit_bytes() -> int:
