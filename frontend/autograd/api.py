@@ -17,6 +17,9 @@ from braze.tensors import Cell, Tensor, alias, rebind
 Tensors = Tensor | Sequence[Tensor]
 Seeds = Tensor | Sequence[Tensor | None] | None
 
+# The next `backward()` takes these, and runs inside the `watch(roots)` of each that is still alive.
+watchers: list[ref[Any]] = []
+
 
 def _listed(tensors: Any) -> list[Any]:
     return [tensors] if isinstance(tensors, Tensor) else list(tensors)
@@ -71,6 +74,10 @@ def backward(
     inputs: Tensors | None = None,
 ) -> None:
     """Add the gradient of `tensors` to the `.grad` of each leaf, or only of `inputs`."""
+    while watchers:
+        if (watcher := watchers.pop()()) is not None:
+            with watcher.watch(_edges(_listed(tensors), "tensors")):
+                return backward(tensors, grad_tensors, retain_graph, create_graph, inputs)
     if inputs is None:
         _run(tensors, grad_tensors, retain_graph, create_graph, None)
         return
@@ -118,7 +125,7 @@ def _backward_method(
     inputs: Tensors | None = None,
 ) -> None:
     edge = edge_of(self)
-    if edge is None or create_graph or inputs is not None:
+    if edge is None or create_graph or inputs is not None or watchers:
         backward(self, gradient, retain_graph, create_graph, inputs)
     else:
         run_backward((edge,), (_seed(self, gradient, False),), bool(retain_graph), False)
