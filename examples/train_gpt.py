@@ -1,6 +1,10 @@
-"""Train a small character-level GPT on a text file, then let it write."""
+"""Train a small character-level GPT on a text file, then let it write.
+
+Under `mpiexec -n N python -m braze run`, the ranks share out each batch.
+"""
 
 import argparse
+import os
 import sys
 from pathlib import Path
 
@@ -9,12 +13,13 @@ from models.gpt import GPT, Config
 from tqdm import tqdm
 
 import braze as torch
-from braze import Tensor, nn
+from braze import Tensor, distributed, nn
 
 HEAD_WIDTH = 32
 HELD_OUT_SHARE = 0.1
 VALIDATION_BATCHES = 20
 TEMPERATURE = 0.8
+RANK, RANKS = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
 
 
 def draw_batch(text: Tensor, arguments: argparse.Namespace, generator: torch.Generator) -> Tensor:
@@ -28,12 +33,14 @@ def loss_of(model: nn.Module, batch: Tensor) -> Tensor:
 
 
 def train(model: nn.Module, text: Tensor, arguments: argparse.Namespace, generator: torch.Generator) -> None:
+    if RANKS > 1:
+        model = nn.parallel.DistributedDataParallel(model)
     optimizer = torch.optim.AdamW(model.parameters(), lr=arguments.learning_rate)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, arguments.steps)
     model.train()
-    with tqdm(range(arguments.steps), unit="step") as progress:
+    with tqdm(range(arguments.steps), unit="step", disable=RANK > 0) as progress:
         for _ in progress:
-            loss = loss_of(model, draw_batch(text, arguments, generator))
+            loss = loss_of(model, draw_batch(text, arguments, generator)[RANK::RANKS])
             optimizer.zero_grad()
             loss.backward()
             nn.utils.clip_grad_norm_(model.parameters(), 1.0)
@@ -74,7 +81,10 @@ def parse_arguments() -> argparse.Namespace:
         parser.add_argument(option, type=positive_integer, default=default, help=f"{meaning} ({default})")
     parser.add_argument("--learning-rate", type=non_negative, default=2e-3, help="at the start (%(default)s)")
     parser.add_argument("--seed", type=int, default=0)
-    return parser.parse_args()
+    arguments = parser.parse_args()
+    if arguments.batch_size % RANKS:
+        sys.exit(f"--batch-size {arguments.batch_size} cannot be shared evenly among {RANKS} ranks")
+    return arguments
 
 
 def main() -> None:
@@ -90,15 +100,22 @@ def main() -> None:
     codes = {character: code for code, character in enumerate(alphabet)}
     tokens = torch.tensor([codes[character] for character in text])
 
+    if RANKS > 1:
+        distributed.init_process_group()
+        if arguments.device == "cuda":
+            torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
     torch.manual_seed(arguments.seed)
     width = HEAD_WIDTH * arguments.heads
     model = GPT(Config(len(alphabet), arguments.context, width, arguments.heads, arguments.layers))
     model.to(arguments.device)
     size = sum(parameter.numel() for parameter in model.parameters())
-    print(f"{len(text):,} characters, {len(alphabet)} distinct; {size:,} parameters", flush=True)
+    if RANK == 0:
+        print(f"{len(text):,} characters, {len(alphabet)} distinct; {size:,} parameters", flush=True)
 
     # Batches have a generator of their own, so that their order does not depend on the model.
     train(model, tokens[:-held_out], arguments, torch.Generator().manual_seed(arguments.seed))
+    if RANK > 0:
+        return
     model.eval()
     print(f"validation loss: {validation_loss(model, tokens[-held_out:], arguments):.3f}\n")
     print("".join(alphabet[code] for code in write(model, codes["\n"], arguments.sample)))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import contextlib
 import importlib
 import importlib.util
 import os
@@ -13,6 +14,7 @@ from types import ModuleType
 from typing import Any, NoReturn
 
 import braze
+from braze.runtime.collectives import launch
 
 # Scripts and libraries test `torch.__version__` for features.
 API_VERSION = "2.13.0"
@@ -112,8 +114,13 @@ def install() -> None:
 
 
 def run_script(script: str, arguments: Sequence[str]) -> None:
-    """Run a file as `python SCRIPT ARGS` would."""
+    """Run a file as `python SCRIPT ARGS` would. Under `mpiexec`, run it as one rank."""
     install()
+    with launch.as_rank() if launch.under_mpiexec() else contextlib.nullcontext():
+        _run_as_main(script, arguments)
+
+
+def _run_as_main(script: str, arguments: Sequence[str]) -> None:
     path = os.path.abspath(script)
     sys.argv[:] = [script, *arguments]
     if not sys.flags.safe_path:

@@ -1,4 +1,4 @@
-"""The examples: pretrained models against transformers, their messages, and the plans that generation builds."""
+"""The examples: pretrained models against transformers, their messages, and the plans of generation."""
 
 import importlib
 import json
@@ -152,7 +152,7 @@ ON_PYTORCH = "import sys, torch; sys.modules['braze'] = torch; import train_gpt;
 
 def test_the_character_model_learns_and_writes_as_on_pytorch(run, tmp_path):
     (tmp_path / "rhyme.txt").write_text(RHYME * 20, encoding="utf-8")
-    options = [tmp_path / "rhyme.txt", *"--steps 40 --context 16 --layers 1 --heads 1 --sample 40".split()]
+    options = [tmp_path / "rhyme.txt", "--steps=40", "--context=16", "--layers=1", "--heads=1", "--sample=40"]
     expected = subprocess.check_output(
         [sys.executable, "-X", "utf8", "-c", ON_PYTORCH, *options], cwd=EXAMPLES, encoding="utf-8"
     )

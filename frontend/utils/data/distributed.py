@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 from collections.abc import Iterator, Sized
 from itertools import cycle, islice
 
@@ -11,12 +10,9 @@ from braze.utils.data.sampler import Sampler, batch_count
 
 
 def _from_process_group(query: str) -> int:
-    try:
-        return int(getattr(importlib.import_module("braze.distributed"), query)())
-    except (ImportError, NotImplementedError):
-        raise ValueError(
-            "DistributedSampler needs num_replicas and rank: there is no process group"
-        ) from None
+    if not braze.distributed.is_initialized():
+        raise ValueError("DistributedSampler needs num_replicas and rank: there is no process group")
+    return int(getattr(braze.distributed, query)())
 
 
 class DistributedSampler(Sampler[int]):

@@ -1,0 +1,59 @@
+"""Training across processes and machines, with PyTorch's calls. `mpiexec` starts the ranks."""
+
+from typing import Any
+
+from braze.distributed.collectives import (
+    ReduceOp,
+    all_gather,
+    all_gather_object,
+    all_gather_single,
+    all_reduce,
+    barrier,
+    broadcast,
+    broadcast_object_list,
+    gather,
+    irecv,
+    isend,
+    recv,
+    reduce,
+    reduce_scatter,
+    reduce_scatter_single,
+    scatter,
+    send,
+)
+from braze.distributed.groups import (
+    Backend,
+    GroupMember,
+    ProcessGroup,
+    destroy_process_group,
+    get_backend,
+    get_rank,
+    get_world_size,
+    init_process_group,
+    is_initialized,
+    new_group,
+)
+from braze.distributed.transfers import Work
+from braze.runner import Missing
+from braze.runtime.collectives.progress import DistError
+
+DistBackendError = DistError
+group = GroupMember
+all_gather_into_tensor, reduce_scatter_tensor = all_gather_single, reduce_scatter_single
+
+
+def is_available() -> bool:
+    """True, so that a script goes on to `init_process_group`, which says what to install if need be."""
+    return True
+
+
+# A script may name any of these backends.
+is_gloo_available = is_mpi_available = is_nccl_available = is_available
+
+
+def is_torchelastic_launched() -> bool:
+    return False
+
+
+def __getattr__(name: str) -> Any:
+    return getattr(Missing(__name__), name)

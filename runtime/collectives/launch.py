@@ -1,0 +1,100 @@
+"""Run a script as one rank of `mpiexec`.
+
+A rank that is killed cannot say so, and MPICH's launcher names only a process id. So each rank runs as the
+child of a small supervisor, which reports how it ended.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shlex
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from typing import NoReturn
+
+from braze.runtime.collectives import job
+from braze.runtime.collectives.progress import DistError
+
+# What MPICH and its kin, Open MPI and PMIx launchers set.
+RANK_VARIABLES = ("PMI_RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK")
+SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")
+# Launchers send these to a rank's whole process group, so the rank gets its own.
+GROUP_SIGNALS = (signal.SIGINT, signal.SIGUSR1, signal.SIGUSR2)
+
+
+def _from_launcher(variables: tuple[str, ...]) -> int | None:
+    return next((int(os.environ[name]) for name in variables if name in os.environ), None)
+
+
+def under_mpiexec() -> bool:
+    return _from_launcher(RANK_VARIABLES) is not None
+
+
+def command_for(ranks: int) -> str:
+    """Return the line that runs this script on several ranks."""
+    return f"mpiexec -n {ranks} python -m braze run {shlex.join(sys.argv)}"
+
+
+def join() -> job.Job:
+    joined = job.join()
+    if (size := _from_launcher(SIZE_VARIABLES)) not in (None, joined.size):
+        raise DistError(
+            f"mpiexec started {size} ranks, but MPI sees {joined.size}: "
+            "use the mpiexec that belongs to the MPI library which mpi4py loads"
+        )
+    return joined
+
+
+@contextlib.contextmanager
+def as_rank() -> Iterator[None]:
+    """Join the job, with the environment that scripts expect. A failure in the block ends all ranks."""
+    _fork_under_supervisor(_from_launcher(RANK_VARIABLES))
+    try:
+        joined = join()
+    except DistError as error:
+        sys.exit(f"braze: {error}")
+    os.environ.update(RANK=str(joined.rank), LOCAL_RANK=str(joined.local_rank))
+    os.environ.update(WORLD_SIZE=str(joined.size), LOCAL_WORLD_SIZE=str(joined.local_size))
+    try:
+        yield
+    except SystemExit as ending:
+        if ending.code in (None, 0) or os.getpid() != joined.process:
+            raise
+        if not isinstance(ending.code, int):
+            print(ending.code, file=sys.stderr)
+        status = (ending.code % 256 or 1) if isinstance(ending.code, int) else 1
+        joined.abort(f"exited with status {status}", status)
+
+
+def _end(rank: int | None, how: str, status: int) -> NoReturn:
+    os.write(2, f"braze: rank {rank} {how}; ending the job\n".encode())
+    os._exit(status)
+
+
+def _fork_under_supervisor(rank: int | None) -> None:
+    """Return in the child only."""
+    lifeline, held_end = os.pipe()
+    if child := os.fork():
+        _supervise(rank, child)
+    os.close(held_end)
+
+    def follow_supervisor() -> None:
+        os.read(lifeline, 1)
+        _end(rank, "was killed", 1)
+
+    threading.Thread(target=follow_supervisor, name="braze lifeline", daemon=True).start()
+
+
+def _supervise(rank: int | None, child: int) -> NoReturn:
+    for number in GROUP_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, lambda number, frame: os.kill(child, number))
+    status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    if status < 0:
+        _end(rank, f"was killed by signal {-status} ({signal.strsignal(-status)})", 128 - status)
+    if status > 0:
+        _end(rank, f"exited with status {status}", status)
+    os._exit(0)
