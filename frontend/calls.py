@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeAlias
 
@@ -45,6 +46,7 @@ class Call(Signature):
         self.device = device or layouts[0].device
         self.default_float = dtypes.default_float()
         self.derivatives: dict[int, Any] = {}
+        self.steady_calls: dict[tuple[int, ...], Call] = {}
         self.pack: Callable[[list[Any]], Any] | None = None
 
         inputs = [sources.parameter(layout.shape, layout.dtype) for layout in layouts]
@@ -65,6 +67,13 @@ class Call(Signature):
         self.number_types = (dtypes.int64,) * starts + self.body_number_types
         self.expand = self._expand
         self._describe(inputs, in_order(outputs))
+
+    def with_steady(self, positions: tuple[int, ...]) -> Call:
+        """Return this call as one whose inputs at `positions` are weights in inference."""
+        if positions not in self.steady_calls:
+            twin = self.steady_calls[positions] = copy.copy(self)
+            twin.steady, twin.family = positions, (self.family, positions)
+        return self.steady_calls[positions]
 
     def run_body(
         self, inputs: Sequence[Value], numbers: Sequence[Value], sizes: Sequence[Index]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import operator
 import os
 import struct
@@ -18,6 +19,8 @@ from braze.ir import dtypes
 from braze.tensors import Tensor
 
 STATE_WORDS = 624
+# From this many words on, the generated twister makes up for the copying of its state.
+LONG_DRAW = 1 << 14
 # PyTorch's record: the seed, words left, a flag, the position, the words, and a normal draw held in reserve.
 _STATE = struct.Struct(f"<QiiQ{STATE_WORDS}Q8xd8xi12x")
 
@@ -110,10 +113,35 @@ def generator_for(device: str, given: Generator | None = None) -> Generator:
     return given
 
 
-def draw_words(count: int, device: str, generator: Generator | None) -> NDArray[np.uint64]:
-    """Return the next `count` random 32-bit words. Every draw on the host takes its words from here."""
-    words: NDArray[np.uint64] = generator_for(device, generator).twister.random_raw(count)
+def draw_words(count: int, device: str, generator: Generator | None) -> NDArray[Any]:
+    """Return the next `count` random 32-bit words, in an unsigned type of that width or more."""
+    stream = generator_for(device, generator).twister
+    if count < LONG_DRAW:
+        return np.asarray(stream.random_raw(count))
+    from braze.runtime.cpu import twister
+
+    words = np.empty(count, np.uint32)
+    twister.draw(stream, "words", words.ctypes.data, count)
     return words
+
+
+def draw_double_words(count: int, device: str, generator: Generator | None) -> NDArray[np.uint64]:
+    words = draw_words(2 * count, device, generator)
+    result: NDArray[np.uint64] = words[::2].astype(np.uint64) << np.uint64(32)
+    result |= words[1::2]
+    return result
+
+
+def draw_chances(count: int, chance: float, device: str, generator: Generator | None) -> NDArray[np.bool_]:
+    """Return `count` booleans, each true with that chance."""
+    limit = math.ceil(chance * 2.0**53)
+    if 2 * count < LONG_DRAW:
+        return np.asarray(draw_double_words(count, device, generator) & np.uint64((1 << 53) - 1) < limit)
+    from braze.runtime.cpu import twister
+
+    result = np.empty(count, np.bool_)
+    twister.draw(generator_for(device, generator).twister, "below", result.ctypes.data, count, limit)
+    return result
 
 
 def manual_seed(seed: Any) -> Generator:

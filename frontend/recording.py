@@ -39,6 +39,8 @@ def apply(call: Call, tensors: Sequence[Tensor], numbers: tuple[Any, ...]) -> An
             bit <<= 1
     derivative = (call.derivatives.get(needs) or derivative_of(call, needs)) if needs else None
     recorded = call if derivative is None else derivative.call
+    if derivative is None and call.multiplies and (weights := _weights_among(tensors)):
+        recorded = call.with_steady(weights)
     if call.fallible:
         sharing.check_indices(call, tensors)
     node = record(recorded, tuple(operands), starts + numbers)
@@ -51,6 +53,11 @@ def apply(call: Call, tensors: Sequence[Tensor], numbers: tuple[Any, ...]) -> An
     if derivative is not None:
         track(derivative, edges, tensors, numbers, results)
     return results[0] if call.pack is None else call.pack(results)
+
+
+def _weights_among(tensors: Sequence[Tensor]) -> tuple[int, ...]:
+    owners = [tensor if tensor._base is None else tensor._base for tensor in tensors]
+    return tuple([i for i, x in enumerate(owners) if x._is_parameter and x._cell.node.buffer is not None])
 
 
 def track(

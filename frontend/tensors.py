@@ -52,6 +52,7 @@ class Tensor:
     _base_edge: Edge | None  # The base's edge when `_edge` was made.
     _grad: Tensor | None = None
     retains_grad = False
+    _is_parameter = False
 
     @property
     def shape(self) -> Size:

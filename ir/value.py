@@ -30,6 +30,7 @@ class Kind(enum.Enum):
     SCAN = enum.auto()
     MATMUL = enum.auto()
     CONVOLUTION = enum.auto()  # Expanded into matrix products ahead of lowering.
+    MIX = enum.auto()  # One kernel writes several sums of the same few slices.
     ATTENTION = enum.auto()
     SCORES = enum.auto()  # Exists only within an attention kernel, a tile at a time.
     HOST = enum.auto()
@@ -44,13 +45,21 @@ class Primitive:
     each operand. A view also has `locate(node, coordinates, *starts)`, its map on indices.
     """
 
+    _by_name: dict[str, Primitive] = {}
+
     def __init__(self, name: str, kind: Kind, reference: Callable[..., Any] | None = None, cost: int = 0):
+        assert name not in self._by_name, f"two primitives are named {name}"
+        self._by_name[name] = self
         self.name = name
         self.kind = kind
         self.reference = reference
         self.cost = cost  # Roughly the vector instructions per element.
         self.rule: GradientRule | None = None
         self.locate: Callable[..., Sequence[Index]] | None = None
+
+    @staticmethod
+    def named(name: str) -> Primitive:
+        return Primitive._by_name[name]
 
     def gradient(self, rule: GradientRule) -> GradientRule:
         self.rule = rule

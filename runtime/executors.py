@@ -30,9 +30,14 @@ class Executor:
 
     takes_symbols = True
     resumes = False  # Whether a launch leaves overwriting its inputs to `completion`.
+    keeps_plans = False
 
     def plan(self, graph: Graph, donated: Sequence[int]) -> Plan:
         raise NotImplementedError
+
+    def kept_plan(self, name: str, build: Callable[[], Plan]) -> Plan:
+        """Return the plan that an earlier process kept under `name`, or else build it and keep it."""
+        return build()
 
     def synchronize(self) -> None:
         """Wait for the work that has been started."""

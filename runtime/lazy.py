@@ -31,6 +31,7 @@ class Signature:
     cost = 0  # Per element, if it is elementwise work that may be repeated rather than stored.
     cheap = False
     multiplies = False
+    steady: tuple[int, ...] = ()  # The operands that are weights in inference.
     fallible = False
     error: Exception | None = None
     stored = False

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import gc
 import sys
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
@@ -16,6 +17,7 @@ from braze.ir.printer import graph_text
 from braze.ir.verifier import verify
 from braze.runtime import settings
 from braze.runtime.executors import Launch, Plan, executor_for
+from braze.runtime.fingerprints import fingerprint
 from braze.runtime.lazy import Signature
 from braze.runtime.selection import Program
 
@@ -25,6 +27,8 @@ PLANS_PER_FAMILY = 16
 # those, and all sizes up to SMALL_SIZE count as alike.
 SIZE_SPREAD = 16
 SMALL_SIZE = 256
+# A program with fewer nodes builds about as quickly as it would load from disk.
+KEPT_NODES = 16
 
 
 def recorded_graph(program: Program, sizes: Sequence[Index] | None = None) -> Graph:
@@ -44,6 +48,8 @@ def recorded_graph(program: Program, sizes: Sequence[Index] | None = None) -> Gr
         else:
             own_numbers = [sources.number(dtype) for dtype in signature.number_types]
             numbers += own_numbers
+            for weight in (operands[position] for position in signature.steady):
+                weight.attributes["steady"] = True
             value = _call(signature, operands, own_numbers, own_sizes, origin)
         values.append(value)
     return Graph(inputs, numbers, [values[position] for position in program.outputs])
@@ -117,7 +123,13 @@ def launch_for(program: Program) -> Launch:
         if (values := variant.match(sizes)) is not None:
             return variant.plan.bind(values)
     family.observe(sizes)
-    variant, values = _build(program, family, sizes)
+    collecting = gc.isenabled()
+    gc.disable()  # Building makes many objects that stay alive, and collections would add a fifth to its time.
+    try:
+        variant, values = _build(program, family, sizes)
+    finally:
+        if collecting:
+            gc.enable()
     family.variants = [*family.variants[1 - PLANS_PER_FAMILY :], variant]
     settings.counters.plans_built += 1
     return variant.plan.bind(values)
@@ -130,19 +142,26 @@ def _build(program: Program, family: Family, sizes: tuple[int, ...]) -> tuple[Va
     sources_of: dict[str, int] = {}
     for position in sorted(family.varied) if executor.takes_symbols else ():
         if sizes[position] >= 2:
-            name = f"s{family.labels[position]}"
-            pattern[position] = symbolic.Symbol(name, scope, sizes[position]).index
-            sources_of.setdefault(name, position)
-    while True:
-        scope.guards.clear()
-        scope.equalities.clear()
-        graph = inline(recorded_graph(program, pattern))
-        if not _eliminate(scope.equalities, pattern, sources_of):
-            break
-    graph = optimized(graph)
-    if settings.debug_level >= 2:
-        print(graph_text(graph), file=sys.stderr)
-    plan = executor.plan(graph, program.donated)
+            symbol = f"s{family.labels[position]}"
+            pattern[position] = symbolic.Symbol(symbol, scope, sizes[position]).index
+            sources_of.setdefault(symbol, position)
+
+    def build() -> Plan:
+        while True:
+            scope.guards.clear()
+            scope.equalities.clear()
+            graph = inline(recorded_graph(program, pattern))
+            if not _eliminate(scope.equalities, pattern, sources_of):
+                break
+        graph = optimized(graph)
+        if settings.debug_level >= 2:
+            print(graph_text(graph), file=sys.stderr)
+        return executor.plan(graph, program.donated)
+
+    # A plan over symbols depends on the sizes that came before it, so only its kernels are kept on disk.
+    kept = executor.keeps_plans and not sources_of and len(program.signatures) >= KEPT_NODES
+    name = fingerprint(program) if kept and settings.debug_level < 2 else None
+    plan = build() if name is None else executor.kept_plan(name, build)
     values = {name: sizes[position] for name, position in sources_of.items()}
     return Variant(plan, _matcher(pattern, sources_of, scope)), values
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
@@ -34,7 +35,7 @@ class KernelCode:
     @classmethod
     def of(cls, builder: Builder, interface: Interface, items: Index, work: Index, scratch: Index) -> KernelCode:
         routines = tuple(name for name in builder.declarations if name.startswith(ROUTINES))
-        return cls(builder.text(), interface, items, work, scratch, routines)
+        return cls(sys.intern(builder.text()), interface, items, work, scratch, routines)
 
 
 class Scratch:

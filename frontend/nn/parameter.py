@@ -12,6 +12,8 @@ from braze.tensors import Tensor, alias
 class Parameter(Tensor):
     """A leaf that shares the storage of `data` and is listed by `Module.parameters`."""
 
+    _is_parameter = True
+
     def __new__(cls, data: Tensor | None = None, requires_grad: bool = True) -> Any:
         if data is None:
             data = braze.empty(0)

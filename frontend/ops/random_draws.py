@@ -14,7 +14,7 @@ from braze import generators, ir, philox, sharing
 from braze.aliasing import assign, check_writable
 from braze.composite import composite
 from braze.devices import DeviceLike
-from braze.generators import Generator, draw_words, generator_for
+from braze.generators import Generator, draw_chances, draw_double_words, draw_words, generator_for
 from braze.ir import Value, dtypes
 from braze.layout import checked_type
 from braze.ops.conversion import memory_order, permuted_layout
@@ -44,17 +44,10 @@ functions.update(
 )
 
 
-def _double_words(count: int, device: str, generator: Source) -> Array:
-    words = draw_words(2 * count, device, generator)
-    result: Array = words[::2] << 32
-    result |= words[1::2]
-    return result
-
-
 def uniforms(count: int, dtype: dtypes.dtype, device: str, generator: Source) -> Array:
     """Return numbers in [0, 1): float64 ones for that dtype, and otherwise float32."""
     if dtype is dtypes.float64:
-        result: Array = (_double_words(count, device, generator) & (1 << 53) - 1).view(np.int64) * 2.0**-53
+        result: Array = (draw_double_words(count, device, generator) & (1 << 53) - 1).view(np.int64) * 2.0**-53
         return result
     words = draw_words(count, device, generator).astype(np.int32)
     words &= (1 << 24) - 1
@@ -111,7 +104,7 @@ def drawn(draw: Draw, shape: Sequence[int], dtype: dtypes.dtype, device: str, ge
     if device != "cpu" and hasattr(draw, "in_kernel"):
         draw(0, dtype, device, generator)  # Draws nothing, and makes its checks.
         sample, *parameters = draw.in_kernel
-        key = _double_words(1, device, generator).view(np.int64).item()
+        key = draw_double_words(1, device, generator).view(np.int64).item()
         result: Tensor = sample(tuple(shape), dtype, key, *parameters, device=device)
         return result
     counters.host_calls += 1
@@ -263,11 +256,11 @@ def _integers(low: int, high: int, name: str) -> Draw:
         words = (
             draw_words(count, device, generator)
             if span < 1 << 28
-            else _double_words(count, device, generator)
+            else draw_double_words(count, device, generator)
         )
         if span == 1 << 64:
             return words.view(np.int64)
-        result: Array = (words % span).view(np.int64) + low
+        result: Array = (words % span).astype(np.int64) + low
         return result
 
     return _on_gpu(draw, philox.integers, low, high - low) if high - low < 1 << 62 else draw
@@ -316,14 +309,14 @@ def random_(self: Tensor, *bounds: Any, generator: Source = None, **named: Any) 
     draw = _integers(low, high, "random_")
     if not given and dtype is dtypes.int32:
         return _refill(
-            self, lambda count, _, *source: draw_words(count, *source) % high, generator, "random_"
+            self, lambda count, _, *source: draw_words(count, *source) % np.int64(high), generator, "random_"
         )
     return _refill(self, draw, generator, "random_")
 
 
 def _permutation(count: int, dtype: dtypes.dtype, device: str, generator: Source) -> Array:
     swaps = max(count - 1, 0)
-    partners = draw_words(swaps, device, generator).view(np.int64) % np.arange(count, 1, -1) + np.arange(
+    partners = draw_words(swaps, device, generator).astype(np.int64) % np.arange(count, 1, -1) + np.arange(
         swaps
     )
     order = list(range(count))
@@ -356,12 +349,9 @@ def bernoulli_(self: Tensor, p: Any = 0.5, *, generator: Source = None) -> Tenso
         )
     if not 0 <= p <= 1:
         raise RuntimeError(f"bernoulli_ expects p to be in [0, 1], but got p={p}")
-    limit = math.ceil(p * 2.0**53)
 
     def draw(count: int, dtype: dtypes.dtype, device: str, generator: Source) -> Array:
-        bits = _double_words(count, device, generator)
-        bits &= (1 << 53) - 1
-        return np.asarray(bits < limit)
+        return draw_chances(count, p, device, generator)
 
     return _refill(self, _on_gpu(draw, philox.bernoulli, float(p)), generator, "bernoulli_")
 

@@ -17,7 +17,7 @@ from braze.ir.symbolic import hint
 from braze.ir.value import Kind, Value
 
 INLINED_KINDS = (Kind.SOURCE, Kind.ELEMENTWISE, Kind.VIEW, Kind.PAD, Kind.GATHER, Kind.SCORES)
-MOVABLE_KINDS = (Kind.ELEMENTWISE, Kind.PAD, Kind.GATHER, Kind.CONCAT, Kind.REDUCE)
+MOVABLE_KINDS = (Kind.ELEMENTWISE, Kind.PAD, Kind.GATHER, Kind.CONCAT, Kind.REDUCE, Kind.MIX)
 # Caps on one expression, which bound compile time and register pressure.
 MOST_OPERATIONS = 72
 MOST_ARGUMENTS = 24

@@ -7,11 +7,13 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from braze import ir
 from braze.ir import Index, Value, Windows
 from braze.ir.graph import Graph
+from braze.ir.passes import winograd
 from braze.ir.passes.simplify import simplify
 from braze.ir.primitives.convolution import CONVOLVE, CONVOLVE_TRANSPOSED, patches
 from braze.ir.primitives.markers import store
@@ -25,18 +27,32 @@ TINY_GROUP = 4
 MOST_PHASES = 8
 FEW_CHANNELS = 8
 
+Respond = Callable[[Value, Value, Windows], Value]
 
-def expand_convolutions(graph: Graph, widens: bool) -> Graph:
-    """With `widens`, half-precision images become float32 as they are padded."""
+
+def expand_convolutions(graph: Graph, on_cpu: bool) -> Graph:
+    """On the CPU, half-precision images become float32 as they are padded, and Winograd's way is open."""
     if all(node.kind is not Kind.CONVOLUTION for node in graph.nodes):
         return graph
 
     def expand(node: Value) -> Value:
         if node.kind is not Kind.CONVOLUTION:
             return node
-        first, second = (x.widened() if widens else x for x in node.operands)
-        rules = {CONVOLVE: _response, CONVOLVE_TRANSPOSED: _image}
-        return rules.get(node.primitive, _weight)(first, second, **node.attributes)
+        first, second = (x.widened() if on_cpu else x for x in node.operands)
+        windows, groups = node.attributes["windows"], node.attributes["groups"]
+
+        def respond(image: Value, weight: Value, windows: Windows) -> Value:
+            if on_cpu and winograd.suits(image, weight.shape[0], windows, groups):
+                return winograd.response(image, weight, windows)
+            return _response(image, weight, windows, groups)
+
+        if node.primitive is CONVOLVE:
+            return respond(first, second, windows)
+        if node.primitive is CONVOLVE_TRANSPOSED:
+            return _image(first, second, windows, groups, respond)
+        if on_cpu and winograd.suits(first, second.shape[1], windows, groups):
+            return winograd.weight(first, second, windows)
+        return _weight(first, second, windows, groups)
 
     return simplify(graph.rewritten(expand))
 
@@ -82,7 +98,7 @@ def _weight(image: Value, response: Value, windows: Windows, groups: int) -> Val
     return product_of(matrices, patches(windows.padded(image), windows, groups)).reshape(shape)
 
 
-def _image(response: Value, weight: Value, windows: Windows, groups: int) -> Value:
+def _image(response: Value, weight: Value, windows: Windows, groups: int, respond: Respond) -> Value:
     filters, channels, *kernel = weight.shape
     turned = _split(weight, 0, groups).transpose(1, 2).reshape((groups * channels, filters // groups, *kernel))
     phases = math.prod(windows.stride)
@@ -91,7 +107,7 @@ def _image(response: Value, weight: Value, windows: Windows, groups: int) -> Val
     together = whole or narrow or phases > MOST_PHASES
     if phases > 1 and set(windows.dilation) == {1} and together:
         return _phases_together(response, turned, windows, groups)
-    return _phases_apart(response, turned, windows, groups)
+    return _phases_apart(response, turned, windows, respond)
 
 
 def _mirrored(weight: Value) -> Value:
@@ -150,7 +166,7 @@ def _phase(windows: Windows, dim: int, phase: int) -> _Phase:
     return _Phase(taps, gap // common, (taps[-1] * gap - shift) // step if taps else 0)
 
 
-def _phases_apart(response: Value, turned: Value, windows: Windows, groups: int) -> Value:
+def _phases_apart(response: Value, turned: Value, windows: Windows, respond: Respond) -> Value:
     """Each phase of the stride is a convolution with the taps that reach it, so no zero is multiplied."""
     stride, dims = windows.stride, range(windows.rank)
     counts = tuple(ceildiv(size, step) for size, step in zip(windows.sizes, stride))
@@ -170,7 +186,7 @@ def _phases_apart(response: Value, turned: Value, windows: Windows, groups: int)
                 source = source.narrow(2 + dim, widths[dim][0] - x.before, span)
             gaps, zeros = tuple(x.gap for x in phases), (0,) * len(dims)
             back = Windows(source.shape[2:], weight.shape[2:], (1,) * len(dims), gaps, zeros, counts)
-            piece = _response(source, _mirrored(weight), back, groups)
+            piece = respond(source, _mirrored(weight), back)
         pieces.append(piece.unsqueeze(2))
     result = _interleaved(ir.concat(pieces, 2).reshape((*shape[:2], *stride, *counts)), stride)
     for dim, size in enumerate(windows.sizes):

@@ -6,6 +6,7 @@ layout such as channels-last passes through a network and is undone only where a
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator, Sequence
 
 from braze.ir import dtypes, symbolic
@@ -26,6 +27,7 @@ from braze.ir.kernel import (
 from braze.ir.passes.choose_stored import choose_stored
 from braze.ir.primitives.attention import SCORES
 from braze.ir.primitives.markers import PICK
+from braze.ir.primitives.reductions import PANELS
 from braze.ir.primitives.sources import CONSTANT, IOTA, NUMBER, PARAMETER
 from braze.ir.primitives.views import RESHAPE
 from braze.ir.symbolic import Axis, Expr, Index, Shape, hint, nonnegative, ravel, same
@@ -75,6 +77,7 @@ class _Lowering:
         self.outputs = set(outputs)
         self.stored = choose_stored(graph, outputs)
         self.fastest: dict[Value, int] = {}  # The dimension that lies last in memory, if not the last.
+        self.panelled = {node.operands[0] for node in graph.nodes if node.primitive is PANELS}
         self.keys: Axis  # Of the attention kernel being lowered.
         self.scalars = Scalars()
         self.storages: dict[Value | tuple[Value, int], Storage] = {}
@@ -84,8 +87,8 @@ class _Lowering:
     def storage(self, node: Value) -> Storage:
         key = (node.operands[0], node.attributes["position"]) if node.primitive is PICK else node
         if key not in self.storages:
-            pieced = node.kind in (Kind.CONCAT, Kind.UPDATE, Kind.SCATTER)
-            self.storages[key] = Storage(node.dtype, node.numel(), pieced)
+            pieced = node.kind in (Kind.CONCAT, Kind.UPDATE, Kind.SCATTER, Kind.MIX)
+            self.storages[key] = Storage(node.dtype, node.numel(), pieced, node in self.panelled)
         return self.storages[key]
 
     def place(self, node: Value, at: Sequence[Index]) -> Index:
@@ -207,6 +210,8 @@ class _Lowering:
             node.operands[0] if node.kind is Kind.CHECK else node
         ):
             return
+        elif node.kind is Kind.MIX:
+            yield self.mix(node)
         elif node.kind is Kind.CONCAT:
             yield from self.concat(node)
         elif node.kind in (Kind.UPDATE, Kind.SCATTER):
@@ -281,6 +286,22 @@ class _Lowering:
             index = self.place(node, (*at[:dim], start + at[dim], *at[dim + 1 :]))
             yield Kernel(Form.MAP, _present(axes), (), (Store(self.storage(node), index, value),))
             start = start + piece.shape[dim]
+
+    def mix(self, node: Value) -> Kernel:
+        (source,), matrix, dim = node.operands, node.attributes["matrix"], node.attributes["dim"]
+        (at, axes), make, dtype = _space(source.shape[1:]), self.scalars.make, node.dtype
+        slices = [self.element(source, (position, *at)) for position in range(len(matrix[0]))]
+        self.follow_layout(node, slices[0], [*axes[:dim], None, *axes[dim:]])
+        stores = []
+        for position, row in enumerate(matrix):
+            terms = [
+                x if factor == 1 else make("mul", (x, make("constant", (), dtype, 0, factor)), dtype, 1)
+                for factor, x in zip(row, slices)
+                if factor
+            ]
+            total = functools.reduce(lambda *pair: make("add", pair, dtype, 1), terms)
+            stores.append(Store(self.storage(node), self.place(node, (*at[:dim], position, *at[dim:])), total))
+        return Kernel(Form.MAP, _present(axes), (), tuple(stores))
 
     def update(self, node: Value) -> Kernel:
         _, new, start = node.operands

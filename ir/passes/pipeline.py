@@ -2,30 +2,44 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
 
 from braze.ir.graph import Graph
-from braze.ir.kernel import Schedule
 from braze.ir.passes.arrange import arrange
 from braze.ir.passes.expand_convolutions import expand_convolutions
 from braze.ir.passes.find_attention import find_attention
 from braze.ir.passes.fuse import fuse
 from braze.ir.passes.lower import lower
+from braze.ir.passes.merge_products import merge_products
 from braze.ir.passes.order import order
+from braze.ir.passes.pack_weights import Preparation, pack_weights
 from braze.ir.passes.plan_memory import MemoryPlan, plan_memory
 from braze.ir.passes.split import Parallelism, split
 
 
-def to_kernels(graph: Graph, donated: Sequence[int], device: Parallelism) -> MemoryPlan:
-    passes: list[Callable[[Schedule], Schedule]] = [
-        fuse,
-        arrange,
-        functools.partial(split, device=device),
-        order,
-    ]
-    graph = expand_convolutions(graph, widens=device.panel is not None)
-    schedule = lower(find_attention(graph), donated)
-    for run_pass in passes:
-        schedule = run_pass(schedule)
-    return plan_memory(schedule)
+def to_kernels(
+    graph: Graph, donated: Sequence[int], device: Parallelism, observe: Callable[[str, Any], None] | None = None
+) -> MemoryPlan:
+    """`observe` is shown each pass's name and result: a graph, from `lower` on a schedule, and last the plan."""
+    preparations: list[Preparation] = []
+    passes: dict[str, Callable[[Any], Any]] = {
+        "expand_convolutions": lambda graph: expand_convolutions(graph, on_cpu=device.panel is not None),
+        "find_attention": find_attention,
+        "merge_products": merge_products,
+        "pack_weights": lambda graph: pack_weights(graph, donated, device.panel, preparations),
+        "lower": lambda graph: lower(graph, donated),
+        "fuse": fuse,
+        "arrange": arrange,
+        "split": lambda schedule: split(schedule, device),
+        "order": order,
+        "plan_memory": lambda schedule: replace(plan_memory(schedule), preparations=preparations),
+    }
+    result: Any = graph
+    for name, run_pass in passes.items():
+        result = run_pass(result)
+        if observe is not None:
+            observe(name, result)
+    assert isinstance(result, MemoryPlan)
+    return result

@@ -20,7 +20,7 @@ class Parallelism:
     task_elements: int  # The least work that is worth a task.
     task_columns: int  # How many neighbouring results one task takes, when they lie along memory.
     task_rows: int  # The fewest rows that such a task should then fold.
-    panel: int | None = None
+    panel: int | None = None  # The columns in a panel of the CPU's matmul; None on a GPU.
 
 
 def split(schedule: Schedule, device: Parallelism) -> Schedule:

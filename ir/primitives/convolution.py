@@ -101,19 +101,32 @@ PATCHES = Primitive("patches", Kind.VIEW)
 
 
 def patches(padded: Value, windows: Windows, groups: int) -> Value:
-    """Return [group, image and window, channel of the group and position in the kernel]."""
-    rows, depth = padded.shape[0] * product(windows.counts), padded.shape[1] // groups
-    shape = (groups, rows, depth * product(windows.kernel))
+    """Return [group, image and window, channel of the group and position in the kernel].
+
+    The groups share out the channels, unless `padded` has a further, first dimension for them.
+    """
+    *stacked, batch, channels = padded.shape[: -windows.rank]
+    depth = (channels if stacked else channels // groups) * product(windows.kernel)
+    shape = (groups, batch * product(windows.counts), depth)
     return Value(PATCHES, (padded,), shape, padded.dtype, windows=windows, groups=groups)
 
 
 def _locate_patches(node: Value, at: Sequence[Index]) -> Sequence[Index]:
-    windows, (batch, channels, *_) = node.attributes["windows"], node.operands[0].shape
-    per_group = channels // node.attributes["groups"]
+    windows = node.attributes["windows"]
+    *stacked, batch, channels = node.operands[0].shape[: -windows.rank]
+    per_group = channels if stacked else channels // node.attributes["groups"]
     image, *window = unravel(at[1], (batch, *windows.counts))
     channel, *tap = unravel(at[2], (per_group, *windows.kernel))
     places = [w * step + t * gap for w, step, t, gap in zip(window, windows.stride, tap, windows.dilation)]
-    return [image, at[0] * per_group + channel, *places]
+    return [at[0], image, channel, *places] if stacked else [image, at[0] * per_group + channel, *places]
 
 
 PATCHES.locate = _locate_patches
+
+MIX = Primitive("mix", Kind.MIX)
+
+
+def mix(matrix: Any, x: Value, dim: int = 0) -> Value:
+    """Multiply the first dimension of `x` by a small constant matrix, and put the result's at `dim`."""
+    shape = (*x.shape[1 : dim + 1], len(matrix), *x.shape[dim + 1 :])
+    return Value(MIX, (x,), shape, x.dtype, matrix=tuple(map(tuple, matrix.tolist())), dim=dim)

@@ -22,8 +22,6 @@ OVERRIDE = Primitive("override", Kind.MARKER, lambda node, *arrays: arrays)
 DETACH = Primitive("detach", Kind.MARKER, lambda node, x: x)
 AFTER = Primitive("after", Kind.MARKER, lambda node, x, check: x)
 STORE = Primitive("store", Kind.MARKER, lambda node, x: x)
-# A weight in inference: what is computed from it alone is worth keeping from run to run.
-STEADY = Primitive("steady", Kind.MARKER, lambda node, x: x)
 DETACH.gradient(lambda grad, out, x: [None])
 AFTER.gradient(lambda grad, out, x, check: [grad, None])
 

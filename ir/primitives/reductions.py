@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -136,3 +137,20 @@ def matmul(left: Value, right: Value, rounded: bool = True, **hints: bool) -> Va
     else:
         result = product_of(a.expand(batch + a.shape[-2:]), b.expand(batch + b.shape[-2:]), **hints)
     return result.reshape(shape).to(left.dtype if rounded else None)
+
+
+# A matrix seen through the panels of columns that `pack_weights` cut it into.
+PANELS = Primitive("panels", Kind.VIEW)
+
+
+def from_panels(packed: Value, shape: ir.Shape) -> Value:
+    return Value(PANELS, (packed,), shape, packed.dtype)
+
+
+def _locate_panels(node: Value, at: Sequence[ir.Index]) -> Sequence[ir.Index]:
+    *lead, depth, column = at
+    panel = node.operands[0].shape[-1]
+    return [*lead, column // panel, depth, column % panel]
+
+
+PANELS.locate = _locate_panels

@@ -7,7 +7,7 @@ import functools
 import itertools
 import struct
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from operator import attrgetter
 from typing import Any
 
@@ -23,8 +23,10 @@ from braze.ir.kernel_printer import kernels_text
 from braze.ir.passes.pipeline import to_kernels
 from braze.ir.passes.plan_memory import MemoryPlan
 from braze.ir.passes.split import Parallelism
+from braze.ir.printer import graph_text
 from braze.ir.symbolic import evaluate
 from braze.runtime import completion, memory, settings, threads
+from braze.runtime.cpu import plan_files
 from braze.runtime.cpu.pool import pool
 from braze.runtime.executors import Executor, Launch, Plan
 from braze.runtime.frames import Frame
@@ -32,12 +34,14 @@ from braze.runtime.host_steps import run_host_step
 from braze.runtime.memory import Buffer
 from braze.runtime.settings import counters
 
-PARALLELISM = Parallelism(tasks=32, task_elements=1 << 15, task_columns=4096, task_rows=64, panel=64)
+PANEL = microkernels.tiles_for(host_target(), "float").panel
+PARALLELISM = Parallelism(tasks=32, task_elements=1 << 15, task_columns=4096, task_rows=64, panel=PANEL)
 # In element-instructions, of which a core does about 100 a nanosecond: the least work that pays for
 # waking other threads, and the work that a thread takes at a time.
 THREADED_WORK = 300_000
 GRAIN_WORK = 1_000_000
 LOADED_KERNELS = 4096
+LOADED_PREPARERS = 256
 KEPT_ARENA_BYTES = 1 << 30
 
 _address = attrgetter("address")
@@ -76,19 +80,35 @@ class _Arena:
     size = 0
 
 
+_preparers: dict[str, Launch] = {}
+
+
+def _preparer(graph: Graph) -> tuple[str, Launch]:
+    """Return a name for what `graph` computes from a weight, and its launch. Like layers share both."""
+    name = graph_text(graph)
+    if name not in _preparers:
+        if len(_preparers) >= LOADED_PREPARERS:
+            _preparers.clear()
+        _preparers[name] = _compile(graph, ()).bind({})
+    return name, _preparers[name]
+
+
 class CpuPlan:
-    def __init__(self, graph: Graph, donated: Sequence[int]) -> None:
-        self.memory = to_kernels(graph, donated, PARALLELISM)
-        self.codes = {
-            step: kernel_code(step, self.memory) for step in self.memory.steps if isinstance(step, Kernel)
-        }
+    def __init__(self, memory: MemoryPlan, codes: dict[Kernel, KernelCode]) -> None:
+        self.memory, self.codes = memory, codes
         if settings.debug_level >= 2:
             sources = [code.text for code in self.codes.values()] if settings.debug_level >= 3 else []
             print(kernels_text(self.memory), *sources, sep="\n", file=sys.stderr)
         self.loaded = {step: _loaded(code.text, code.routines) for step, code in self.codes.items()}
+        self.preparations = [(x.position, *_preparer(x.graph)) for x in self.memory.preparations]
 
     def bind(self, sizes: Mapping[str, int]) -> Launch:
         return _Launch(self, sizes).run
+
+
+def _compile(graph: Graph, donated: Sequence[int]) -> CpuPlan:
+    plan = to_kernels(graph, donated, PARALLELISM)
+    return CpuPlan(plan, {step: kernel_code(step, plan) for step in plan.steps if isinstance(step, Kernel)})
 
 
 class _Launch:
@@ -122,6 +142,10 @@ class _Launch:
         return struct.pack(f"{len(words)}q", *words)
 
     def run(self, inputs: list[Buffer], numbers: Sequence[Any]) -> list[Buffer]:
+        for position, name, prepare in self.plan.preparations:
+            weight = inputs[position]
+            packed = weight.facts and weight.facts.get(name)
+            inputs.append(packed or weight.remember(name, prepare([weight], ())[0]))
         layout, pool, arena = self.frame, self.pool, _Arena.buffer
         if layout.arena_bytes > _Arena.size or settings.guarded_side:
             arena = memory.allocate(layout.arena_bytes)
@@ -150,9 +174,18 @@ class _Launch:
 
 class CpuExecutor(Executor):
     resumes = True
+    keeps_plans = True
 
     def plan(self, graph: Graph, donated: Sequence[int]) -> Plan:
-        return CpuPlan(graph, donated)
+        return _compile(graph, donated)
+
+    def kept_plan(self, name: str, build: Callable[[], Plan]) -> Plan:
+        if (found := plan_files.load(name)) is not None:
+            return CpuPlan(*found)
+        plan = build()
+        assert isinstance(plan, CpuPlan)
+        plan_files.save(name, (plan.memory, plan.codes))
+        return plan
 
 
 def create_executor(device: str) -> Executor:

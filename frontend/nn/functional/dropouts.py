@@ -39,11 +39,11 @@ def _drop(
     if p == 1:
         return input.mul_(0) if inplace else input * 0
     if leading is None:
-        kept = braze.empty_like(input)
+        kept = braze.empty_like(input, dtype=braze.bool)
     elif input.ndim < leading:
         raise RuntimeError(f"feature dropout needs {leading} dimensions, not shape {list(input.shape)}")
     else:
-        kept = input.new_empty((*input.shape[:leading], *[1] * (input.ndim - leading)))
+        kept = input.new_empty((*input.shape[:leading], *[1] * (input.ndim - leading)), dtype=braze.bool)
     function, setting = (_saturated, p) if alpha else (masked, 1 / (1 - p))
     return (in_place(function, "dropout_") if inplace else function)(input, kept.bernoulli_(1 - p), setting)
 

@@ -1,0 +1,95 @@
+"""Lay out once a matrix that many products read, in the panels of the CPU's matmul. Needs a simplified graph.
+
+A weight that is steady, as in inference, is packed ahead of the plan and becomes a further input. One that
+several products of the plan share, as in a recurrence, is packed within it.
+"""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from braze import ir
+from braze.ir import Value
+from braze.ir.graph import Graph
+from braze.ir.primitives.convolution import PATCHES
+from braze.ir.primitives.markers import store
+from braze.ir.primitives.reductions import MATMUL, from_panels
+from braze.ir.primitives.sources import NUMBER, PARAMETER, parameter
+from braze.ir.symbolic import hint
+from braze.ir.value import Kind
+
+# Past this many rows, packing within the product costs under 2% of it.
+MOST_ROWS = 1024
+FEWEST_SHARERS = 3
+# A packed weight may be this many times the size of the weight, which leaves out broadcast ones.
+MOST_GROWTH = 6
+
+
+@dataclass(frozen=True)
+class Preparation:
+    """`graph` computes a further input of a plan from the plan's input at `position`."""
+
+    position: int
+    graph: Graph
+
+
+def pack_weights(graph: Graph, donated: Sequence[int], panel: int | None, preparations: list[Preparation]) -> Graph:
+    """Add to `preparations` one for each further input. A device with no `panel` packs nothing."""
+    if panel is None or not (products := [node for node in graph.nodes if _gains(node, panel)]):
+        return graph
+    steady = {x: i for i, x in enumerate(graph.inputs) if x.attributes.get("steady") and i not in donated}
+    origins = _sole_origins(graph) if steady else {}
+    sharers = collections.Counter(node.operands[1] for node in products)
+    prepared: dict[Value, Value] = {}
+    for right in sharers:
+        weight = origins.get(right)
+        if weight in steady and hint(right.numel()) <= MOST_GROWTH * hint(weight.numel()):
+            packed = _panels(right, panel)
+            prepared[right] = parameter(packed.shape, packed.dtype)
+            preparations.append(Preparation(steady[weight], Graph([weight], (), [packed])))
+
+    new: dict[Value, Value] = {}
+    chosen, views = set(products), dict[Value, Value]()
+    for node in graph.nodes:
+        operands = [new[operand] for operand in node.operands]
+        if node in chosen and ((right := node.operands[1]) in prepared or sharers[right] >= FEWEST_SHARERS):
+            if right not in views:
+                packed = prepared[right] if right in prepared else store(_panels(operands[1], panel), True)
+                views[right] = from_panels(packed, right.shape)
+            operands[1] = views[right]
+        new[node] = node.with_operands(operands)
+    outputs, checks = ([new[node] for node in own] for own in (graph.outputs, graph.checks))
+    return Graph([*graph.inputs, *prepared.values()], graph.numbers, outputs, checks)
+
+
+def _gains(node: Value, panel: int) -> bool:
+    if node.primitive is not MATMUL or node.dtype is not ir.dtypes.float32:
+        return False
+    left, right = node.operands
+    fixed = all(isinstance(extent, int) for extent in right.shape)
+    windowed = any(x.primitive is PATCHES for x in (right, *right.operands[:1]))
+    return fixed and not windowed and right.shape[-1] >= panel and hint(left.shape[-2]) <= MOST_ROWS
+
+
+def _sole_origins(graph: Graph) -> dict[Value, Value | None]:
+    """Map each value that depends on an input to that input, or to None if it depends on more."""
+    origins: dict[Value, Value | None] = {}
+    for node in graph.nodes:
+        found = {origins[operand] for operand in node.operands if operand in origins}
+        sized = not all(isinstance(x, int) for x in node.shape) or isinstance(
+            node.attributes.get("value"), ir.symbolic.Expr
+        )
+        if sized or node.primitive is NUMBER or node.kind is Kind.HOST or len(found) > 1:
+            origins[node] = None
+        elif found or node.primitive is PARAMETER:
+            origins[node] = found.pop() if found else node
+    return origins
+
+
+def _panels(matrix: Value, panel: int) -> Value:
+    """Turn [..., depth, column] into [..., panel, depth, column of the panel]."""
+    *lead, depth, columns = matrix.shape
+    padded = ir.pad(matrix, [*[(0, 0)] * (len(lead) + 1), (0, -columns % panel)])
+    return padded.reshape((*lead, depth, -(-columns // panel), panel)).transpose(-3, -2)

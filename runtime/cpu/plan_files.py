@@ -1,0 +1,69 @@
+"""A plan's kernels and their code, pickled in the disk cache, which trusts only this user's own files."""
+
+from __future__ import annotations
+
+import copyreg
+import dataclasses
+import functools
+import hashlib
+import io
+import pickle
+import sys
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from braze import backends, ir, runtime
+from braze.backends import disk_cache
+from braze.backends.llvm.points import KernelCode
+from braze.backends.llvm.target import host_target
+from braze.ir.kernel import Kernel, Scalars
+from braze.ir.passes.plan_memory import MemoryPlan
+from braze.ir.symbolic import Atom, Expr
+from braze.ir.value import Kind, Primitive, Value
+from braze.runtime import threads
+
+Compiled: TypeAlias = tuple[MemoryPlan, dict[Kernel, KernelCode]]
+
+
+@functools.cache
+def _compiler_version() -> str:
+    """The source itself, since an edit to a checkout changes no version number."""
+    folders = [Path(package.__path__[0]) for package in (ir, backends, runtime)]
+    files = [file for folder in folders for file in sorted(folder.rglob("*.py"))]
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+
+
+def _key(name: str) -> str:
+    return disk_cache.key_of(name, _compiler_version(), sys.version, repr(host_target()), str(threads.get_num_threads()))
+
+
+def _atom(kind: type[Atom], text: str) -> Atom:
+    return str.__new__(kind, text)
+
+
+class _Pickler(pickle.Pickler):
+    def reducer_override(self, item: Any) -> Any:
+        kind = type(item)
+        if kind is Expr:
+            return Expr, (item.terms,)  # Without its hash, which holds for this process only.
+        if isinstance(item, Atom):
+            return _atom, (kind, str.__str__(item)), vars(item)
+        if kind is Kernel:
+            return Kernel, tuple(getattr(item, field.name) for field in dataclasses.fields(item))
+        if isinstance(item, Primitive):
+            return Primitive.named, (item.name,)
+        if kind is Value and item.kind is Kind.CHECK:
+            return copyreg.__newobj__, (Value,), (None, {"attributes": item.attributes})  # type: ignore[attr-defined]
+        return (Scalars, ()) if kind is Scalars else NotImplemented
+
+
+def save(name: str, compiled: Compiled) -> None:
+    file = io.BytesIO()
+    # Scalars go first, each after those it needs, which keeps pickle's recursion shallow.
+    _Pickler(file).dump(([kernel.scalars for kernel in compiled[1]], compiled))
+    disk_cache.save(_key(name), file.getvalue())
+
+
+def load(name: str) -> Compiled | None:
+    content = disk_cache.load(_key(name))
+    return None if content is None else pickle.loads(content)[1]

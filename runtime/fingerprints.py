@@ -1,0 +1,48 @@
+"""A name for a program that is the same in every process, so that its plan can be found on disk."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+from weakref import WeakKeyDictionary
+
+from braze.ir import Value
+from braze.ir.primitives import sources
+from braze.ir.value import in_order
+from braze.runtime.lazy import Signature
+from braze.runtime.selection import Program
+
+_digests: WeakKeyDictionary[Signature, str | None] = WeakKeyDictionary()
+
+
+def fingerprint(program: Program) -> str | None:
+    """Return None if the program calls Python functions, which have no such name."""
+    digests = []
+    for signature, positions in zip(program.signatures, program.operands):
+        if signature not in _digests:
+            _digests[signature] = _digest(signature, [program.signatures[x] for x in positions])
+        digests.append(_digests[signature])
+    return None if None in digests else repr((digests, program.operands, program.outputs, program.donated))
+
+
+def _digest(signature: Signature, operands: list[Signature]) -> str | None:
+    """Trace a call, and hash all that its primitives say."""
+    lines: list[object] = [signature.position, signature.steady, signature.type.shape, signature.type.dtype]
+    if signature.expand is not None:
+        inputs = [sources.parameter(x.type.shape, x.type.dtype) for x in operands]
+        numbers = [sources.number(dtype) for dtype in signature.number_types]
+        outputs = signature.expand(inputs, numbers, signature.sizes)
+        nodes = in_order([*inputs, *numbers, *outputs])
+        number = functools.partial(map, {node: position for position, node in enumerate(nodes)}.get)
+        for node in nodes:
+            if (attributes := _attributes(node)) is None:
+                return None
+            lines.append((node, node.weak, *number(node.operands), attributes))
+        lines.append((len(inputs), *number(outputs)))
+    return hashlib.sha256(repr(lines).encode()).hexdigest()
+
+
+def _attributes(node: Value) -> dict[str, object] | None:
+    # A gradient's rule has no part in a plan.
+    attributes = {name: value for name, value in node.attributes.items() if name != "rule"}
+    return None if any(map(callable, attributes.values())) else attributes
