@@ -7,7 +7,22 @@ import networkx as nx
 from braze.ir.graph import Graph
 from braze.ir.value import Value
 
-SHOWN_ATTRIBUTES = ("name", "value", "combine", "dim", "dims", "order", "step", "before", "position", "windows", "groups", "row_major", "matrix", "transposed")
+SHOWN_ATTRIBUTES = (
+    "name",
+    "value",
+    "combine",
+    "dim",
+    "dims",
+    "order",
+    "step",
+    "before",
+    "position",
+    "windows",
+    "groups",
+    "row_major",
+    "matrix",
+    "transposed",
+)
 
 
 def type_text(node: Value) -> str:

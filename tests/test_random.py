@@ -82,3 +82,22 @@ def test_bad_arguments(source):
     for library in (torch, braze):
         with pytest.raises(RuntimeError):
             eval(source, {"t": library})
+
+
+@pytest.mark.parametrize("count", [8191, 8192, 50_001])
+def test_long_draws_continue_the_same_stream(count):
+    def draws(t):
+        t.manual_seed(5)
+        return [
+            t.rand(3),
+            t.empty(count).bernoulli_(0.3),
+            t.rand(2 * count),
+            t.rand(count, dtype=t.float64),
+            t.randint(1000, (2 * count,)),
+            t.randint(1 << 40, (count,)),
+            t.empty(2 * count, dtype=t.int32).random_(),
+            t.randperm(2 * count + 1),
+            t.rand(3),
+        ]
+
+    assert [x.tolist() for x in draws(braze)] == [x.tolist() for x in draws(torch)]

@@ -71,7 +71,10 @@ class _Attention:
     def code(self) -> KernelCode:
         kernel, builder, interface = self.kernel, self.builder, Interface(self.kernel)
         whole = symbolic.same(self.block, self.query.extent)
-        spans = [*(axis.extent for axis in self.batch), 1 if whole else ceildiv(self.query.extent, self.block)]
+        spans = [
+            *(axis.extent for axis in self.batch),
+            1 if whole else ceildiv(self.query.extent, self.block),
+        ]
         widest = round_up(max(hint(axis.extent) for axis in kernel.features), self.tiles.panel)
         with kernel_function(builder, kernel, interface) as (start, (begin, end, memory)):
             self.scratch = Scratch(memory)
@@ -123,7 +126,14 @@ class _Attention:
             factor = Factor.of(self.kernel, score.operands[1], self.key, score.detail)
             depth = Span(score.detail, 0, hint(score.detail.extent))
             packed_keys[score] = self.packer.pack(
-                point, factor, every_key, depth, panels, self.tiles.panel, self._padded(score.detail), self.staging
+                point,
+                factor,
+                every_key,
+                depth,
+                panels,
+                self.tiles.panel,
+                self._padded(score.detail),
+                self.staging,
             )
         over_keys = [x for x in products if x.factor.depth is self.key]
         over_queries = [x for x in products if x.factor.depth is self.query]
@@ -144,7 +154,9 @@ class _Attention:
                     sizes = [queries.size, product.sums_row, builder.minimum(limit - front, KEY_BLOCK)]
                     a = [builder.at(product.tile, element, front), row, 1]
                     b = [builder.at(panels, element, front * step), step, panel_size]
-                    call_multiply(builder, f"multiply_{element}", sizes, a, b, [product.sums, product.sums_row, front])
+                    call_multiply(
+                        builder, f"multiply_{element}", sizes, a, b, [product.sums, product.sums_row, front]
+                    )
                 self._write(point, product, queries)
             for product in over_queries:
                 b, c = self._pack(point, product, queries, STRIP), [product.sums, product.sums_row, 1]
@@ -157,7 +169,9 @@ class _Attention:
         factor, step = product.factor, min(self.tiles.panel, product.sums_row)
         columns, size = Span(factor.axis, 0, hint(factor.axis.extent)), padded_depth * self.tiles.panel
         if factor.along_depth and factor.load.dtype is self.dtype:
-            return self.packer.pack(point, factor, columns, depth, product.panels, step, padded_depth, self.staging)
+            return self.packer.pack(
+                point, factor, columns, depth, product.panels, step, padded_depth, self.staging
+            )
         self.packer.copy(point, factor.load, depth, columns, product.panels, step, size)
         return [product.panels, step, size]
 
@@ -206,7 +220,9 @@ class _Attention:
         if not written:
             return
         rows = Kernel(Form.REDUCE, (*self.kernel.outer, line), (key,), tuple(written), fastest=key).rewritten(
-            scalars, {self.key: key.index}, lambda x: scalars.load(by_depth[x.detail], place) if x.op == "dot" else x
+            scalars,
+            {self.key: key.index},
+            lambda x: scalars.load(by_depth[x.detail], place) if x.op == "dot" else x,
         )
         inner = point.within(rows, {home: tiles[x] for x, home in homes.items()}).at(last, limit - 1)
         with builder.loop(0, queries.size) as position:

@@ -43,7 +43,9 @@ class Blocking:
     def __init__(self, kernel: Kernel, dot: Scalar, packer: Packer, threads: int) -> None:
         self.kernel, self.tiles, self.threads = kernel, packer.tiles, threads
         self.depth = kernel.inner[0]
-        left, right = (Factor.of(kernel, x, axis, self.depth) for x, axis in zip(dot.operands, kernel.outer[-2:]))
+        left, right = (
+            Factor.of(kernel, x, axis, self.depth) for x, axis in zip(dot.operands, kernel.outer[-2:])
+        )
         # A weight that inference has packed once and for all.
         self.prepacked = right.load.storage.panelled
         if self.prepacked or not (left.plain and right.plain):

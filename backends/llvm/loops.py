@@ -53,7 +53,9 @@ def _cost(scalars: Sequence[Scalar]) -> int:
 
 
 class Nest:
-    def __init__(self, kernel: Kernel, builder: Builder, scratch: Scratch, fresh: Sequence[bool] = ()) -> None:
+    def __init__(
+        self, kernel: Kernel, builder: Builder, scratch: Scratch, fresh: Sequence[bool] = ()
+    ) -> None:
         self.kernel = kernel
         self.builder = builder
         self.scratch = scratch
@@ -151,7 +153,9 @@ class Nest:
         with builder.loop(0, height) as line:
             row = point.at(run, line + top)
             row.hoist(self.roots)
-            self._item(row, first, {x: builder.at(tile, "float", line * self.block) for x, tile in tiles.items()})
+            self._item(
+                row, first, {x: builder.at(tile, "float", line * self.block) for x, tile in tiles.items()}
+            )
 
     def _item(self, point: Point, first: Register, transposed: dict[Scalar, Register]) -> None:
         kernel, builder, lane = self.kernel, self.builder, self.column
@@ -285,7 +289,8 @@ class Nest:
             reused = [x for x in scalars_in_order(roots, cached.__contains__) if x in cached]
             kept = [x for x in self._worth_caching(roots, later) if x not in cached]
             cached |= {
-                x: self.scratch.reserve(symbolic.product(padded) * max(x.dtype.itemsize, 4), point) for x in kept
+                x: self.scratch.reserve(symbolic.product(padded) * max(x.dtype.itemsize, 4), point)
+                for x in kept
             }
             for points in self._inner_points(point, roots, unroll):
                 for inner in points:

@@ -43,7 +43,9 @@ class _Matmul:
         interface, size, batch = Interface(kernel), BYTES[self.element], kernel.outer[:-2]
         areas = {
             "panels": size * self.padded_depth * round_up(blocks.block_columns, self.tiles.panel),
-            "sums": size * self.c_row * (self.strip if self.one_block else round_up(blocks.block_rows, STRIP)),
+            "sums": size
+            * self.c_row
+            * (self.strip if self.one_block else round_up(blocks.block_rows, STRIP)),
             "staging": size * STRIP * (self.padded_depth + self.tiles.lanes),
             "turned": size * blocks.block_columns * STRIP * blocks.swapped,
             "row_offsets": 8 * STRIP * self.tabled,
@@ -110,9 +112,14 @@ class _Matmul:
         whole_rows = self.one_block and a.along_depth and symbolic.same(a.stride or 0, self.depth.extent)
         if whole_rows and self.blocks.a_in_place:
             panels = -(-self.blocks.block_columns // self.tiles.panel)
-            height = self.tiles.heights(min(self.blocks.block_columns // self.tiles.lanes, self.tiles.vectors))[0]
+            height = self.tiles.heights(
+                min(self.blocks.block_columns // self.tiles.lanes, self.tiles.vectors)
+            )[0]
             assert isinstance(broadcast[0], Register)
-            return [builder.at(broadcast[0], self.element, depth.size * 2 * height), -(-height * size // panels)]
+            return [
+                builder.at(broadcast[0], self.element, depth.size * 2 * height),
+                -(-height * size // panels),
+            ]
         return None
 
     def _panels(self, point: Point, columns: Span, depth: Span) -> list[Operand]:
@@ -125,7 +132,9 @@ class _Matmul:
             corner = b.corner(point, columns.first, depth.first)
             self.packer.widen(corner, b.load.dtype, depth.size * panel, areas["panels"])
             return [areas["panels"], panel, 0]
-        return self.packer.pack(point, b, columns, depth, areas["panels"], step, self.padded_depth, areas["staging"])
+        return self.packer.pack(
+            point, b, columns, depth, areas["panels"], step, self.padded_depth, areas["staging"]
+        )
 
     def _strip(self, point: Point, strip: Span, depth: Span) -> list[Operand]:
         a, areas = self.a, self.areas
@@ -134,7 +143,9 @@ class _Matmul:
             return [a.corner(point, 0, 0), areas["row_offsets"], areas["depth_offsets"]]
         if self.blocks.a_in_place:
             return a.in_place(point, strip.first, depth.first)
-        return self.packer.stage(point, a, strip, depth, areas["staging"], self.padded_depth + self.tiles.lanes)
+        return self.packer.stage(
+            point, a, strip, depth, areas["staging"], self.padded_depth + self.tiles.lanes
+        )
 
     def _epilogue(self, point: Point, rows: Span, columns: Span, sums: Register, sums_row: int) -> None:
         kernel, builder, element, lanes = self.kernel, self.builder, self.element, self.tiles.lanes

@@ -91,7 +91,9 @@ def _tile(builder: Builder, element: str, lanes: int, height: int, vectors: int,
                 factor = builder.splat(builder.load(builder.at(start, element, offset), element), lanes)
                 for vector in range(vectors):
                     totals[row, vector].set(builder.fma(factor, across[vector], totals[row, vector].get()))
-        places = {(row, v): builder.at(builder.at(c, element, c_row * row), element, v * lanes) for row, v in cells}
+        places = {
+            (row, v): builder.at(builder.at(c, element, c_row * row), element, v * lanes) for row, v in cells
+        }
         # Summing each block of the depth on its own, and then the blocks, keeps rounding errors small.
         with builder.when(adds.differs(0)):
             for cell in cells:

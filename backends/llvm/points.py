@@ -33,7 +33,9 @@ class KernelCode:
     routines: tuple[str, ...]  # The microkernels that it calls.
 
     @classmethod
-    def of(cls, builder: Builder, interface: Interface, items: Index, work: Index, scratch: Index) -> KernelCode:
+    def of(
+        cls, builder: Builder, interface: Interface, items: Index, work: Index, scratch: Index
+    ) -> KernelCode:
         routines = tuple(name for name in builder.declarations if name.startswith(ROUTINES))
         return cls(sys.intern(builder.text()), interface, items, work, scratch, routines)
 

@@ -47,7 +47,9 @@ functions.update(
 def uniforms(count: int, dtype: dtypes.dtype, device: str, generator: Source) -> Array:
     """Return numbers in [0, 1): float64 ones for that dtype, and otherwise float32."""
     if dtype is dtypes.float64:
-        result: Array = (draw_double_words(count, device, generator) & (1 << 53) - 1).view(np.int64) * 2.0**-53
+        result: Array = (draw_double_words(count, device, generator) & (1 << 53) - 1).view(
+            np.int64
+        ) * 2.0**-53
         return result
     words = draw_words(count, device, generator).astype(np.int32)
     words &= (1 << 24) - 1

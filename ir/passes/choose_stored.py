@@ -42,7 +42,9 @@ def choose_stored(graph: Graph, outputs: list[Value]) -> dict[Value, bool]:
     stored.update(outputs)
     row_major, tiles = set(outputs), set[Value]()
     for node in graph.nodes:
-        if node.kind is Kind.SCORES or (node.kind is not Kind.ATTENTION and not tiles.isdisjoint(node.operands)):
+        if node.kind is Kind.SCORES or (
+            node.kind is not Kind.ATTENTION and not tiles.isdisjoint(node.operands)
+        ):
             tiles.add(node)
         for factor in _factors(node):
             source, free = _strided_source(factor, stored)

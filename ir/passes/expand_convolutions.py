@@ -100,7 +100,9 @@ def _weight(image: Value, response: Value, windows: Windows, groups: int) -> Val
 
 def _image(response: Value, weight: Value, windows: Windows, groups: int, respond: Respond) -> Value:
     filters, channels, *kernel = weight.shape
-    turned = _split(weight, 0, groups).transpose(1, 2).reshape((groups * channels, filters // groups, *kernel))
+    turned = (
+        _split(weight, 0, groups).transpose(1, 2).reshape((groups * channels, filters // groups, *kernel))
+    )
     phases = math.prod(windows.stride)
     whole = all(extent % step == 0 for extent, step in zip(kernel, windows.stride))
     narrow = hint(channels) <= FEW_CHANNELS and not _is_tiny(channels, filters // groups)

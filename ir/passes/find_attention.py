@@ -20,7 +20,6 @@ from braze.ir.primitives.convolution import PATCHES
 from braze.ir.primitives.markers import several
 from braze.ir.primitives.reductions import MATMUL, REDUCE
 from braze.ir.primitives.sources import CONSTANT
-from braze.ir.symbolic import hint
 from braze.ir.value import Kind, in_order
 
 WIDEST_HEAD = 256
@@ -193,7 +192,9 @@ def _live(tiles: list[Value], products: list[_Product], new: dict[Value, Value])
             hidden = ir.eq(new[outside[0]], -math.inf)
         elif node.primitive is elementwise.WHERE and len(outside) == 2 and outside[0] is node.operands[0]:
             choice = new[outside[0]]
-            hidden = (choice if outside[1] is node.operands[1] else ~choice) & ir.eq(new[outside[1]], -math.inf)
+            hidden = (choice if outside[1] is node.operands[1] else ~choice) & ir.eq(
+                new[outside[1]], -math.inf
+            )
         else:
             continue
         if _vanishes(tiles, products, node):
@@ -215,9 +216,7 @@ def _vanishes(tiles: list[Value], products: list[_Product], masked: Value) -> bo
             known[node] = values[0]
         elif (name == "add" and -math.inf in values) or (name == "sub" and values[0] == -math.inf):
             known[node] = -math.inf
-        elif (name == "exp" and values[0] == -math.inf) or (name == "mul" and 0 in values):
-            known[node] = 0
-        elif name in ("div", "neg") and values[0] == 0:
+        elif (name == "exp" and values[0] == -math.inf) or (name == "mul" and 0 in values) or name in ("div", "neg") and values[0] == 0:
             known[node] = 0
         elif name == "where" and values[1] == values[2]:
             known[node] = values[1]

@@ -94,7 +94,10 @@ class _Lowering:
     def place(self, node: Value, at: Sequence[Index]) -> Index:
         if (dim := self.fastest.get(node)) is None:
             return ravel(at, node.shape)
-        return ravel((*at[:dim], *at[dim + 1 :]), node.shape[:dim] + node.shape[dim + 1 :]) * node.shape[dim] + at[dim]
+        return (
+            ravel((*at[:dim], *at[dim + 1 :]), node.shape[:dim] + node.shape[dim + 1 :]) * node.shape[dim]
+            + at[dim]
+        )
 
     def follow_layout(self, node: Value, value: Scalar, axes: Sequence[Axis | None]) -> bool:
         """Lay `node` out as a load that moves with each of its `axes`. Return whether there is one."""
@@ -232,7 +235,9 @@ class _Lowering:
         at, axes = _space(node.shape)
         value = self.computed(node, at, None)
         self.follow_layout(node, value, axes)
-        kernel = Kernel(Form.MAP, _present(axes), (), (Store(self.storage(node), self.place(node, at), value),))
+        kernel = Kernel(
+            Form.MAP, _present(axes), (), (Store(self.storage(node), self.place(node, at), value),)
+        )
         if kernel.copied is not None and node not in self.outputs:
             self.storages[node] = kernel.copied  # Its elements already lie as they should.
         else:
@@ -247,7 +252,9 @@ class _Lowering:
         at, axes = _space(node.operands[0].shape)
         *outer, self.keys = _present(axes)
         stores = []
-        parts = zip(node.operands[::2], node.operands[1::2], node.attributes["transposed"], self.results(node))
+        parts = zip(
+            node.operands[::2], node.operands[1::2], node.attributes["transposed"], self.results(node)
+        )
         for (tile, factor, transposed, storage), (shape, dtype) in zip(parts, node.attributes["results"]):
             kept, folded = (self.keys, outer[-1]) if transposed else (outer[-1], self.keys)
             feature = new_axis(shape[-1]).index
@@ -300,7 +307,9 @@ class _Lowering:
                 if factor
             ]
             total = functools.reduce(lambda *pair: make("add", pair, dtype, 1), terms)
-            stores.append(Store(self.storage(node), self.place(node, (*at[:dim], position, *at[dim:])), total))
+            stores.append(
+                Store(self.storage(node), self.place(node, (*at[:dim], position, *at[dim:])), total)
+            )
         return Kernel(Form.MAP, _present(axes), (), tuple(stores))
 
     def update(self, node: Value) -> Kernel:

@@ -30,7 +30,11 @@ def merge_products(graph: Graph) -> Graph:
         return node not in outputs and graph.network.out_degree(node) == 1
 
     def is_inner_sum(node: Value) -> bool:
-        return node.primitive is elementwise.add and is_private(node) and graph.users(node)[0].primitive is elementwise.add
+        return (
+            node.primitive is elementwise.add
+            and is_private(node)
+            and graph.users(node)[0].primitive is elementwise.add
+        )
 
     new: dict[Value, Value] = {}
     merged = False

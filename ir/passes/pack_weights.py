@@ -35,7 +35,9 @@ class Preparation:
     graph: Graph
 
 
-def pack_weights(graph: Graph, donated: Sequence[int], panel: int | None, preparations: list[Preparation]) -> Graph:
+def pack_weights(
+    graph: Graph, donated: Sequence[int], panel: int | None, preparations: list[Preparation]
+) -> Graph:
     """Add to `preparations` one for each further input. A device with no `panel` packs nothing."""
     if panel is None or not (products := [node for node in graph.nodes if _gains(node, panel)]):
         return graph

@@ -20,7 +20,10 @@ from braze.ir.passes.split import Parallelism, split
 
 
 def to_kernels(
-    graph: Graph, donated: Sequence[int], device: Parallelism, observe: Callable[[str, Any], None] | None = None
+    graph: Graph,
+    donated: Sequence[int],
+    device: Parallelism,
+    observe: Callable[[str, Any], None] | None = None,
 ) -> MemoryPlan:
     """`observe` is shown each pass's name and result: a graph, from `lower` on a schedule, and last the plan."""
     preparations: list[Preparation] = []

@@ -31,7 +31,10 @@ def _others(point: float | None) -> list[float]:
 
 
 def _powers(count: int, scaled: bool) -> np.ndarray:
-    rows = [[x**power / (math.prod(x - y for y in _others(x)) if scaled else 1) for power in range(count)] for x in POINTS]
+    rows = [
+        [x**power / (math.prod(x - y for y in _others(x)) if scaled else 1) for power in range(count)]
+        for x in POINTS
+    ]
     return np.array([*rows, np.eye(count)[-1]])
 
 
@@ -46,7 +49,9 @@ def suits(image: Value, filters: Index, windows: Windows, groups: int) -> bool:
     batch, channels, height = hint(image.shape[0]), hint(image.shape[1]), hint(windows.counts[0])
     rows = batch * -(-height // OUTPUTS) * hint(ir.product(windows.counts[1:]))
     large = rows * channels * hint(filters * ir.product(windows.kernel)) * OUTPUTS >= LEAST_WORK
-    return large and height >= INPUTS and rows >= FEWEST_ROWS and min(channels, hint(filters)) >= FEWEST_CHANNELS
+    return (
+        large and height >= INPUTS and rows >= FEWEST_ROWS and min(channels, hint(filters)) >= FEWEST_CHANNELS
+    )
 
 
 def _tiles(x: Value, count: Index, length: int) -> Value:

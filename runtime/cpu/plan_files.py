@@ -34,7 +34,9 @@ def _compiler_version() -> str:
 
 
 def _key(name: str) -> str:
-    return disk_cache.key_of(name, _compiler_version(), sys.version, repr(host_target()), str(threads.get_num_threads()))
+    return disk_cache.key_of(
+        name, _compiler_version(), sys.version, repr(host_target()), str(threads.get_num_threads())
+    )
 
 
 def _atom(kind: type[Atom], text: str) -> Atom:

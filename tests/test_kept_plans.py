@@ -1,0 +1,45 @@
+"""Plans are found on disk by a later process, and only by the program that they were built for."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+PROGRAM = """
+import sys
+import braze
+from braze.runtime import plans
+
+passes, optimized = [], plans.optimized
+plans.optimized = lambda graph: passes.append(graph) or optimized(graph)
+braze.manual_seed(0)
+layers = [braze.nn.Embedding(9, 70), *(braze.nn.Linear(70, 70) for _ in range(14)), braze.nn.Softmax(int(sys.argv[1]))]
+with braze.no_grad():
+    result = braze.nn.Sequential(*layers)(braze.arange(5) * int(sys.argv[2]))[:2].square().sum()
+try:
+    print(result.item(), len(passes))
+except IndexError as error:
+    print(str(error).splitlines()[0].replace(" ", "_"), len(passes))
+"""
+
+
+@pytest.fixture
+def run(tmp_path):
+    def run(*arguments):
+        environment = os.environ | {"BRAZE_CACHE_DIR": str(tmp_path)}
+        command = [sys.executable, "-c", PROGRAM, *map(str, arguments)]
+        result, built = subprocess.check_output(command, env=environment, text=True).split()
+        return result, int(built)
+
+    return run
+
+
+def test_a_later_process_runs_no_pass(run):
+    first, built = run(0, 1)
+    assert built == 1
+    assert run(0, 1) == (first, 0)
+    error, built = run(0, 3)
+    assert "12" in error and built == 0
+    other, built = run(1, 1)
+    assert other != first and built == 1
