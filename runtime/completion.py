@@ -79,12 +79,16 @@ def run(job: Any, nodes: Sequence[Node], inputs: list[Buffer], numbers: Sequence
         raise
 
 
+def completed(outputs: Sequence[Buffer]) -> Sequence[Buffer]:
+    for _ in getattr(outputs, "rest", ()):
+        pass
+    return outputs
+
+
 def finish() -> None:
     """Complete the plan that is due, if any. This may itself be interrupted at any point."""
     for buffers, nodes, signatures in _due:
-        for _ in getattr(buffers, "rest", ()):
-            pass
-        for node, buffer, signature in zip(nodes, buffers, signatures):
+        for node, buffer, signature in zip(nodes, completed(buffers), signatures):
             buffer.facts = None
             node.buffer, node.signature, node.operands = buffer, signature, ()
     _due.clear()

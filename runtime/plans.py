@@ -124,7 +124,7 @@ def launch_for(program: Program) -> Launch:
             return variant.plan.bind(values)
     family.observe(sizes)
     collecting = gc.isenabled()
-    gc.disable()  # Building makes many objects that stay alive, and collections would add a fifth to its time.
+    gc.disable()  # Building makes many objects that stay alive: collections would add a fifth to its time.
     try:
         variant, values = _build(program, family, sizes)
     finally:

@@ -14,7 +14,8 @@ from braze.runtime import plans
 passes, optimized = [], plans.optimized
 plans.optimized = lambda graph: passes.append(graph) or optimized(graph)
 braze.manual_seed(0)
-layers = [braze.nn.Embedding(9, 70), *(braze.nn.Linear(70, 70) for _ in range(14)), braze.nn.Softmax(int(sys.argv[1]))]
+layers = [braze.nn.Embedding(9, 70), *(braze.nn.Linear(70, 70) for _ in range(14))]
+layers.append(braze.nn.Softmax(int(sys.argv[1])))
 with braze.no_grad():
     result = braze.nn.Sequential(*layers)(braze.arange(5) * int(sys.argv[2]))[:2].square().sum()
 try:

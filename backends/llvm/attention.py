@@ -95,7 +95,7 @@ class _Attention:
         return KernelCode.of(builder, interface, symbolic.product(spans), work, self.scratch.size)
 
     def _tiles(self, point: Point) -> dict[Scalar, Register]:
-        """Give memory to the scores, and to what the products read: over the scores, where those are done with."""
+        """Give memory to the scores, and to what the products read: over scores that are done with."""
         read = list(dict.fromkeys(store.value.operands[0] for store in self.kernel.stores))
         tiles = {x: self._reserve(STRIP * self.tile_row, point) for x in self.scores}
         free = [tile for score, tile in tiles.items() if score not in read]
@@ -122,7 +122,7 @@ class _Attention:
         builder, element, lanes = self.builder, self.element, self.tiles.lanes
         every_key = Span(self.key, 0, point.size(self.key.extent))
         packed_keys = {}
-        for score, panels in keys.items():
+        for score, area in keys.items():
             factor = Factor.of(self.kernel, score.operands[1], self.key, score.detail)
             depth = Span(score.detail, 0, hint(score.detail.extent))
             packed_keys[score] = self.packer.pack(
@@ -130,7 +130,7 @@ class _Attention:
                 factor,
                 every_key,
                 depth,
-                panels,
+                area,
                 self.tiles.panel,
                 self._padded(score.detail),
                 self.staging,
@@ -145,8 +145,8 @@ class _Attention:
         with builder.loop(first, last, STRIP) as top:
             queries = Span(self.query, top, builder.minimum(last - top, STRIP))
             limit, row = self._last_live(point, queries), point.size(self.tile_row)
-            for score, panels in packed_keys.items():
-                self._scores(point, score, queries, limit, panels, tiles[score])
+            for score, packed in packed_keys.items():
+                self._scores(point, score, queries, limit, packed, tiles[score])
             self._rows(point, queries, limit, tiles)
             for product, (panels, step, panel_size) in zip(over_keys, values):
                 assert isinstance(panels, Register)
@@ -159,7 +159,8 @@ class _Attention:
                     )
                 self._write(point, product, queries)
             for product in over_queries:
-                b, c = self._pack(point, product, queries, STRIP), [product.sums, product.sums_row, 1]
+                b = self._pack(point, product, queries, STRIP)
+                c: list[Operand] = [product.sums, product.sums_row, 1]
                 sizes = [limit, product.sums_row, queries.size]
                 call_multiply(builder, f"multiply_{element}", sizes, [product.tile, 1, row], b, c)
         for product in over_queries:
@@ -176,7 +177,7 @@ class _Attention:
         return [product.panels, step, size]
 
     def _last_live(self, point: Point, queries: Span) -> Register:
-        """Return how many keys a strip needs: whole vectors, at least one, up to the last that is not masked."""
+        """Return how many keys a strip needs: whole vectors, at least one, up to the last unmasked key."""
         builder, lanes = self.builder, self.builder.target.lanes
         live, total = self.scores[0].operands[2], builder.integer(point.size(self.key.extent))
         if live.op == "constant":

@@ -100,7 +100,7 @@ class _Matmul:
     def _ahead(
         self, point: Point, rows: Span, row: Register, columns: Span, depth: Span, broadcast: list[Operand]
     ) -> list[Operand] | None:
-        """Return what to prefetch during a strip, so that a weight streams in while the last block is used."""
+        """Return what to prefetch during a strip, so that the next block streams in meanwhile."""
         builder, a, size = self.builder, self.a, BYTES[self.element]
         height = self.tiles.heights(self.tiles.vectors)[0]
         if self.blocks.prepacked:

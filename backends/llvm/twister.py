@@ -62,7 +62,7 @@ def _words(builder: Builder) -> None:
 
 
 def _below(builder: Builder) -> None:
-    """Define `below(key, position, target, count, limit)`: whether 53 bits of each pair are under the limit."""
+    """Define `below(key, position, target, count, limit)`: is 53 bits of each pair under the limit."""
     with builder.function("below", "i64", ["ptr", "i64", "ptr", "i64", "i64"]) as arguments:
         key, start, target, count, limit = arguments
         position, pairs, lanes = Variable(start), builder.stack(f"[{PAIRS} x i64]"), builder.target.lanes

@@ -216,7 +216,9 @@ def _vanishes(tiles: list[Value], products: list[_Product], masked: Value) -> bo
             known[node] = values[0]
         elif (name == "add" and -math.inf in values) or (name == "sub" and values[0] == -math.inf):
             known[node] = -math.inf
-        elif (name == "exp" and values[0] == -math.inf) or (name == "mul" and 0 in values) or name in ("div", "neg") and values[0] == 0:
+        elif values[0] == {"exp": -math.inf, "div": 0, "neg": 0}.get(name, math.nan) or (
+            name == "mul" and 0 in values
+        ):
             known[node] = 0
         elif name == "where" and values[1] == values[2]:
             known[node] = values[1]

@@ -25,7 +25,7 @@ def to_kernels(
     device: Parallelism,
     observe: Callable[[str, Any], None] | None = None,
 ) -> MemoryPlan:
-    """`observe` is shown each pass's name and result: a graph, from `lower` on a schedule, and last the plan."""
+    """`observe` is shown each pass's name and result: a graph, from `lower` on a schedule, last the plan."""
     preparations: list[Preparation] = []
     passes: dict[str, Callable[[Any], Any]] = {
         "expand_convolutions": lambda graph: expand_convolutions(graph, on_cpu=device.panel is not None),

@@ -39,7 +39,7 @@ def _reference(node: Value, image: Any, weight: Any, response: Any) -> Any:
             w += np.einsum(f"ngk{places},ngc{places}->gkc", y, x)
         else:
             y += np.einsum(f"ngc{places},gkc->ngk{places}", x, w)
-    inside = [slice(before, before + size) for before, size in zip(windows.before, windows.sizes)]
+    inside: Any = [slice(before, before + size) for before, size in zip(windows.before, windows.sizes)]
     return padded[..., *inside] if given[0] is None else weight if given[1] is None else response
 
 

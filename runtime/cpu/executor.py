@@ -122,7 +122,9 @@ class _Launch:
         self.allocators = [memory.size_class(size).take for size in self.frame.fresh_bytes]
         work = {step: evaluate(code.items * code.item_work, sizes) for step, code in plan.codes.items()}
         checked, rest = completion.stretches(plan.memory.steps, work.__getitem__)
-        self.actions = [(None, s[0]) if isinstance(s[0], HostStep) else (self._table(s), s) for s in checked]
+        self.actions: list[tuple[bytes | None, Any]] = [
+            (None, s[0]) if isinstance(s[0], HostStep) else (self._table(s), s) for s in checked
+        ]
         self.rest, self.rest_kernels = list(map(self._table, rest)), sum(map(len, rest))
 
     def _table(self, kernels: Sequence[Kernel]) -> bytes:
@@ -145,7 +147,7 @@ class _Launch:
         for position, name, prepare in self.plan.preparations:
             weight = inputs[position]
             packed = weight.facts and weight.facts.get(name)
-            inputs.append(packed or weight.remember(name, prepare([weight], ())[0]))
+            inputs.append(packed or weight.remember(name, completion.completed(prepare([weight], ()))[0]))
         layout, pool, arena = self.frame, self.pool, _Arena.buffer
         if layout.arena_bytes > _Arena.size or settings.guarded_side:
             arena = memory.allocate(layout.arena_bytes)
