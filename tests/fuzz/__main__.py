@@ -1,8 +1,11 @@
 """Run fuzzed programs. Different seeds give different programs, so a long run can be sharded."""
 
 import argparse
+import dataclasses
 import faulthandler
 import functools
+import gc
+import os
 import sys
 import time
 import warnings
@@ -18,17 +21,20 @@ from tests.fuzz.scripts import Script
 BATCH = 250  # Hypothesis remembers every example of a run.
 
 
-def parse_arguments():
+def parse_arguments(arguments=None):
     parser = argparse.ArgumentParser("python -m tests.fuzz", description=__doc__)
     parser.add_argument("--programs", type=int, default=5000)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--focus", nargs="+", default=(), choices=sorted({r.__name__ for r in rules.RULES}))
     parser.add_argument("--reference-every", type=int, default=4, metavar="N", help="0 for never")
-    parser.add_argument("--triton-every", type=int, default=25, metavar="N", help="0 for never")
+    parser.add_argument("--triton-every", type=int, default=50, metavar="N", help="0 for never")
+    parser.add_argument(
+        "--optimize-every", type=int, default=1, metavar="N", help="compile the rest in LLVM's quickest mode"
+    )
     parser.add_argument("--most-failures", type=int, default=1, metavar="N", help="stop after this many")
     parser.add_argument("--folder", type=Path, default=Path("build/fuzz"), help="where failures are written")
     parser.add_argument("--replay", type=Path, nargs="+", help="run and shrink these scripts instead")
-    return parser.parse_args()
+    return parser.parse_args(arguments)
 
 
 def report(script, backend, complaint, path):
@@ -50,7 +56,7 @@ def replay(path):
     return True
 
 
-def scripts_of(seed, focus):
+def scripts_of(seed, focus, batch_size=BATCH):
     """Yield distinct scripts without end."""
     seen = set()
     for batch in range(sys.maxsize):
@@ -58,7 +64,7 @@ def scripts_of(seed, focus):
 
         @hypothesis.seed(f"{seed} {batch}")
         @hypothesis.settings(
-            max_examples=BATCH,
+            max_examples=batch_size,
             phases=[hypothesis.Phase.generate],
             database=None,
             deadline=None,
@@ -82,8 +88,10 @@ def fuzz(options):
     running = options.folder / f"running-{options.seed}.txt"
     print(f"seed {options.seed}; after a crash, pass --replay {running}", flush=True)
     periods = {"llvm": 1, "reference": options.reference_every, "triton-interpreter": options.triton_every}
-    runs, failures, began = dict.fromkeys(periods, 0), 0, time.monotonic()
-    for number, script in zip(range(1, options.programs + 1), scripts_of(options.seed, options.focus)):
+    runs, failures, began = dict.fromkeys(periods, 0), 0, time.process_time()
+    drawn = scripts_of(options.seed, options.focus, min(options.programs, BATCH))
+    for number, script in zip(range(1, options.programs + 1), drawn):
+        script = dataclasses.replace(script, optimized=number % options.optimize_every == 0)
         running.write_text(str(script))
         backends = [backend for backend, period in periods.items() if period and number % period == 0]
         runs |= {backend: runs[backend] + 1 for backend in backends}
@@ -92,9 +100,9 @@ def fuzz(options):
             report(script, *found, options.folder / f"failure-{options.seed}-{number}.txt")
         if number % 500 == 0 or number == options.programs or failures == options.most_failures:
             tally = ", ".join(f"{count} on {backend}" for backend, count in runs.items())
-            seconds = time.monotonic() - began
+            seconds = time.process_time() - began
             print(
-                f"{number - failures} programs ran clean, {failures} failed ({tally}; {seconds:.0f} s)",
+                f"{number - failures} programs ran clean, {failures} failed ({tally}; {seconds:.0f} CPU s)",
                 flush=True,
             )
         if failures == options.most_failures:
@@ -108,4 +116,10 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
     arguments = parse_arguments()
-    sys.exit(not (all([replay(path) for path in arguments.replay]) if arguments.replay else fuzz(arguments)))
+    # Few kernels are met twice, and they would push the user's own out of the cache.
+    os.environ["BRAZE_CACHE_DIR"] = str(arguments.folder / "cache")
+    os.environ["BRAZE_CACHE_MEGABYTES"] = "16"
+    gc.freeze()
+    gc.set_threshold(20_000)
+    clean = [replay(path) for path in arguments.replay] if arguments.replay else [fuzz(arguments)]
+    sys.exit(not all(clean))

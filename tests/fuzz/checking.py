@@ -7,29 +7,38 @@ import multiprocessing
 import sys
 import traceback
 
+import pytest
 import torch
 
 import braze
-from braze.runtime import executors, realize, settings
+from braze.backends.llvm import compiler
+from braze.runtime import executors, realize, settings, threads
+from braze.runtime.cpu import executor
 from tests.fuzz import scripts
 from tests.fuzz.rounding import Judge
 
 
 @contextlib.contextmanager
-def configured(backend, guarded_side):
-    """Switch backend with no plan left from before, so that a failure depends on its script alone."""
+def configured(backend, script):
+    """Switch settings with no plan left from before, so that a failure depends on its script alone."""
 
-    def switch(*values):
-        settings.backend, settings.guarded_side = values
+    def forget():
         executors.executor_for.cache_clear()
         realize.forget_plans()
 
-    usual = settings.backend, settings.guarded_side
-    switch(backend, guarded_side)
-    try:
-        yield
-    finally:
-        switch(*usual)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(settings, "backend", backend)
+        patch.setattr(settings, "guarded_side", script.guarded_side)
+        patch.setattr(compiler, "level", compiler.level if script.optimized else 0)
+        patch.setattr(threads, "_count", script.threads)
+        # The tensors are small, so that threads would otherwise never share a kernel.
+        patch.setattr(executor, "THREADED_WORK", 0)
+        patch.setattr(executor, "GRAIN_WORK", 0)
+        forget()
+        try:
+            yield
+        finally:
+            forget()
 
 
 def judges_for(script):
@@ -45,7 +54,7 @@ def fault(script, backends):
     """Return the first backend that gets the script wrong, and how; or None."""
     judges = judges_for(script)
     for backend in backends:
-        with configured(backend, script.guarded_side):
+        with configured(backend, script):
             for sizes, judge in judges:
                 try:
                     readings = scripts.run(braze, script.lines, sizes)

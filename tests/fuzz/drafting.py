@@ -1,17 +1,17 @@
 """Write a program line by line, running each on PyTorch to learn what the next may do."""
 
 import itertools
+import math
 import random
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 
 from tests.fuzz import scripts
 
 FLOATS = ("float32", "float64", "float16", "bfloat16")
 DTYPES = (*FLOATS, "bool", "uint8", "int8", "int16", "int32", "int64")
-MOST_ELEMENTS = 40_000
+MOST_ELEMENTS = 60_000
 
 
 class Rejected(Exception):
@@ -39,7 +39,7 @@ class Draft:
     def replay(self):
         self.names = scripts.namespace(torch, self.sizes, []) | {"line": "", "read": lambda x: None}
         for line in self.lines:
-            exec(line, self.names)
+            exec(scripts.compiled(line), self.names)
 
     def __getitem__(self, name):
         return self.names[name]
@@ -61,7 +61,7 @@ class Draft:
 
     def emit(self, line):
         try:
-            exec(line, self.names)
+            exec(scripts.compiled(line), self.names)
         except (RuntimeError, IndexError, ValueError, TypeError, OverflowError, ZeroDivisionError):
             raise Rejected from None
         self.lines.append(line)
@@ -69,7 +69,7 @@ class Draft:
     def define(self, expression, aliasing=None, prefix="v"):
         name = f"{prefix}{next(self.numbers)}"
         self.emit(f"{name} = {expression}")
-        if np.prod(self[name].shape) > MOST_ELEMENTS or self[name].ndim > 6:
+        if math.prod(self[name].shape) > MOST_ELEMENTS or self[name].ndim > 6:
             raise Rejected
         self.memories[name] = self.memories[aliasing] if aliasing else Memory()
         self.note_tape(name)

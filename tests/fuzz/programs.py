@@ -56,4 +56,4 @@ def programs(draw, focus=()):
     # A few run on the ordinary allocator, where temporaries share one arena.
     side = draft.pick(*["end"] * 6, "start", None)
     draft.names.clear()
-    return Script(tuple(sizes), tuple(draft.lines), side)
+    return Script(tuple(sizes), tuple(draft.lines), side, threads=draft.pick(*[1] * 7, 3))

@@ -10,17 +10,16 @@ casts of exact values must match exactly. A result that PyTorch leaves unspecifi
 import numpy as np
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 MOST_SAMPLES = 48
 # The noise, in units of each type's epsilon. Half types accumulate in float32, and so only round once.
 POINTWISE_NOISE, FOLD_NOISE, HALF_NOISE = 4, 8, 1
 
-MOVES = """clone copy _to_copy cat stack flip roll repeat constant_pad_nd index index_select gather where fill zero
-    masked_fill tril triu embedding sort lift_fresh _unsafe_view scatter index_put zeros_like ones_like new_zeros
-    zeros ones full scalar_tensor empty empty_like new_empty new_empty_strided empty_strided slice_backward
-    select_backward diagonal_backward threshold_backward reflection_pad1d replication_pad1d arange squeeze
-    unsqueeze transpose t full_like new_ones"""
+MOVES = """clone copy _to_copy cat stack flip roll repeat constant_pad_nd index index_select gather where
+    fill zero masked_fill tril triu embedding sort lift_fresh _unsafe_view scatter index_put zeros_like
+    ones_like new_zeros zeros ones full scalar_tensor empty empty_like new_empty new_empty_strided
+    empty_strided slice_backward select_backward diagonal_backward threshold_backward reflection_pad1d
+    replication_pad1d arange squeeze unsqueeze transpose t full_like new_ones"""
 CORRECTLY_ROUNDED = "add sub rsub mul neg abs sign sgn floor ceil round trunc frac fmod copysign nan_to_num"
 # Exact, but for which of two zeros they return.
 CHOICES = """maximum minimum max min amax amin relu clamp clamp_min clamp_max cummax hardtanh remainder
@@ -56,9 +55,9 @@ MOVES, CORRECTLY_ROUNDED, CHOICES = (set(names.split()) for names in (MOVES, COR
 
 
 def _floats(tree):
-    return [
-        x for x in tree_leaves(tree) if isinstance(x, torch.Tensor) and x.is_floating_point() and x.numel()
-    ]
+    if isinstance(tree, (list, tuple)):
+        return [x for item in tree for x in _floats(item)]
+    return [tree] if isinstance(tree, torch.Tensor) and tree.is_floating_point() and tree.numel() else []
 
 
 def _largest(x):
@@ -77,6 +76,10 @@ class Noise(TorchDispatchMode):
         self.generator = torch.Generator().manual_seed(sample // 2)
         self.sign = 1 if sample % 2 else -1
 
+    @classmethod
+    def _should_skip_dynamo(cls):
+        return False  # Nothing is compiled here, and importing Dynamo takes seconds.
+
     def uniform(self, x):
         return (torch.rand(x.shape, generator=self.generator, dtype=torch.float64) * 2 - 1) * self.sign
 
@@ -90,7 +93,9 @@ class Noise(TorchDispatchMode):
         return torch.where(wide.isfinite(), moved, wide).to(x.dtype)
 
     def shaken_input(self, x):
-        if not x.is_floating_point() or not x.numel():
+        if isinstance(x, (list, tuple)):
+            return type(x)(map(self.shaken_input, x))
+        if not _floats(x):
             return x
         return torch.empty_like(x).copy_(torch.where(x == 0, x, self.shaken(x, FOLD_NOISE)))
 
@@ -108,22 +113,21 @@ class Noise(TorchDispatchMode):
                 self.spoil_cast(arguments[name == "copy"], result)
             return result
         inputs = _floats(arguments)
-        wild = any(map(_is_wild, inputs))
+        unruly = backward or any(word in name for word in LAYERS)
+        wild, cancels = unruly and any(map(_is_wild, inputs)), any(word in name for word in CANCELLING)
         pointwise = torch.Tag.pointwise in operation.tags or name in ("floor_divide", "gelu", "hardswish")
         # A scalar meets a half tensor rounded in some of PyTorch's kernels and unrounded in others.
         mixed = any(x.element_size() == 2 for x in inputs) and not all(
             isinstance(x, torch.Tensor) and x.ndim and x.dtype is inputs[0].dtype for x in arguments
         )
         exact = name in CORRECTLY_ROUNDED and not backward and "alpha" not in options and not mixed
-        sizes = [_largest(x) for x in inputs] or [0.0]
+        sizes = [_largest(x) for x in inputs if cancels] or [0.0]
         if not exact and name not in CHOICES and (not pointwise or name in ("add", "sub", "rsub")):
             # Noise in the inputs stands for the errors of partial sums, which cancellation does not shrink.
             kept = operation._schema.is_mutable + 0
             running = (3, 4) if name == "native_batch_norm" else ()
             arguments = [
-                x
-                if position < kept or position in running
-                else tree_map_only(torch.Tensor, self.shaken_input, x)
+                x if position < kept or position in running else self.shaken_input(x)
                 for position, x in enumerate(arguments)
             ]
         result = operation(*arguments, **options)
@@ -134,10 +138,9 @@ class Noise(TorchDispatchMode):
             if name in CHOICES:
                 x.copy_(torch.where((x == 0) & (self.uniform(x) > 0), -x, x))
             elif not exact:
-                cancels = any(word in name for word in CANCELLING)
                 scale = self.cancelled(name, sizes, x) if cancels else 0.0
                 x.copy_(self.shaken(x, POINTWISE_NOISE if pointwise else FOLD_NOISE, scale))
-            if (backward or any(word in name for word in LAYERS)) and (wild or _is_wild(x)):
+            if unruly and (wild or _is_wild(x)):
                 self.scramble(x)
         return result
 
@@ -195,8 +198,9 @@ class Judge:
                     if wrong.any() and len(self.samples) > MOST_SAMPLES:
                         at = wrong.argmax()
                         return (
-                            f"{line}: {wrong.sum()} of {wrong.size} differ; element {at} of {dtype} {shape} is "
-                            f"{got[at]}, expected {want[at]} ({samples[:, at].min()} to {samples[:, at].max()})"
+                            f"{line}: {wrong.sum()} of {wrong.size} differ; element {at} of {dtype} {shape} "
+                            f"is {got[at]}, expected {want[at]} "
+                            f"({samples[:, at].min()} to {samples[:, at].max()})"
                         )
                     for _ in range(2 * wrong.any()):
                         with Noise(len(self.samples) - 1):

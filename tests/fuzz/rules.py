@@ -20,16 +20,17 @@ def table(text):
 
 
 UNARY = table("""
-    -{x}; {x}.abs(); {x}.relu(); {x}.relu(); {x}.sign(); {x}.floor(); {x}.ceil(); {x}.round(); {x}.trunc(); {x}.exp()
-    {x}.tanh(); {x}.sigmoid(); {x}.sin(); {x}.cos(); {x}.erf(); {x}.expm1(); {x}.atan(); {x}.log(); {x}.sqrt()
-    ({x}.abs() + 1).log(); {x}.abs().log1p(); ({x} * {x} + 1).rsqrt(); {x}.reciprocal(); {x}.square(); {x} ** 3
-    F.gelu({x}); F.gelu({x}, approximate='tanh'); F.silu({x}); F.leaky_relu({x}); F.softplus({x}); F.elu({x})
-    {x}.clamp(-1, 2); {x}.clamp(min=0); ~{x}; {x}.logical_not(); {x}.isnan(); {x}.clone(); {x}.nan_to_num(0, 9, -9)
-    {x}.tril(); {x}.triu(1); t.zeros_like({x}); t.full_like({x}, 3)
+    -{x}; {x}.abs(); {x}.relu(); {x}.relu(); {x}.sign(); {x}.floor(); {x}.ceil(); {x}.round(); {x}.trunc()
+    {x}.exp(); {x}.tanh(); {x}.sigmoid(); {x}.sin(); {x}.cos(); {x}.erf(); {x}.expm1(); {x}.atan(); {x}.log()
+    {x}.sqrt(); ({x}.abs() + 1).log(); {x}.abs().log1p(); ({x} * {x} + 1).rsqrt(); {x}.reciprocal()
+    {x}.square(); {x} ** 3; F.gelu({x}); F.gelu({x}, approximate='tanh'); F.silu({x}); F.leaky_relu({x})
+    F.softplus({x}); F.elu({x}); {x}.clamp(-1, 2); {x}.clamp(min=0); ~{x}; {x}.logical_not(); {x}.isnan()
+    {x}.clone(); {x}.nan_to_num(0, 9, -9); {x}.tril(); {x}.triu(1); t.zeros_like({x}); t.full_like({x}, 3)
 """)
 BINARY = table("""
-    {x} + {y}; {x} + {y}; {x} - {y}; {y} - {x}; {x} * {y}; {x} * {y}; {x} / {y}; {x} < {y}; {x} >= {y}; {x} == {y}
-    {x} != {y}; {x} & {y}; {x} | {y}; {x} ^ {y}; t.where({x} > {y}, {x}, {y}); t.add({x}, {y}, alpha=2)
+    {x} + {y}; {x} + {y}; {x} - {y}; {y} - {x}; {x} * {y}; {x} * {y}; {x} / {y}; {x} < {y}; {x} >= {y}
+    {x} == {y}; {x} != {y}; {x} & {y}; {x} | {y}; {x} ^ {y}; t.where({x} > {y}, {x}, {y})
+    t.add({x}, {y}, alpha=2)
 """)
 OF_TENSORS = table("""
     t.maximum({x}, {y}); t.minimum({x}, {y}); {x}.masked_fill({y} > 0, 2); t.logical_and({x}, {y})
@@ -77,11 +78,12 @@ def cast(draft):
 
 
 FOLDS = table("""
-    {x}.sum({dims}, {keep}); {x}.sum({dims}, {keep}); {x}.mean({dims}, {keep}); {x}.amax({dims}, {keep}); {x}.sum()
-    {x}.amin({dims}, {keep}); {x}.mean(); {x}.max(); {x}.max({d}, {keep})[0]; {x}.min({d}, {keep})[1]; {x}.argmax()
-    {x}.argmax({d}, {keep}); {x}.any({d}); {x}.all(); {x}.var({dims}, correction=0, keepdim={keep}); {x}.cumsum({d})
-    {x}.logsumexp({dims}, {keep}); {x}.softmax({d}); {x}.softmax(-1); {x}.log_softmax({d}); {x}.cummax({d})[0]
-    {x} - {x}.mean({dims}, True); {x}.sort(dim={d}, stable=True)[0]; {x}.norm(dim={d}); ({x}.sign() + 0).prod({d})
+    {x}.sum({dims}, {keep}); {x}.sum({dims}, {keep}); {x}.mean({dims}, {keep}); {x}.amax({dims}, {keep})
+    {x}.sum(); {x}.amin({dims}, {keep}); {x}.mean(); {x}.max(); {x}.max({d}, {keep})[0]
+    {x}.min({d}, {keep})[1]; {x}.argmax(); {x}.argmax({d}, {keep}); {x}.any({d}); {x}.all()
+    {x}.var({dims}, correction=0, keepdim={keep}); {x}.cumsum({d}); {x}.logsumexp({dims}, {keep})
+    {x}.softmax({d}); {x}.softmax(-1); {x}.log_softmax({d}); {x}.cummax({d})[0]; {x} - {x}.mean({dims}, True)
+    {x}.sort(dim={d}, stable=True)[0]; {x}.norm(dim={d}); ({x}.sign() + 0).prod({d})
 """)
 
 
@@ -100,9 +102,9 @@ def _subscript(draft, x):
 
 VIEWS = table("""
     {x}.transpose({d}, {e}); {x}.transpose(-1, 0); {x}.permute({order}); {x}.unsqueeze({d}); {x}.squeeze({d})
-    {x}.reshape(-1); {x}.reshape({x}.shape[::-1]); {x}.flatten({d}); {x}.unflatten({d}, (2, -1)); {x}.contiguous()
-    {x}.reshape(-1, {x}.shape[{d}]); {x}.diagonal(0, {d}, {e}); {x}.chunk(2, {d})[-1]; {x}.split(3, {d})[0]
-    {x}.detach(); {x}.movedim({d}, {e})
+    {x}.reshape(-1); {x}.reshape({x}.shape[::-1]); {x}.flatten({d}); {x}.unflatten({d}, (2, -1))
+    {x}.contiguous(); {x}.reshape(-1, {x}.shape[{d}]); {x}.diagonal(0, {d}, {e}); {x}.chunk(2, {d})[-1]
+    {x}.split(3, {d})[0]; {x}.detach(); {x}.movedim({d}, {e})
 """)
 OVERLAPPING_VIEWS = table(
     "{x}.expand(2, *{x}.shape); {x}[..., None].expand(*{x}.shape, c); {x}.unfold({d}, 3, 2)"
@@ -120,10 +122,12 @@ def view(draft):
 
 MOVES = table("""
     {x}.flip({d}); {x}.roll(a, {d}); {x}.repeat(2, *[1] * ({x}.ndim - 1), 2); F.pad({x}, (1, 2), value=1)
-    F.pad({x}, (0, b, 2, -1)); t.cat([{x}, {x} * 2], {d}); t.stack([{x}, -{x}], {d}); t.cat([{x}[1:], {x}[:1]])
-    {x}.index_select({d}, indices({seed}, [c], {x}.shape[{d}])); {x}[indices({seed}, [2, b], len({x}))]
-    {x}.gather({d}, indices({seed}, {x}.shape, {x}.shape[{d}])); {x}.gather({d}, {x}.argmax({d}, True))
-    {x}.scatter_add({d}, indices({seed}, {x}.shape, {x}.shape[{d}]), {x}); {x}[make({seed}, {x}.shape, 'bool')]
+    F.pad({x}, (0, b, 2, -1)); t.cat([{x}, {x} * 2], {d}); t.stack([{x}, -{x}], {d})
+    t.cat([{x}[1:], {x}[:1]]); {x}.index_select({d}, indices({seed}, [c], {x}.shape[{d}]))
+    {x}[indices({seed}, [2, b], len({x}))]; {x}.gather({d}, indices({seed}, {x}.shape, {x}.shape[{d}]))
+    {x}.gather({d}, {x}.argmax({d}, True))
+    {x}.scatter_add({d}, indices({seed}, {x}.shape, {x}.shape[{d}]), {x})
+    {x}[make({seed}, {x}.shape, 'bool')]
     {x}.index_add({d}, indices({seed}, [{x}.shape[{d}]], {x}.shape[{d}]), {x})
     F.embedding(indices({seed}, [a, 2], len({x})), {x}.flatten(1))
     F.cross_entropy({x}.flatten(1), indices({seed}, [len({x})], {x}[0].numel()))
@@ -141,8 +145,8 @@ def move(draft):
 
 WRITES = table("""
     {x}.add_({y}); {x}.mul_({y}); {x}.sub_({y}); {x}.copy_({y}); {x}.copy_({y}); {x}.masked_fill_({y} > 0, 1)
-    {x}.zero_(); {x}.fill_(2); {x}.add_(b); {x}.mul_(0.5); {x}.relu_(); {x}.clamp_(-1, 1); {x}.neg_(); {x}.tanh_()
-    {x}[indices({seed}, [2], len({x}), True)] = 3; {x}[{x} > 0] = 0
+    {x}.zero_(); {x}.fill_(2); {x}.add_(b); {x}.mul_(0.5); {x}.relu_(); {x}.clamp_(-1, 1); {x}.neg_()
+    {x}.tanh_(); {x}[indices({seed}, [2], len({x}), True)] = 3; {x}[{x} > 0] = 0
 """)
 
 
@@ -208,6 +212,8 @@ def backward(draft):
 
 
 def _ragged(draft):
+    if draft.chance(0.04):
+        return draft.random.randint(250, 1300)  # Past a cache block.
     return draft.pick("a", "b", "c", draft.random.randint(1, 20), draft.random.randint(1, 140))
 
 
@@ -234,9 +240,26 @@ def matmul(draft):
             draft.define(draft.pick(f"{x} @ {x}.mT", f"{x}.mT @ {x}"))
 
 
+@rule(1)
+def reused_weight(draft):
+    """A weight that is met again may be kept packed, and must then notice a write."""
+    k, n = _ragged(draft), _ragged(draft)
+    x = draft.fresh(f"[{draft.pick(1, 3, _ragged(draft))}, {k}]", "float32")
+    weight = draft.like(x, f"[{n}, {k}]", grad=False)
+    change = draft.pick("{w}.mul_(2)", "{w}[0] = 1", "{w}.data.neg_()", "{w}.numpy()[-1] = 2")
+    for _ in range(2):
+        draft.emit(f"for _ in range(3): read(F.linear({x}, {weight}))")
+        draft.emit(change.format(w=weight))
+
+
 def _image(draft, rank):
-    extents = [draft.pick("b + 2", "c + 3", draft.random.randint(1, 20)) for _ in range(rank)]
-    return draft.floating(draft.pick(1, 2, 3, "a"), draft.pick(1, 2, 3, 4, 6, 8, 16, 17, 32), *extents)
+    longest = 6 if rank == 3 else draft.pick(20, 20, 20, 70)
+    extents = [draft.pick("b + 2", "c + 3", draft.random.randint(1, longest)) for _ in range(rank)]
+    x = draft.floating(draft.pick(1, 2, 3, "a"), draft.pick(1, 2, 3, 4, 6, 8, 16, 17, 32, 67), *extents)
+    if rank == 2 and draft.chance(0.15):
+        draft.used.append(draft.define(f"{x}.contiguous(memory_format=t.channels_last)", aliasing=x))
+        return draft.used[-1]
+    return x
 
 
 def _each(draft, rank, *options):
@@ -245,20 +268,19 @@ def _each(draft, rank, *options):
 
 @rule(4)
 def convolution(draft):
-    rank = draft.pick(1, 2, 2)
+    rank = draft.pick(1, 1, 2, 2, 2, 2, 3)
     x = _image(draft, rank)
     channels = draft[x].shape[1]
     groups = draft.pick(1, 1, *[count for count in (2, 3, channels) if channels % count == 0])
-    outputs = draft.pick(1, 2, 3, 8, 16, 19, 40) if groups == 1 else draft.pick(1, 1, 2, 5)
+    outputs = draft.pick(1, 2, 3, 8, 16, 19, 40, 70) if groups == 1 else draft.pick(1, 1, 2, 5)
     window = str(_each(draft, rank, 1, 2, 3, 3, 3, 5))[1:-1]
     stride, dilation = _each(draft, rank, 1, 1, 2, 3), _each(draft, rank, 1, 1, 1, 2)
     padding = _each(draft, rank, 0, 1, 1, 2)
     bias = draft.like(x, f"[{outputs * groups}]") if draft.chance(0.6) else None
     if draft.chance(0.15):
         weight = draft.like(x, f"[{x}.shape[1], {outputs}, {window}]")
-        draft.define(
-            f"F.conv_transpose{rank}d({x}, {weight}, {bias}, {stride}, {padding}, 0, {groups}, {dilation})"
-        )
+        options = f"{stride}, {padding}, {[draft.random.randrange(n) for n in stride]}, {groups}, {dilation}"
+        draft.define(f"F.conv_transpose{rank}d({x}, {weight}, {bias}, {options})")
     else:
         weight = draft.like(x, f"[{outputs * groups}, {x}.shape[1] // {groups}, {window}]")
         padding = "'same'" if draft.chance(0.1) else padding
@@ -267,13 +289,15 @@ def convolution(draft):
 
 @rule(2)
 def pooling(draft):
-    rank = draft.pick(1, 2, 2)
+    rank = draft.pick(1, 1, 2, 2, 2, 2, 3)
     x = _image(draft, rank)
     window = f"{_each(draft, rank, 2, 2, 3)}, {_each(draft, rank, 1, 2, 2, 3)}, {draft.pick(0, 0, 1)}"
     forms = [
         f"F.max_pool{rank}d({x}, 2)",
         f"F.max_pool{rank}d({x}, {window}, {draft.pick(1, 1, 2)}, ceil_mode={draft.chance(0.3)})",
         f"F.avg_pool{rank}d({x}, {window}, {draft.chance(0.3)}, {draft.chance(0.5)})",
+        f"F.max_pool{rank}d({x}, {window}, return_indices=True)[{draft.pick(0, 1)}]",
+        f"F.adaptive_max_pool{rank}d({x}, {_each(draft, rank, 1, 2, 3)})",
         f"F.adaptive_avg_pool{rank}d({x}, {_each(draft, rank, 1, 1, 2, 3)})",
     ]
     draft.define(draft.pick(*forms))
@@ -297,10 +321,10 @@ def normalization(draft):
 @rule(3)
 def attention(draft):
     batch = [draft.pick(1, 2), draft.pick(1, 2, 3)][draft.pick(0, 0, 1) :]
-    q = draft.floating(
-        *batch, draft.pick("a", 1, draft.random.randint(1, 70)), draft.pick(4, 8, 16, 21, 32, "c")
-    )
-    length = draft.pick(f"{q}.shape[-2]", f"{q}.shape[-2]", "b + 1", draft.random.randint(1, 70))
+    longest = draft.pick(70, 70, 70, 600)
+    rows = draft.pick("a", 1, draft.random.randint(1, min(longest, 200)))
+    q = draft.floating(*batch, rows, draft.pick(4, 8, 16, 21, 32, 64, 80, "c"))
+    length = draft.pick(f"{q}.shape[-2]", f"{q}.shape[-2]", "b + 1", draft.random.randint(1, longest))
     width = f"{q}.shape[-1]"
     if draft[q].ndim == 4 and draft.chance(0.4):
         shape = f"[len({q}), {length}, {q}.shape[1], {width}]"

@@ -1,11 +1,14 @@
 """A fuzzed program is a script that runs on either library. These are the names that it may use."""
 
 import ast
+import functools
 import math
 from dataclasses import dataclass
 
 import numpy as np
 import torch
+
+from braze import sharing
 
 SPECIAL = [0.0, -0.0, 1.0, -1.0, 0.5, math.inf, -math.inf, math.nan, 1e30, -1e-30, 1e-40, 65504.0, 100.0]
 
@@ -17,20 +20,36 @@ class Script:
     sizes: tuple
     lines: tuple
     guarded_side: str | None
+    threads: int = 1
+    optimized: bool = (
+        True  # Whether LLVM's code generator runs as it does for users, or in its quickest mode.
+    )
 
     def __str__(self):
-        return "\n".join([f"# {(self.sizes, self.guarded_side)}", *self.lines, ""])
+        return "\n".join(
+            [f"# {(self.sizes, self.guarded_side, self.threads, self.optimized)}", *self.lines, ""]
+        )
 
     @classmethod
     def parse(cls, text):
         head, *lines = text.splitlines()
-        sizes, side = ast.literal_eval(head.removeprefix("# "))
-        return cls(sizes, tuple(line for line in lines if not line.startswith("#")), side)
+        sizes, *settings = ast.literal_eval(head.removeprefix("# "))
+        return cls(sizes, tuple(line for line in lines if not line.startswith("#")), *settings)
+
+
+@functools.lru_cache(4096)
+def compiled(line):
+    return compile(line, "<script>", "exec")
 
 
 def array(seed, shape, dtype, kind="normal"):
     """`grid` values tie and cancel exactly; `special` ones include each type's extremes."""
-    random, shape = np.random.default_rng(seed), tuple(shape)
+    return _values(seed, tuple(shape), dtype, kind).copy()
+
+
+@functools.lru_cache(256)
+def _values(seed, shape, dtype, kind):
+    random = np.random.default_rng(seed)
     if dtype == "bool":
         return np.asarray(random.random(shape) < 0.6)
     if "int" in dtype:
@@ -62,8 +81,12 @@ def namespace(library, sizes, readings):
             readings.append((names["line"], "None", (), np.zeros(0)))
             return
         dtype = str(x.dtype).rpartition(".")[2]
-        # Unlike numpy(), tolist() leaves the tensor's memory private.
-        values = np.array(x.tolist(), np.float64 if "float" in dtype else np.int64).reshape(-1)
+        # Unlike numpy(), this leaves the memory of braze's tensor private.
+        if isinstance(x, torch.Tensor):
+            values = (x.detach().double() if "float" in dtype else x).numpy()
+        else:
+            values = x if isinstance(x, np.ndarray) else sharing.read(x)
+        values = np.array(values, np.float64 if "float" in dtype else np.int64).reshape(-1)
         readings.append((names["line"], dtype, tuple(x.shape), values))
 
     def realize(*tensors):
@@ -84,7 +107,7 @@ def run(library, lines, sizes):
             for line in lines:
                 names["line"] = line
                 try:
-                    exec(line, names)
+                    exec(compiled(line), names)
                 except Exception as error:
                     error.add_note(f"in: {line}")
                     raise
