@@ -3,13 +3,16 @@ VENV ?= .venv
 PYTHON ?= python3
 BIN := $(VENV)/bin
 
-.PHONY: demo test fuzz lint bench
+.PHONY: demo test test-long fuzz lint bench
 
 demo: $(VENV)/.installed-demo
 	$(BIN)/python examples/digits.py
 
 test: $(VENV)/.installed-test
 	$(BIN)/python -m pytest -n 2 $(ARGS)
+
+test-long: $(VENV)/.installed-test
+	$(BIN)/python -m pytest -m long $(ARGS)
 
 # Shard a long run by seed: make fuzz ARGS='--seed 2 --programs 25000'
 fuzz: $(VENV)/.installed-test
