@@ -12,7 +12,7 @@ def covariance(b):
 
 
 # Each takes the module and two positive vectors.
-SAME_STREAM = {
+DIRECT = {
     "Normal": lambda d, a, b: d.Normal(a, b),
     "LogNormal": lambda d, a, b: d.LogNormal(a, b / 4),
     "Laplace": lambda d, a, b: d.Laplace(a, b),
@@ -29,7 +29,7 @@ SAME_STREAM = {
     "Independent": lambda d, a, b: d.Independent(d.Normal(a, b), 1),
     "MixtureSameFamily": lambda d, a, b: d.MixtureSameFamily(d.Categorical(a), d.Normal(b, a)),
 }
-OWN_STREAM = {
+BY_REJECTION = {
     "Poisson": (lambda d, a, b: d.Poisson(a), [0.0, 1, 4]),
     "Binomial": (lambda d, a, b: d.Binomial(4, a / 3), [0.0, 1, 4]),
     "Gamma": (lambda d, a, b: d.Gamma(a, b), [0.2, 1, 4]),
@@ -65,22 +65,22 @@ def describe(lib, build, point):
         yield lib.autograd.grad(p.rsample((2,)).sum(), a)
 
 
-@pytest.mark.parametrize("name", SAME_STREAM)
+@pytest.mark.parametrize("name", DIRECT)
 @on_both(rtol=1e-4, atol=1e-5)
 def test_samples_and_formulas(lib, name):
-    yield from describe(lib, SAME_STREAM[name], None)
+    yield from describe(lib, DIRECT[name], None)
 
 
-@pytest.mark.parametrize("name", OWN_STREAM)
+@pytest.mark.parametrize("name", BY_REJECTION)
 @on_both(rtol=1e-4, atol=1e-5)
 def test_formulas(lib, name):
-    yield from describe(lib, *OWN_STREAM[name])
+    yield from describe(lib, *BY_REJECTION[name])
 
 
-@pytest.mark.parametrize("name", OWN_STREAM)
+@pytest.mark.parametrize("name", BY_REJECTION)
 def test_samples_have_the_right_moments(name):
     braze.manual_seed(0)
-    p = OWN_STREAM[name][0](braze.distributions, leaf(braze, 3, seed=1), leaf(braze, 3, seed=2))
+    p = BY_REJECTION[name][0](braze.distributions, leaf(braze, 3, seed=1), leaf(braze, 3, seed=2))
     samples = p.sample((20_000,)).numpy()
     np.testing.assert_allclose(samples.mean(0), p.mean.tolist(), rtol=0.04)
     np.testing.assert_allclose(samples.var(0), p.variance.tolist(), rtol=0.1)
@@ -133,3 +133,26 @@ def test_validation(lib):
     for value in (0.5, lib.tensor(0.5), lib.zeros(3)):
         yield raised(d.Bernoulli(lib.ones(2) / 2).log_prob, value)
     yield repr(d.Normal(0.0, 1.0)), d.multinomial.Multinomial is d.Multinomial
+
+
+@on_both(rtol=1e-5, atol=1e-7)
+def test_rejection_samplers_follow_the_stream(lib):
+    d, spread = lib.distributions, lib.tensor([0.05, 0.7, 1, 3, 40, 900])
+    chances = lib.tensor([0, 0.02, 0.4, 0.9, 1])
+    for p in (
+        d.Gamma(spread, 2.0), d.Beta(0.4, 0.4), d.Dirichlet(spread), d.StudentT(spread + 2), d.Chi2(spread),
+        d.Poisson(lib.cat([spread, lib.zeros(2)])), d.Binomial(lib.tensor([[0], [7], [30], [5000]]), chances),
+    ):  # fmt: skip
+        yield p.sample((40,)), lib.randn(1), p.sample()
+
+
+@pytest.mark.parametrize(
+    "name", ["RelaxedBernoulli", "RelaxedOneHotCategorical", "OneHotCategoricalStraightThrough"]
+)
+@on_both(rtol=1e-3, atol=1e-4)
+def test_relaxed_distributions(lib, name):
+    logits = leaf(lib, 2, 3)
+    p = getattr(lib.distributions, name)(*[lib.tensor(1.5)] * ("Relaxed" in name), logits=logits)
+    value = p.rsample((2,))
+    yield value, p.log_prob(value.detach()), p.probs, p.expand((4, *p.batch_shape)).sample()
+    yield lib.autograd.grad(value[..., 0].sum(), logits)

@@ -1,8 +1,6 @@
 """Probability distributions."""
 
 import re
-import sys
-import types
 
 from braze.distributions import constraints
 from braze.distributions.continuous import Cauchy, Exponential, Gumbel, Laplace, LogNormal, Normal, Uniform
@@ -19,6 +17,11 @@ from braze.distributions.distribution import Distribution
 from braze.distributions.gamma_family import Beta, Chi2, Dirichlet, Gamma, StudentT
 from braze.distributions.joint import Independent, MixtureSameFamily, MultivariateNormal
 from braze.distributions.kl import kl_divergence, register_kl
+from braze.distributions.relaxed import (
+    OneHotCategoricalStraightThrough,
+    RelaxedBernoulli,
+    RelaxedOneHotCategorical,
+)
 from braze.distributions.transforms import (
     AffineTransform,
     ExpTransform,
@@ -27,6 +30,7 @@ from braze.distributions.transforms import (
     Transform,
     TransformedDistribution,
 )
+from braze.spellings import add_module
 
 
 def _add_modules() -> None:
@@ -34,9 +38,7 @@ def _add_modules() -> None:
     for name, member in list(globals().items()):
         if isinstance(member, type) and issubclass(member, Distribution) and member is not Distribution:
             short = "studentT" if member is StudentT else re.sub("(?<=.)(?=[A-Z])", "_", name).lower()
-            module = globals()[short] = types.ModuleType(f"{__name__}.{short}")
-            setattr(module, name, member)
-            sys.modules[module.__name__] = module
+            add_module(f"{__name__}.{short}", **{name: member})
 
 
 _add_modules()

@@ -5,12 +5,10 @@ from __future__ import annotations
 import math
 from typing import Any
 
-import numpy as np
-
 import braze
 from braze.distributions import constraints
 from braze.distributions.distribution import Distribution, Shape, lazy_property
-from braze.distributions.utils import drawn, logits_to_probs, probs_to_logits
+from braze.distributions.utils import logits_to_probs, probs_to_logits
 from braze.tensors import Tensor
 
 
@@ -138,7 +136,7 @@ class Binomial(_Trials):
 
     def sample(self, sample_shape: Shape = ()) -> Any:
         probs = self.probs.expand(self._extended_shape(sample_shape))
-        return drawn(lambda source, n, p: source.binomial(n.astype(np.int64), p), self.total_count, probs)
+        return braze.binomial(self.total_count, probs)
 
     def log_prob(self, value: Tensor) -> Any:
         failures = self.total_count - self._checked(value)

@@ -5,13 +5,11 @@ from __future__ import annotations
 import math
 from typing import Any
 
-import numpy as np
-
 import braze
 from braze.distributions import constraints
 from braze.distributions.distribution import Distribution, Shape
-from braze.distributions.utils import drawn
 from braze.modes import modes
+from braze.ops.random_rejection import standard_gamma
 from braze.tensors import Tensor
 
 # The series converges in this many terms for any likely sample of a concentration up to the limit.
@@ -32,7 +30,7 @@ def _slope(concentration: Tensor, sample: Tensor) -> Any:
 
 def _standard_gamma(concentration: Tensor, shape: Shape) -> Any:
     concentration = concentration.expand(shape)
-    sample = drawn(np.random.Generator.standard_gamma, concentration)
+    sample = standard_gamma(concentration)
     sample = sample.clamp(min=braze.finfo(sample.dtype).tiny)
     if not (modes.grad_enabled and concentration.requires_grad):
         return sample

@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 import braze
-from braze import sharing
-from braze.runtime.settings import counters
 from braze.tensors import Tensor
 
 
@@ -42,12 +39,3 @@ def logits_to_probs(logits: Tensor, is_binary: bool = False) -> Any:
 
 def sum_events(value: Tensor, dims: int) -> Any:
     return value.sum(tuple(range(-dims, 0))) if dims else value
-
-
-def drawn(method: Callable[..., Any], *parameters: Tensor) -> Tensor:
-    """Sample by a rejection method of NumPy's generator, which braze's own seeds."""
-    counters.host_calls += 1
-    generator = np.random.default_rng(int(braze.empty((), dtype=braze.int64).random_()))
-    arrays = [sharing.read(parameter).astype(np.float64) for parameter in parameters]
-    last = parameters[-1]
-    return sharing.from_array(np.asarray(method(generator, *arrays)), last.dtype, last._layout.device)

@@ -1,10 +1,6 @@
-"""Drawing categories and counts, from weights and rates that are read at the call."""
+"""Drawing categories, from weights that are read at the call."""
 
 from __future__ import annotations
-
-import math
-from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -12,13 +8,8 @@ from braze import sharing
 from braze.ir import dtypes
 from braze.ops.conversion import memory_order
 from braze.ops.random_draws import (
-    Array,
     Source,
-    drawn,
-    few_uniforms,
-    require_floating,
     uniforms,
-    with_zero_gradient,
 )
 from braze.registry import publish, takes_out
 from braze.runtime.settings import counters
@@ -61,40 +52,3 @@ def multinomial(
             scores.argmax(1) if num_samples == 1 else np.argsort(-scores, 1, kind="stable")[:, :num_samples]
         )
     return sharing.from_array(chosen.reshape(*input.shape[:-1], num_samples), dtypes.int64, device)
-
-
-def _poisson_count(rate: float, uniform: Callable[[], float]) -> int:
-    if rate < 10:
-        count, product, limit = 0, 1.0, math.exp(-rate)
-        while rate and (product := product * uniform()) > limit:
-            count += 1
-        return count
-    # Hormann's transformed rejection with squeeze (1993).
-    b = 0.931 + 2.53 * math.sqrt(rate)
-    a, scale, squeeze = -0.059 + 0.02483 * b, 1.1239 + 1.1328 / (b - 3.4), 0.9277 - 3.6224 / (b - 2)
-    while True:
-        u, v = uniform() - 0.5, uniform()
-        margin = 0.5 - abs(u)
-        count = math.floor((2 * a / margin + b) * u + rate + 0.43)
-        if margin >= 0.07 and v <= squeeze:
-            return count
-        if count >= 0 and (margin >= 0.013 or v <= margin):
-            height = math.log(v * scale / (a / margin**2 + b))
-            if height <= count * math.log(rate) - rate - math.lgamma(count + 1):
-                return count
-
-
-@publish(method=False)
-def poisson(input: Tensor, generator: Source = None) -> Any:
-    require_floating(input.dtype, "poisson")
-    rates = input.flatten().tolist()
-    if not all(0 <= rate < math.inf for rate in rates):
-        raise RuntimeError("poisson: expected every rate to be finite and non-negative")
-
-    def draw(count: int, dtype: dtypes.dtype, device: str, generator: Source) -> Array:
-        def uniform() -> float:
-            return next(few_uniforms(1, device, generator))
-
-        return np.array([_poisson_count(rate, uniform) for rate in rates], np.float64)
-
-    return with_zero_gradient(drawn(draw, input.shape, input.dtype, input._layout.device, generator), [input])
