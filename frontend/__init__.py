@@ -42,7 +42,24 @@ globals().update(formats.CONSTANTS, e=math.e, inf=math.inf, nan=math.nan, pi=mat
 _DEFINED_IN = {
     **dict.fromkeys(("autocast", "GradScaler", "is_autocast_enabled", "get_autocast_dtype"), "amp"),
     **dict.fromkeys(("load", "save"), "serialization"),
-}
+    **dict.fromkeys(("cpu", "mps", "xpu"), "other_devices"),
+    **dict.fromkeys(("pca_lowrank", "svd_lowrank"), "linalg.low_rank"),
+    # The layer functions whose arguments are the same under both names.
+    **dict.fromkeys(
+        (
+            "adaptive_avg_pool1d", "avg_pool1d", "bilinear", "celu", "channel_shuffle", "conv1d", "conv2d",
+            "conv3d", "conv_transpose1d", "conv_transpose2d", "conv_transpose3d", "cosine_similarity",
+            "group_norm", "hardshrink", "layer_norm", "max_pool1d", "max_pool2d", "max_pool3d",
+            "pairwise_distance", "pdist", "pixel_shuffle", "pixel_unshuffle", "prelu", "rms_norm", "selu",
+            "threshold",
+        ),
+        "nn.functional",
+    ),
+    **dict.fromkeys(("dropout", "embedding"), "nn.functional.reordered"),
+    "get_autocast_gpu_dtype": "amp.autocast_mode",
+    "is_anomaly_enabled": "autograd.anomalies",
+    "vmap": "func",
+}  # fmt: skip
 
 
 def __getattr__(name: str) -> Any:

@@ -171,6 +171,8 @@ class Composite:
         except KeyError as error:
             raise TypeError(f"{self.name}() got an unexpected keyword argument {error}") from None
         if len(arguments) > len(self.positional):
+            if (renamed := self._with_scales_by_name(arguments)) is not None:
+                return self.slow_call(renamed[0], {**options, **renamed[1]})
             raise TypeError(
                 f"{self.name}() takes {len(self.positional)} positional arguments, not {len(arguments)}"
             )
@@ -196,6 +198,14 @@ class Composite:
         if shortcut is not None:
             remember(self.shortcuts, shortcut, call, CALLS_PER_COMPOSITE)
         return apply(call, tensors, tuple(numbers))
+
+    def _with_scales_by_name(self, arguments: tuple[Any, ...]) -> tuple[Any, dict[str, Any]] | None:
+        """Translate PyTorch's older forms, such as `add_(alpha, other)`, where scales precede tensors."""
+        tensors = tuple(x for x in arguments if isinstance(x, Tensor))
+        scales = [x for x in arguments if not isinstance(x, Tensor)]
+        names = [name for name, role in list(self.role_of.items())[len(self.positional) :] if role is OPERAND]
+        fits = len(tensors) == len(self.positional) and len(scales) <= len(names)
+        return (tensors, dict(zip(names, scales))) if fits and isinstance(arguments[-1], Tensor) else None
 
     def _autocast(self, argument: Any) -> Any:
         if type(argument) is tuple:

@@ -10,6 +10,8 @@ KNOWN_TYPES = ("cpu", "cuda", "mps", "xpu", "meta", "xla", "hip", "mtia", "hpu")
 
 class _Current(threading.local):
     cuda_index = 0
+    # Where factories put their results inside `with device(...)`, innermost last.
+    entered: tuple[str, ...] = ()
 
 
 current = _Current()
@@ -43,17 +45,24 @@ class device:
     def __hash__(self) -> int:
         return hash((self.type, self.index))
 
+    def __enter__(self) -> device:
+        current.entered += (device_name(self),)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        current.entered = current.entered[:-1]
+
 
 DeviceLike = str | int | device | None
 
 
 def device_name(given: DeviceLike, default: str = "cpu") -> str:
-    """Return the runtime's name for a device, "cpu" or "cuda:N", checking that it can be used."""
+    """Return the runtime's name for a device, "cpu", "meta" or "cuda:N", checking that it can be used."""
     if given is None:
         return default
     parsed = device(given)
-    if parsed.type == "cpu":
-        return "cpu"
+    if parsed.type in ("cpu", "meta"):
+        return parsed.type
     if parsed.type != "cuda":
         raise NotImplementedError(f"braze runs on 'cpu' and 'cuda', not on {parsed.type!r}")
     from braze.runtime.executors import executor_for

@@ -47,6 +47,18 @@ def attribute(getter: Callable[[Tensor], Any]) -> Callable[[Tensor], Any]:
     return getter
 
 
+def takes_axis(operation: Callable[..., Any]) -> Callable[..., Any]:
+    """Give a plain function NumPy's name for `dim`, which composites accept too."""
+
+    @functools.wraps(operation)
+    def call(*arguments: Any, **options: Any) -> Any:
+        if "axis" in options and "dim" not in options:
+            options["dim"] = options.pop("axis")
+        return operation(*arguments, **options)
+
+    return call
+
+
 def takes_out(operation: Callable[..., Any]) -> Callable[..., Any]:
     """Give a plain function the `out=` argument that composites have."""
 

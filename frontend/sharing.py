@@ -159,6 +159,8 @@ def replace_shared(cell: Cell, node: Node) -> None:
 def own_buffer(tensor: Tensor) -> memory.Buffer:
     """Compute a tensor's storage into a buffer that no other value reads."""
     cell = tensor._cell
+    if tensor._layout.device == "meta":
+        raise RuntimeError("a tensor on the meta device has no memory to share")
     with lock:
         if cell.node is None:
             return cell.shared.buffer

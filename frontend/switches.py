@@ -79,12 +79,15 @@ class MatmulFlags:
 
     @fp32_precision.setter
     def fp32_precision(self, precision: str) -> None:
+        if precision not in ("none", "ieee", "tf32"):
+            raise RuntimeError(f"fp32_precision must be 'none', 'ieee' or 'tf32', not {precision!r}")
         self.allow_tf32 = precision == "tf32"
 
 
 _attention: dict[str, Callable[..., Any]] = {}
 for _kernel in ("flash", "mem_efficient", "math", "cudnn"):
     _attention |= {f"enable_{_kernel}_sdp": lambda enabled: None, f"{_kernel}_sdp_enabled": lambda: True}
+_attention["sdp_kernel"] = lambda *allowed, **more: contextlib.nullcontext()
 BACKEND_FLAGS = {
     "cuda": Flags("cuda", matmul=MatmulFlags(), is_built=lambda: True, **_attention),
     "cudnn": Flags(

@@ -78,6 +78,10 @@ class ReferenceExecutor(Executor):
 @functools.cache
 def executor_for(device: str) -> Executor:
     """Return a device's executor. Its module loads only now, since compilers are slow to import."""
+    if device == "meta":
+        from braze.runtime.meta import MetaExecutor
+
+        return MetaExecutor()
     name = settings.backend if device == "cpu" else "cuda"
     if name == "reference":
         return ReferenceExecutor()

@@ -242,3 +242,12 @@ def test_weight_averaging(lib, exponential):
         yield scheduler.get_last_lr(), averaged.state_dict()
     swa.update_bn(batches, averaged)
     yield averaged.state_dict(), averaged.eval()(batches[0])
+
+
+@pytest.mark.parametrize("options", [{}, {"nesterov": False, "adjust_lr_fn": "match_rms_adamw"}], ids=str)
+@on_both(rtol=1e-4)
+def test_muon(lib, options):
+    parameters = [leaf(lib, 3, 2), leaf(lib, 2, 3)]
+    optimizer = lib.optim.Muon(parameters, 0.05, **options)
+    train(parameters, optimizer, 3)
+    yield parameters, optimizer.state_dict(), raised(lib.optim.Muon, [leaf(lib, 3)])

@@ -180,3 +180,21 @@ def test_safetensors_both_ways(tmp_path):
     safetensors.torch.save_file(safetensors.torch.load_file(path), tmp_path / "y.safetensors")
     loaded = braze.utils.safetensors.load_file(tmp_path / "y.safetensors")
     assert {name: str(x) for name, x in loaded.items()} == {name: str(x) for name, x in tensors.items()}
+
+
+@pytest.mark.parametrize(("writer", "reader"), DIRECTIONS)
+def test_whole_modules_need_only_their_classes_allowed(writer, reader, tmp_path):
+    writer.save(writer.nn.MultiheadAttention(2, 1), tmp_path / "x.pt")
+    classes = [reader.nn.MultiheadAttention, reader.nn.modules.linear.NonDynamicallyQuantizableLinear]
+    with reader.serialization.safe_globals(classes):
+        assert reader.load(tmp_path / "x.pt")(*[reader.ones(3, 2)] * 3)[0].shape == (3, 2)
+
+
+def test_layers_are_saved_under_pytorchs_names():
+    layers = {name: kind for name, kind in vars(braze.nn).items() if isinstance(kind, type)}
+    own = {
+        name: kind.__module__.replace("braze", "torch")
+        for name, kind in layers.items()
+        if "Parallel" not in name
+    }
+    assert own == {name: getattr(torch.nn, name).__module__ for name in own}

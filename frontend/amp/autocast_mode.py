@@ -29,6 +29,10 @@ def get_autocast_dtype(device_type: str) -> dtypes.dtype:
     return modes.autocast.get(device_type) or DEFAULTS[device_type]
 
 
+def get_autocast_gpu_dtype() -> dtypes.dtype:
+    return get_autocast_dtype("cuda")
+
+
 @contextlib.contextmanager
 def restored(state: dict[str, dtypes.dtype]) -> Iterator[None]:
     """Run a block under an earlier value of `modes.autocast`, which is replaced and never edited."""

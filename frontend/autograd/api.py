@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
 from weakref import ref
 
 from braze import sharing
+from braze.autograd import anomalies
 from braze.autograd.engine import accumulate, as_tensor, run_backward, unit_seed
 from braze.autograd.inspection import proxy_of
 from braze.autograd.tape import Edge, Leaf
@@ -61,9 +63,9 @@ def _run(
         raise RuntimeError(f"got {len(tensors)} tensors and {len(seeds)} gradients")
     roots = _edges(tensors, "tensors")
     seeds = [_seed(tensor, seed, create_graph) for tensor, seed in zip(tensors, seeds)]
-    return run_backward(
-        roots, seeds, create_graph if retain_graph is None else retain_graph, create_graph, wanted
-    )
+    retain_graph = create_graph if retain_graph is None else retain_graph
+    with anomalies.watching(roots) if anomalies.enabled else contextlib.nullcontext():
+        return run_backward(roots, seeds, retain_graph, create_graph, wanted)
 
 
 def backward(
@@ -125,7 +127,7 @@ def _backward_method(
     inputs: Tensors | None = None,
 ) -> None:
     edge = edge_of(self)
-    if edge is None or create_graph or inputs is not None or watchers:
+    if edge is None or create_graph or inputs is not None or watchers or anomalies.enabled:
         backward(self, gradient, retain_graph, create_graph, inputs)
     else:
         run_backward((edge,), (_seed(self, gradient, False),), bool(retain_graph), False)

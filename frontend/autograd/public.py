@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
+import warnings
 from typing import Any
 
+from braze import modes as grad_mode
 from braze.autograd import functional
+from braze.autograd.anomalies import detect_anomaly, set_detect_anomaly
 from braze.autograd.api import backward, grad
 from braze.autograd.function import Function
 from braze.autograd.gradcheck import gradcheck, gradgradcheck
@@ -20,6 +22,7 @@ __all__ = [
     "enable_grad",
     "functional",
     "grad",
+    "grad_mode",
     "gradcheck",
     "gradgradcheck",
     "inference_mode",
@@ -37,15 +40,7 @@ class _VariableType(type):
 class Variable(metaclass=_VariableType):
     """The old spelling of `tensor.detach().requires_grad_(...)`."""
 
-    def __new__(cls, data: Tensor, requires_grad: bool = False) -> Any:
+    def __new__(cls, data: Tensor, requires_grad: bool = False, volatile: bool = False) -> Any:
+        if volatile:
+            warnings.warn("volatile has no effect, as in PyTorch; use no_grad()", stacklevel=2)
         return data.detach().requires_grad_(requires_grad)
-
-
-def set_detect_anomaly(mode: bool, check_nan: bool = True) -> contextlib.nullcontext[None]:
-    if mode:
-        raise NotImplementedError("anomaly detection is not supported; look for NaN with a gradient hook")
-    return contextlib.nullcontext()
-
-
-def detect_anomaly(check_nan: bool = True) -> contextlib.nullcontext[None]:
-    return set_detect_anomaly(True, check_nan)

@@ -1,6 +1,6 @@
 """Neural network layers."""
 
-from braze.nn import attention, functional, init, modules, parallel, parameter, utils
+from braze.nn import attention, common_types, functional, init, modules, parallel, parameter, utils
 from braze.nn.modules import *
 from braze.nn.modules import utils as _layer_utils
 from braze.nn.parallel import DataParallel

@@ -163,7 +163,7 @@ def cpu(self: Tensor, memory_format: Any = None) -> Any:
 @method
 def cuda(self: Tensor, device: Any = None, non_blocking: bool = False, memory_format: Any = None) -> Any:
     if device is None:
-        device = "cuda" if self._layout.device == "cpu" else self._layout.device
+        device = self._layout.device if self.is_cuda else "cuda"
     if Device(device).type != "cuda":
         raise RuntimeError(f"cuda: invalid device {device}, must be a cuda device")
     return to(self, device=device, memory_format=memory_format)
@@ -267,6 +267,14 @@ def __contains__(self: Tensor, element: Any) -> bool:
     if not isinstance(element, (Tensor, int, float)):
         raise RuntimeError(f"'in' looks for a tensor or a number, not a {type(element).__name__}")
     return bool((self == element).any())
+
+
+@method
+def apply_(self: Tensor, callable: Callable[[Any], Any]) -> Tensor:
+    """Replace each element by what a Python function makes of it."""
+    if self.requires_grad or self._layout.device != "cpu":
+        raise RuntimeError("apply_ needs a CPU tensor that does not require grad")
+    return copy_(self, self.new_tensor([callable(x) for x in self.flatten().tolist()]).view(self.shape))
 
 
 def realize(*tensors: Tensor) -> None:

@@ -15,7 +15,7 @@ from braze.devices import DeviceLike
 from braze.ir import dtypes
 from braze.ir.primitives.sources import parameter
 from braze.ops.conversion import LEGACY_NAMES
-from braze.ops.creation import empty, plain_number, tensor
+from braze.ops.creation import empty, plain_number, set_default_device, tensor
 from braze.recording import edge_of
 from braze.registry import functions, method, publish
 from braze.size import Size
@@ -156,6 +156,23 @@ def type_(self: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
     return self.to(dtypes.default_float() if dtype is Tensor else dtype)
 
 
+@publish(method=False)
+def set_default_tensor_type(t: Any) -> None:
+    kind = LEGACY_TYPES.get(t.partition(".")[2]) if isinstance(t, str) else t
+    if not isinstance(kind, LegacyType):
+        raise TypeError(f"set_default_tensor_type: {t!r} is not a tensor type")
+    set_default_dtype(kind.dtype)
+    set_default_device(kind.device_type)
+
+
+@publish(method=False)
+def typename(obj: Any) -> Any:
+    if isinstance(obj, Tensor):
+        return obj.type()
+    named = obj if hasattr(obj, "__qualname__") else type(obj)
+    return f"{named.__module__}.{named.__qualname__}".removeprefix("builtins.")
+
+
 def _refusal(name: str, kind: str) -> Callable[..., Any]:
     def refuse(*arguments: Any, **options: Any) -> Any:
         raise NotImplementedError(f"{name}: braze does not support {kind} tensors")
@@ -179,9 +196,9 @@ publish("is_signed")(lambda input: input.dtype.is_signed)
 publish("is_same_size")(lambda input, other: input.shape == other.shape)
 publish("get_device")(lambda input: input.device.index if input.is_cuda else -1)
 publish("numel", "nelement")(Tensor.numel)
-# Host memory is never pinned, and tensors reach other processes by value.
+# Host memory is never pinned.
 publish("pin_memory", "to_dense", "conj_physical_", function=False)(lambda self: self)
-publish("is_pinned", "is_shared", function=False)(lambda self: False)
+publish("is_pinned", function=False)(lambda self: False)
 _MEMBERS: dict[str, Any] = {
     "__new__": staticmethod(_new),
     "_make_subclass": staticmethod(
@@ -193,10 +210,11 @@ _MEMBERS: dict[str, Any] = {
     "itemsize": property(lambda self: self.dtype.itemsize),
     "nbytes": property(lambda self: self._layout.type.nbytes),
     "is_cpu": property(lambda self: self._layout.device == "cpu"),
-    "is_cuda": property(lambda self: self._layout.device != "cpu"),
+    "is_cuda": property(lambda self: self._layout.device.startswith("cuda")),
+    "is_meta": property(lambda self: self._layout.device == "meta"),
     "real": property(lambda self: self),
     "layout": formats.strided,
-    **{f"is_{kind}": False for kind in ("sparse", "sparse_csr", "quantized", "meta", "mps", "xpu", "nested")},
+    **{f"is_{kind}": False for kind in ("sparse", "sparse_csr", "quantized", "mps", "xpu", "nested")},
 }
 for _name, _member in _MEMBERS.items():
     setattr(Tensor, _name, _member)

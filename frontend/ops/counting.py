@@ -13,7 +13,7 @@ from braze.ops.elementwise import is_nan, require_floating
 from braze.ops.indexing import true_positions
 from braze.ops.scatter import flat, gather, index_select
 from braze.ops.sorting import order_of, sort
-from braze.registry import publish, takes_out
+from braze.registry import publish, takes_axis, takes_out
 from braze.tensors import Tensor
 
 
@@ -114,6 +114,7 @@ def _distinct(input: Tensor, sorts: bool, with_inverse: bool, with_counts: bool,
 
 
 @publish()
+@takes_axis
 def unique(
     input: Tensor,
     sorted: bool = True,
@@ -125,6 +126,7 @@ def unique(
 
 
 @publish()
+@takes_axis
 def unique_consecutive(
     input: Tensor, return_inverse: bool = False, return_counts: bool = False, dim: int | None = None
 ) -> Any:
@@ -162,6 +164,7 @@ def _owners(repeats: Value, total: Index) -> Value:
 
 
 @publish()
+@takes_axis
 def repeat_interleave(
     input: Tensor, repeats: Any = None, dim: int | None = None, *, output_size: int | None = None
 ) -> Any:

@@ -14,7 +14,7 @@ import numpy as np
 from braze import formats, ir, sharing
 from braze.aliasing import assign, write_out
 from braze.composite import composite
-from braze.devices import DeviceLike, device_name
+from braze.devices import DeviceLike, current, device_name
 from braze.devices import device as Device
 from braze.ir import Index, Operand, Shape, Value, dtypes
 from braze.layout import MAXIMUM_RANK, strided
@@ -35,14 +35,16 @@ def set_default_device(device: DeviceLike) -> None:
 
 @publish(method=False)
 def get_default_device() -> Device:
-    return Device(_default_device)
+    return Device(placement(None, {}))
 
 
 def placement(device: DeviceLike, options: dict[str, Any]) -> str:
     """Return where a factory's result goes: `device`, or that of its `out=`, or the default."""
     if device is not None:
         return "cpu" if device == "cpu" else device_name(device)
-    return options["out"]._layout.device if options and options.get("out") is not None else _default_device
+    if options and options.get("out") is not None:
+        return str(options["out"]._layout.device)
+    return current.entered[-1] if current.entered else _default_device
 
 
 def element_type(dtype: Any, default: dtypes.dtype, options: dict[str, Any]) -> dtypes.dtype:

@@ -20,6 +20,7 @@ from braze.runtime.settings import counters
 from braze.tensors import Tensor
 
 MASK_TYPES = (dtypes.bool_, dtypes.uint8)
+SHORT_LIST = 32
 
 
 def _sliced(tensor: Tensor, dim: int, key: slice) -> Any:
@@ -54,9 +55,7 @@ def _as_key(item: Any, device: str) -> Any:
 
 def _split_key(tensor: Tensor, key: Any) -> tuple[Any, dict[int, Tensor]]:
     """Apply the parts of a key that give a view. Return it, and the index tensors by first dimension."""
-    if type(key) is list and any(
-        isinstance(item, (slice, list, tuple, Tensor)) and _is_axis(item) for item in key
-    ):
+    if type(key) is list and len(key) < SHORT_LIST and any(map(_is_axis, key)):
         key = tuple(key)
     items = [_as_key(item, tensor._layout.device) for item in (key if isinstance(key, tuple) else (key,))]
     widths = [0 if item is None or item is Ellipsis else item.ndim if _is_mask(item) else 1 for item in items]
@@ -88,7 +87,9 @@ def _split_key(tensor: Tensor, key: Any) -> tuple[Any, dict[int, Tensor]]:
 
 def _is_axis(item: Any) -> bool:
     """Whether an item makes a short list stand for a tuple of keys, as it does in PyTorch."""
-    return not isinstance(item, Tensor) or item.ndim > 0
+    return (
+        item is None or item is Ellipsis or isinstance(item, (slice, list, tuple, range, np.ndarray, Tensor))
+    )
 
 
 def _is_mask(item: Any) -> bool:

@@ -101,7 +101,7 @@ def describe(tensor: Tensor, *more_notes: str) -> str:
     )
     notes = [] if tensor._layout.device == "cpu" else [f"device='{tensor.device}'"]
     implied = [dtypes.default_float(), *([dtypes.int64, dtypes.bool_] if tensor.numel() else [])]
-    if not tensor.numel() and tensor.ndim != 1:
+    if tensor.is_meta or (not tensor.numel() and tensor.ndim != 1):
         notes.append(f"size={tuple(tensor.shape)}")
     if tensor.dtype not in implied:
         notes.append(f"dtype={tensor.dtype}")
@@ -109,7 +109,7 @@ def describe(tensor: Tensor, *more_notes: str) -> str:
         notes.append(f"grad_fn=<{type(tensor.grad_fn).__name__}>")
     elif tensor.requires_grad:
         notes.append("requires_grad=True")
-    text = prefix + (_elements(tensor, len(prefix)) if tensor.numel() else "[]")
+    text = prefix + ("..." if tensor.is_meta else _elements(tensor, len(prefix)) if tensor.numel() else "[]")
     column = len(text) - text.rfind("\n") + 1
     for note in (*notes, *more_notes):
         wraps = column + len(note) + 2 > _options.linewidth

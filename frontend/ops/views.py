@@ -13,7 +13,7 @@ from braze.layout import BITCAST, DIAGONAL, EXPAND, NARROW, PERMUTE, RESHAPE, UN
 from braze.modes import modes
 from braze.ops.conversion import row_major_copy
 from braze.recording import storage_call, track_only
-from braze.registry import attribute, method, publish
+from braze.registry import attribute, method, publish, takes_axis
 from braze.tensors import Tensor, alias
 
 _ONLY_INT = frozenset([int])
@@ -114,6 +114,7 @@ def select(input: Tensor, dim: int, index: int) -> Any:
 
 
 @publish()
+@takes_axis
 def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
     if not input.ndim:
         raise IndexError("unbind() cannot be applied to a 0-dim tensor.")
@@ -291,6 +292,7 @@ def split_with_sizes(input: Tensor, split_sizes: Sequence[int], dim: int = 0) ->
 
 
 @publish("split", "unsafe_split")
+@takes_axis
 def split(
     tensor: Tensor, split_size_or_sections: Any = None, dim: int = 0, *, split_size: Any = None
 ) -> tuple[Tensor, ...]:
@@ -305,6 +307,7 @@ def split(
 
 
 @publish("chunk", "unsafe_chunk")
+@takes_axis
 def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     dim, extent = _extent(input, dim, "chunk")
     if chunks <= 0:
@@ -313,6 +316,7 @@ def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
 
 
 @publish()
+@takes_axis
 def tensor_split(input: Tensor, indices_or_sections: Any, dim: int = 0) -> tuple[Tensor, ...]:
     (dim, extent), cuts = _extent(input, dim, "tensor_split"), indices_or_sections
     if isinstance(cuts, Tensor):

@@ -24,7 +24,7 @@ class ElementwiseOptimizer(Optimizer):
 
     def __init__(self, params: ParamsT, **defaults: Any) -> None:
         name = type(self).__name__
-        if defaults["differentiable"]:
+        if defaults.get("differentiable"):
             raise NotImplementedError(f"{name}: differentiable=True is not supported")
         for option in NON_NEGATIVE:
             if not defaults.get(option, 0) >= 0:

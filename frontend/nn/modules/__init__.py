@@ -5,6 +5,7 @@ from braze.nn.modules.activation import (
     Mish, PReLU, RReLU, ReLU, ReLU6, SELU, SiLU, Sigmoid, Softmax, Softmax2d, Softmin, Softplus, Softshrink,
     Softsign, Tanh, Tanhshrink, Threshold,
 )  # fmt: skip
+from braze.nn.modules.adaptive import AdaptiveLogSoftmaxWithLoss
 from braze.nn.modules.batchnorm import (
     BatchNorm1d, BatchNorm2d, BatchNorm3d, LazyBatchNorm1d, LazyBatchNorm2d, LazyBatchNorm3d,
 )  # fmt: skip

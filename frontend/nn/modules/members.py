@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import weakref
+from collections import OrderedDict
 from typing import Any
 
 
@@ -42,4 +43,5 @@ class Members(dict[str, Any]):
             del self[name]
 
     def __reduce__(self) -> Any:
-        return dict, (dict(self),)
+        # `dict` itself is a name that `load` refuses by default.
+        return OrderedDict, (), None, None, iter(self.items())

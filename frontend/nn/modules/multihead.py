@@ -12,6 +12,8 @@ from braze.tensors import Tensor
 
 
 class MultiheadAttention(Layer):
+    __module__ = "braze.nn.modules.activation"  # Where checkpoints look for it.
+
     def __init__(
         self, embed_dim: int, num_heads: int, dropout: float = 0.0, bias: bool = True,
         add_bias_kv: bool = False, add_zero_attn: bool = False, kdim: int | None = None,

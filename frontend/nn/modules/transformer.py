@@ -8,8 +8,10 @@ from collections.abc import Callable
 from typing import Any
 
 import braze
+from braze.modes import modes
 from braze.nn import functional as F
 from braze.nn import init
+from braze.nn.modules.activation import GELU, ReLU
 from braze.nn.modules.container import ModuleList
 from braze.nn.modules.dropout import Dropout
 from braze.nn.modules.linear import Linear
@@ -117,8 +119,23 @@ class TransformerDecoderLayer(_TransformerLayer):
         return self._residual(x, self.norm3, self._ff_block)
 
 
+def _is_standard(layer: Module) -> bool:
+    if not isinstance(layer, TransformerEncoderLayer) or layer.norm_first:
+        return False
+    attention, activation = layer.self_attn, layer.activation
+    return bool(
+        attention.batch_first
+        and attention.in_proj_bias is not None
+        and attention.num_heads % 2 == 0
+        and (activation in (F.relu, F.gelu) or isinstance(activation, (ReLU, GELU)))
+    )
+
+
 class TransformerEncoder(Module):
-    """`enable_nested_tensor` and `mask_check` tune a fast path of PyTorch's, and change nothing here."""
+    """PyTorch has a fast path that leaves zeros at padded positions. This does too, in the same cases."""
+
+    use_nested_tensor = False
+    mask_check = True
 
     def __init__(
         self, encoder_layer: Module, num_layers: int, norm: Module | None = None,
@@ -126,14 +143,28 @@ class TransformerEncoder(Module):
     ) -> None:  # fmt: skip
         super().__init__()
         self.layers, self.num_layers, self.norm = _get_clones(encoder_layer, num_layers), num_layers, norm
+        self.enable_nested_tensor, self.mask_check = enable_nested_tensor, mask_check
+        self.use_nested_tensor = enable_nested_tensor and _is_standard(encoder_layer)
+
+    def _drops_padding(self, src: Tensor) -> bool:
+        first = self.layers[0]
+        tracked = modes.grad_enabled and any(x.requires_grad for x in (src, *first.parameters()))
+        return src.ndim == 3 and not (first.training or tracked or "cuda" in modes.autocast)
 
     def forward(
         self, src: Tensor, mask: Mask = None, src_key_padding_mask: Mask = None, is_causal: bool | None = None
     ) -> Any:
+        padding = src_key_padding_mask if mask is None and self.use_nested_tensor else None
+        padding = padding != 0 if padding is not None and self._drops_padding(src) else None
         for layer in self.layers:
             src = layer(
                 src, src_mask=mask, is_causal=bool(is_causal), src_key_padding_mask=src_key_padding_mask
             )
+        if padding is not None:
+            if self.mask_check:
+                # Only if all padding trails its sequence.
+                padding = padding & (padding[:, :-1] <= padding[:, 1:]).all()
+            src = src.masked_fill(padding.unsqueeze(-1), 0)
         return src if self.norm is None else self.norm(src)
 
 

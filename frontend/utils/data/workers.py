@@ -83,7 +83,8 @@ def _serve(
     braze.set_num_threads(1)
     braze.manual_seed(info.seed)
     random.seed(info.seed)
-    np.random.seed(np.random.SeedSequence(info.seed).generate_state(4))
+    base = info.seed - info.id
+    np.random.seed(np.random.SeedSequence([info.id, base & 0xFFFFFFFF, base >> 32, 0]).generate_state(4))
     # A thread does the sending, so that a full pipe stops neither prefetching nor the reading of requests.
     replies: queue.SimpleQueue[memoryview] = queue.SimpleQueue()
     threading.Thread(target=_send_all, args=(replies, connection), daemon=True).start()

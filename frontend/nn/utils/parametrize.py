@@ -1,0 +1,145 @@
+"""Make a module's tensor a function of others: reading the attribute runs the function."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+from braze.modes import no_grad
+from braze.nn.modules.container import ModuleDict, ModuleList
+from braze.nn.modules.module import Module
+from braze.nn.parameter import Parameter
+from braze.tensors import Tensor
+
+_cache: dict[tuple[int, str], Any] | None = None
+
+
+@contextlib.contextmanager
+def cached() -> Iterator[None]:
+    """Compute each parametrized tensor at most once in a block."""
+    global _cache
+    outer, _cache = _cache, {} if _cache is None else _cache
+    try:
+        yield
+    finally:
+        _cache = outer
+
+
+@no_grad()
+def _inverse(step: Module, value: Any) -> Any:
+    with contextlib.suppress(NotImplementedError):
+        return step.right_inverse(value) if hasattr(step, "right_inverse") else value
+    return value
+
+
+class ParametrizationList(ModuleList):
+    """The steps from `original`, or from `original0`, `original1` and so on, to the tensor."""
+
+    def __init__(self, first: Module, original: Tensor) -> None:
+        super().__init__([first])
+        parts = _inverse(first, original)
+        self.is_tensor = isinstance(parts, Tensor)
+        self.ntensors = 1 if self.is_tensor else len(parts)
+        is_parameter = isinstance(original, Parameter)
+        if self.is_tensor:
+            # The very same object, so that an optimizer which holds it stays valid.
+            original.data, parts = parts, [original]
+        elif is_parameter:
+            parts = [Parameter(part, original.requires_grad) for part in parts]
+        for name, part in zip(self._names(), parts):
+            (self.register_parameter if is_parameter else self.register_buffer)(name, part)
+
+    def _names(self) -> list[str]:
+        return ["original"] if self.is_tensor else [f"original{n}" for n in range(self.ntensors)]
+
+    def right_inverse(self, value: Any) -> None:
+        for step in reversed(list(self)):
+            if not hasattr(step, "right_inverse"):
+                raise RuntimeError(f"cannot assign through {type(step).__name__}: it has no right_inverse")
+            value = _inverse(step, value)
+        for name, part in zip(self._names(), [value] if self.is_tensor else value):
+            getattr(self, name).data = part
+
+    def forward(self) -> Any:
+        values = [getattr(self, name) for name in self._names()]
+        for step in self:
+            values = [step(*values)]
+        return values[0]
+
+
+def is_parametrized(module: Module, tensor_name: str | None = None) -> bool:
+    table = module._modules.get("parametrizations", ())
+    return len(table) > 0 if tensor_name is None else tensor_name in table
+
+
+def type_before_parametrizations(module: Module) -> type:
+    return type(module).__bases__[0] if is_parametrized(module) else type(module)
+
+
+def _computed(name: str) -> property:
+    def read(module: Module) -> Any:
+        if _cache is None:
+            return module.parametrizations[name]()
+        if (id(module), name) not in _cache:
+            _cache[id(module), name] = module.parametrizations[name]()
+        return _cache[id(module), name]
+
+    return property(read, lambda module, value: module.parametrizations[name].right_inverse(value))
+
+
+def _reclass(module: Module, base: type) -> None:
+    """Give the module a new class with its properties. The old one may also serve its deep copies."""
+    members = {name: _computed(name) for name in module.parametrizations}
+    module.__class__ = type(f"Parametrized{base.__name__}", (base,), members) if members else base
+    if not members:
+        del module.parametrizations
+
+
+def register_parametrization(
+    module: Any, tensor_name: str, parametrization: Module, *, unsafe: bool = False
+) -> Any:
+    parametrization.train(module.training)
+    base, known = type_before_parametrizations(module), is_parametrized(module, tensor_name)
+    if not known and {**module._parameters, **module._buffers}.get(tensor_name) is None:
+        raise ValueError(f"{type(module).__name__} has no parameter or buffer named {tensor_name!r}")
+    before = getattr(module, tensor_name)
+    shape, dtype = before.shape, before.dtype
+    steps = module.parametrizations[tensor_name] if known else ParametrizationList(parametrization, before)
+    if not unsafe:
+        after = parametrization(before) if known else steps()
+        if not isinstance(after, Tensor) or (after.shape, after.dtype) != (shape, dtype):
+            raise ValueError(
+                f"a parametrization must give a {dtype} tensor of {list(shape)} unless unsafe=True"
+            )
+    if known:
+        steps.append(parametrization)
+        return module
+    delattr(module, tensor_name)
+    if not is_parametrized(module):
+        module.parametrizations = ModuleDict()
+    module.parametrizations[tensor_name] = steps
+    _reclass(module, base)
+    return module
+
+
+def remove_parametrizations(module: Any, tensor_name: str, leave_parametrized: bool = True) -> Any:
+    if not is_parametrized(module, tensor_name):
+        raise ValueError(f"{tensor_name!r} of {type(module).__name__} is not parametrized")
+    base, steps = type_before_parametrizations(module), module.parametrizations[tensor_name]
+    if steps.is_tensor:
+        tensor = steps.original
+        if leave_parametrized:
+            with no_grad():
+                tensor.data = steps()
+    elif leave_parametrized:
+        tensor = steps()
+        tensor = Parameter(tensor) if tensor.requires_grad else tensor
+    else:
+        raise ValueError(f"{tensor_name!r} is made from several tensors, so it has no original to restore")
+    del module.parametrizations[tensor_name]
+    _reclass(module, base)
+    (module.register_parameter if isinstance(tensor, Parameter) else module.register_buffer)(
+        tensor_name, tensor
+    )
+    return module

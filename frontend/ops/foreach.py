@@ -1,0 +1,37 @@
+"""`_foreach_NAME`: an operation applied along lists of tensors, as hand-written optimizers call it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from braze.registry import functions
+from braze.tensors import Tensor
+
+WITH_IN_PLACE_FORM = (
+    "abs add addcdiv addcmul ceil clamp_max clamp_min cos div exp floor lerp log log1p mul neg pow "
+    "reciprocal round rsqrt sigmoid sign sin sqrt sub tanh"
+)
+METHODS = {
+    **{name + end: name + end for name in WITH_IN_PLACE_FORM.split() for end in ("", "_")},
+    **{name: name for name in ("copy_", "max", "norm", "zero_")},
+    **{"maximum": "clamp_min", "maximum_": "clamp_min_", "minimum": "clamp_max", "minimum_": "clamp_max_"},
+}
+
+
+def _along_lists(name: str, method: str) -> Callable[..., Any]:
+    def operation(tensors: Sequence[Tensor], /, *arguments: Any, **options: Any) -> Any:
+        lengths = {len(x) for x in (tensors, *arguments) if isinstance(x, (list, tuple))}
+        if len(lengths) > 1 or not tensors:
+            raise RuntimeError(f"_foreach_{name}: needs lists of one length above 0, not {sorted(lengths)}")
+        results = []
+        for position, tensor in enumerate(tensors):
+            own = [x[position] if isinstance(x, (list, tuple)) else x for x in arguments]
+            scale = {"value": own.pop()} if name.startswith("addc") and len(own) == 3 else {}
+            results.append(getattr(tensor, method)(*own, **scale, **options))
+        return tensors if name.endswith("_") else tuple(results)
+
+    return operation
+
+
+functions.update({f"_foreach_{name}": _along_lists(name, method) for name, method in METHODS.items()})

@@ -1,0 +1,32 @@
+"""`cpu`, `mps` and `xpu`, which scripts ask before they choose a device."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+from braze import amp
+from braze.spellings import add_module
+
+
+def _nothing(*arguments: Any) -> None:
+    """There is no queue to wait for, cache to empty or stream to seed."""
+
+
+cpu = add_module(
+    "braze.cpu", is_available=lambda: True, device_count=lambda: 1, synchronize=_nothing, __path__=[]
+)
+add_module(
+    "braze.cpu.amp",
+    autocast=lambda enabled=True, dtype=None, cache_enabled=True: amp.autocast("cpu", dtype, enabled),
+    GradScaler=functools.partial(amp.GradScaler, "cpu"),
+)
+mps, xpu = (
+    add_module(
+        f"braze.{name}",
+        is_available=lambda: False,
+        device_count=lambda: 0,
+        **dict.fromkeys(("empty_cache", "manual_seed", "manual_seed_all"), _nothing),
+    )
+    for name in ("mps", "xpu")
+)
