@@ -11,6 +11,7 @@ from braze.ir import Index, Value, dtypes
 from braze.ir.primitives import markers, sources
 from braze.ir.value import Kind, in_order
 from braze.layout import PERMUTE, Layout, checked_type, dense, read_through
+from braze.runtime.failures import user_line
 from braze.runtime.lazy import Signature
 
 # Takes the tensors as they appear to the user, the run-time numbers and the sizes.
@@ -39,6 +40,7 @@ class Call(Signature):
     ) -> None:
         self.body = body
         self.body_family = family
+        self.first_site = user_line()
         self.layouts = tuple(layouts)
         self.body_number_types = tuple(number_types)
         self.body_sizes = tuple(sizes)

@@ -30,6 +30,16 @@ def run_host(node: Value, arrays: Sequence[Any]) -> Sequence[Any]:
     return results
 
 
+def evaluate_node(node: Value, arrays: Sequence[Any]) -> Any:
+    if node.kind is Kind.HOST:
+        return run_host(node, arrays)
+    assert node.primitive.reference is not None
+    result = node.primitive.reference(node, *arrays)
+    if "results" in node.attributes:
+        return result
+    return np.asarray(result).astype(node.dtype.numpy, copy=False).reshape(tuple(map(int, node.shape)))
+
+
 def evaluate_graph(graph: Graph, inputs: Sequence[Any], numbers: Sequence[float]) -> list[Any]:
     """Run an inlined graph whose sizes are concrete."""
     known: dict[Value, Any] = dict(zip(graph.inputs, inputs))
@@ -38,17 +48,7 @@ def evaluate_graph(graph: Graph, inputs: Sequence[Any], numbers: Sequence[float]
         for node in graph.nodes:
             if node in known:
                 continue
-            arrays = [known[operand] for operand in node.operands]
-            assert node.primitive.reference is not None
-            result: Any = (
-                run_host(node, arrays) if node.kind is Kind.HOST else node.primitive.reference(node, *arrays)
-            )
-            if "results" not in node.attributes:
-                result = (
-                    np.asarray(result)
-                    .astype(node.dtype.numpy, copy=False)
-                    .reshape(tuple(map(int, node.shape)))
-                )
+            result = evaluate_node(node, [known[operand] for operand in node.operands])
             if node.kind is Kind.CHECK and result != PASSED:
                 complaint = node.attributes["complaint"]
                 raise StepFailed(node.attributes["origin"], complaint.about(int(result), complaint.size))

@@ -47,7 +47,8 @@ class Graph:
         """Return the graph with each node replaced by `rewrite` of it, operands first."""
         new: dict[Value, Value] = {}
         for node in self.nodes:
-            new[node] = rewrite(node.with_operands([new[operand] for operand in node.operands]))
+            made = new[node] = rewrite(node.with_operands([new[operand] for operand in node.operands]))
+            made.lineage = made.lineage or node.lineage
         checks = dict.fromkeys(new[node] for node in self.checks)
         return Graph(self.inputs, self.numbers, [new[node] for node in self.outputs], list(checks))
 

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 
 from braze.ir.kernel import HostStep, Kernel, Storage
 from braze.ir.passes.plan_memory import MemoryPlan
 
 
-def _kernel_lines(kernel: Kernel, buffers: dict[Storage, str]) -> list[str]:
+def _kernel_lines(kernel: Kernel, buffers: Mapping[Storage, str]) -> list[str]:
     shown = [x for x in kernel.scalars if x.op not in ("constant", "number")]
     names = {x: f"%{position}" for position, x in enumerate(shown)}
     names |= {
@@ -44,18 +45,23 @@ def _kernel_lines(kernel: Kernel, buffers: dict[Storage, str]) -> list[str]:
     return lines
 
 
-def kernels_text(plan: MemoryPlan) -> str:
+def step_text(step: Kernel | HostStep, buffers: Mapping[Storage, str]) -> str:
+    if isinstance(step, Kernel):
+        return "\n".join(_kernel_lines(step, buffers))
+    reads, writes = (", ".join(buffers[storage] for storage in side) for side in (step.reads, step.writes))
+    return f"{writes} = {step.node.attributes['name']}({reads})"
+
+
+def buffer_names(plan: MemoryPlan) -> dict[Storage, str]:
     homes = {storage: f"temporary{position}" for position, storage in enumerate(plan.lifetimes)}
     homes |= {storage: f"out{position}" for position, storage in enumerate(plan.schedule.outputs)}
     homes |= {storage: f"in{position}" for position, storage in enumerate(plan.schedule.inputs)}
-    buffers = {storage: homes.get(home, "unused") for storage, home in plan.home.items()}
-    blocks = []
-    for position, step in enumerate(plan.steps):
-        if isinstance(step, HostStep):
-            reads, writes = (
-                ", ".join(buffers[storage] for storage in side) for side in (step.reads, step.writes)
-            )
-            blocks.append(f"host {position}: {writes} = {step.node.attributes['name']}({reads})")
-        else:
-            blocks.append(f"kernel {position}: " + "\n".join(_kernel_lines(step, buffers)))
-    return "\n".join(blocks)
+    return {storage: homes.get(home, "unused") for storage, home in plan.home.items()}
+
+
+def kernels_text(plan: MemoryPlan) -> str:
+    buffers = buffer_names(plan)
+    return "\n".join(
+        f"{'kernel' if isinstance(step, Kernel) else 'host'} {position}: {step_text(step, buffers)}"
+        for position, step in enumerate(plan.steps)
+    )

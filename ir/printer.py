@@ -41,8 +41,8 @@ def _shown(node: Value) -> dict[str, object]:
     return {key: node.attributes[key] for key in SHOWN_ATTRIBUTES if key in node.attributes}
 
 
-def graph_text(graph: Graph) -> str:
-    names = _names(graph)
+def graph_text(graph: Graph, names: dict[Value, str] | None = None) -> str:
+    names = names or _names(graph)
     parameters = ", ".join(f"{names[node]}: {type_text(node)}" for node in graph.inputs + graph.numbers)
     lines = [f"graph({parameters}):"]
     for node in graph.nodes:

@@ -82,10 +82,11 @@ class Value:
 
     `==` is identity, so that values can be graph nodes; use `ir.eq` for elements. A `weak` value
     stands for a Python number, which yields to tensors in promotion. A primitive with several results
-    gives one value whose `results` attribute lists their types, read through `pick`.
+    gives one value whose `results` attribute lists their types, read through `pick`. Its `lineage`
+    is None unless `provenance` is following it through the passes.
     """
 
-    __slots__ = ("attributes", "dtype", "operands", "primitive", "shape", "weak")
+    __slots__ = ("attributes", "dtype", "lineage", "operands", "primitive", "shape", "weak")
 
     def __init__(
         self,
@@ -102,11 +103,14 @@ class Value:
         self.dtype = dtype
         self.attributes = attributes
         self.weak = False
+        self.lineage: Any = None
 
     def with_operands(self, operands: Sequence[Value]) -> Value:
         if all(new is old for new, old in zip(operands, self.operands)):
             return self
-        return Value(self.primitive, operands, self.shape, self.dtype, **self.attributes)
+        twin = Value(self.primitive, operands, self.shape, self.dtype, **self.attributes)
+        twin.lineage = self.lineage
+        return twin
 
     def __repr__(self) -> str:
         return f"<{self.primitive.name}: {self.dtype.name}{list(self.shape)}>"

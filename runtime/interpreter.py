@@ -2,23 +2,18 @@
 
 from __future__ import annotations
 
-import ctypes
 import functools
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
 from braze.ir.graph import Graph
-from braze.ir.kernel import HostStep
-from braze.ir.primitives.markers import PASSED
+from braze.ir.kernel import Kernel
 from braze.ir.symbolic import evaluate
-from braze.runtime import memory, triton_plans
+from braze.runtime import triton_plans
 from braze.runtime.executors import Executor, Launch, Plan
 from braze.runtime.frames import Frame
-from braze.runtime.host_steps import run_host_step
-from braze.runtime.memory import Buffer
-from braze.runtime.settings import counters
+from braze.runtime.stepping import Stepper
 
 
 class InterpretedPlan:
@@ -26,32 +21,22 @@ class InterpretedPlan:
         self.memory, self.codes = triton_plans.generate(graph, donated)
 
     def bind(self, sizes: Mapping[str, int]) -> Launch:
-        return functools.partial(self._run, Frame(self.memory, sizes, triton_plans.ALIGNMENT))
+        return self.stepper(sizes).run
 
-    def _run(self, layout: Frame, inputs: list[Buffer], numbers: Sequence[Any]) -> list[Buffer]:
+    def stepper(self, sizes: Mapping[str, int]) -> Stepper:
+        layout = Frame(self.memory, sizes, triton_plans.ALIGNMENT)
+        return Stepper(self.memory, layout, functools.partial(self._launch, layout))
+
+    def _launch(self, layout: Frame, kernel: Kernel, frame: bytes) -> None:
         from braze.backends.triton.interpreter import interpret
 
-        arena = memory.allocate(layout.arena_bytes)
-        inputs += map(memory.allocate, layout.fresh_bytes)
-        frame = layout.pack(0, arena.address, *(buffer.address for buffer in inputs), *numbers)
-        words = np.frombuffer(frame, np.int64).tolist()
-        for step in self.memory.steps:
-            if isinstance(step, HostStep):
-                run_host_step(step, layout, frame)
-                continue
-            code = self.codes[step]
-            arguments = [words[slot] + offset for slot, offset in layout.arguments(code.interface)]
-            buffers = [
-                (layout.address(frame, storage), evaluate(storage.nbytes, layout.sizes))
-                for storage in code.interface.storages
-            ]
-            interpret(code.source, evaluate(code.programs, layout.sizes), arguments, buffers)
-            counters.kernels_launched += 1
-            if step.check is not None:
-                verdict = ctypes.c_int64.from_address(layout.address(frame, step.writes[0])).value
-                if verdict != PASSED:
-                    raise layout.failure(step, verdict)
-        return [inputs[position] for position in layout.outputs]
+        code, words = self.codes[kernel], np.frombuffer(frame, np.int64).tolist()
+        arguments = [words[slot] + offset for slot, offset in layout.arguments(code.interface)]
+        buffers = [
+            (layout.address(frame, storage), evaluate(storage.nbytes, layout.sizes))
+            for storage in code.interface.storages
+        ]
+        interpret(code.source, evaluate(code.programs, layout.sizes), arguments, buffers)
 
 
 class InterpreterExecutor(Executor):

@@ -35,6 +35,8 @@ class Signature:
     fallible = False
     error: Exception | None = None
     stored = False
+    body_family: Hashable = None  # The part of `family` that the call's fixed arguments make.
+    first_site = ""  # The user's line that first made such a call.
 
     def __init__(
         self, name: str, family: Hashable, sizes: tuple[int, ...], results: Sequence[TensorType]
@@ -80,13 +82,14 @@ class Node:
     Liveness is read from reference counts, so no two nodes may share one non-empty `operands` tuple.
     """
 
-    __slots__ = ("__weakref__", "buffer", "numbers", "operands", "previous", "signature", "site")
+    __slots__ = ("__weakref__", "buffer", "numbers", "operands", "place", "previous", "signature", "site")
     signature: Signature
     operands: tuple[Node, ...]
     numbers: tuple[Any, ...]
     buffer: Buffer | None
     previous: ref[Node]  # Set on a write: the value to fall back to if this one fails.
     site: str  # Set on a call that may fail late: the user's line.
+    place: Any  # Set while tracing: where the user's program made it.
 
 
 def stored_node(buffer: Buffer, type: TensorType) -> Node:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import gc
 import sys
+import time
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 
@@ -15,7 +16,7 @@ from braze.ir.passes.simplify import simplify
 from braze.ir.primitives import markers, sources
 from braze.ir.printer import graph_text
 from braze.ir.verifier import verify
-from braze.runtime import settings
+from braze.runtime import rebuilds, settings
 from braze.runtime.executors import Launch, Plan, executor_for
 from braze.runtime.fingerprints import fingerprint
 from braze.runtime.lazy import Signature
@@ -84,6 +85,7 @@ class Variant:
 
     plan: Plan
     match: Callable[[Sequence[int]], dict[str, int] | None]
+    pattern: Sequence[Index]  # The sizes that it was built for.
 
 
 @dataclass
@@ -113,16 +115,24 @@ def _family(key: Hashable) -> Family:
 
 def clear() -> None:
     _family.cache_clear()
+    rebuilds.forget()
 
 
 def launch_for(program: Program) -> Launch:
+    variant, values = variant_for(program)
+    return variant.plan.bind(values)
+
+
+def variant_for(program: Program) -> tuple[Variant, dict[str, int]]:
+    """Return the plan for a program, built if need be, and the values of its symbols."""
     families = tuple(signature.family for signature in program.signatures)
     family = _family((program.device, families, program.operands, program.outputs, program.donated))
     sizes = sizes_of(program)
     for variant in family.variants:
         if (values := variant.match(sizes)) is not None:
-            return variant.plan.bind(values)
+            return variant, values
     family.observe(sizes)
+    began = time.perf_counter()
     collecting = gc.isenabled()
     gc.disable()  # Building makes many objects that stay alive: collections would add a fifth to its time.
     try:
@@ -132,7 +142,8 @@ def launch_for(program: Program) -> Launch:
             gc.enable()
     family.variants = [*family.variants[1 - PLANS_PER_FAMILY :], variant]
     settings.counters.plans_built += 1
-    return variant.plan.bind(values)
+    rebuilds.note(program, began)
+    return variant, values
 
 
 def _build(program: Program, family: Family, sizes: tuple[int, ...]) -> tuple[Variant, dict[str, int]]:
@@ -163,7 +174,7 @@ def _build(program: Program, family: Family, sizes: tuple[int, ...]) -> tuple[Va
     name = fingerprint(program) if kept and settings.debug_level < 2 else None
     plan = build() if name is None else executor.kept_plan(name, build)
     values = {name: sizes[position] for name, position in sources_of.items()}
-    return Variant(plan, _matcher(pattern, sources_of, scope)), values
+    return Variant(plan, _matcher(pattern, sources_of, scope), pattern), values
 
 
 def _eliminate(equalities: Sequence[Index], pattern: list[Index], sources_of: dict[str, int]) -> bool:

@@ -142,7 +142,7 @@ class Job:
     """A launch, and where its operands and results lie among the scanned nodes."""
 
     def __init__(self, program: Program, members: list[int]) -> None:
-        self.members = members
+        self.program, self.members = program, members
         self.launch = plans.launch_for(program)
         self.overwrites = bool(program.donated)
         self.uninterruptible = self.overwrites and not executor_for(program.device).resumes
@@ -154,6 +154,7 @@ class Job:
 
 
 _steps: dict[Hashable, tuple[list[Job], list[int]]] = {}
+run_job = completion.run  # Tracing swaps in its own.
 
 
 def forget_plans() -> None:
@@ -184,7 +185,7 @@ def realize(targets: Sequence[Node], settling: bool = False) -> None:
             try:
                 for job in step[0]:
                     numbers = list(_flatten(map(_numbers, job.numbered(nodes))))
-                    completion.run(job, nodes, list(map(_buffer, job.inputs(nodes))), numbers)
+                    run_job(job, nodes, list(map(_buffer, job.inputs(nodes))), numbers)
                 break
             except StepFailed as failure:
                 assert job is not None
@@ -217,6 +218,11 @@ def _prepare(key: Key, snapshot: Snapshot) -> tuple[list[Job], list[int]]:
 
 def program_for(targets: Sequence[Node]) -> Program | None:
     """Return what computing only `targets` would run, without running it."""
+    return program_and_nodes(targets)[0]
+
+
+def program_and_nodes(targets: Sequence[Node]) -> tuple[Program | None, list[Node]]:
+    """Return `program_for(targets)`, and the node at each of its positions."""
     with lock:
         nodes, *parts = _scan((), targets)
         key: Any = (*parts, False)
@@ -226,7 +232,8 @@ def program_for(targets: Sequence[Node]) -> Program | None:
             raise signature.error
     outputs = list(dict.fromkeys(snapshot.targets))
     order = dependency_order(snapshot.operands, outputs)
-    return extract(snapshot, order, outputs, set())[0] if outputs else None
+    program, members = extract(snapshot, order, outputs, set()) if outputs else (None, [])
+    return program, [nodes[member] for member in members]
 
 
 def _log(jobs: Sequence[Job], nodes: Sequence[Node]) -> None:

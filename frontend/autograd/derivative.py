@@ -110,6 +110,7 @@ class Derivative:
         types = tuple((len(layout.shape), layout.dtype) for layout in forward.layouts)
         family = (forward.body_family, types, tuple(self.needed), present, forward.default_float)
         call = Call(f"{self.name}_backward", family, body, layouts, forward.body_number_types, self.sizes)
+        call.first_site = forward.first_site
         self.backward_calls[present, layouts] = call
         return call
 

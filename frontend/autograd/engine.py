@@ -35,6 +35,8 @@ class _Latest(threading.local):
 
 
 _latest = _Latest()
+# Set while tracing: stands in for the step of each entry, given the entry, its gradient and `create_graph`.
+traced_step: Callable[[Entry, Any, bool], Sequence[Any]] | None = None
 
 
 def as_tensor(gradient: Any) -> Tensor:
@@ -135,12 +137,12 @@ def run_backward(
                     continue
             if type(edge) is Entry:
                 rule = edge.rule
-                if type(rule) is Derivative and rule.result_count == 1 and not create_graph:
-                    flowing = _usual_step(edge, rule, gradient)
+                if traced_step is not None:
+                    flowing = traced_step(edge, gradient, create_graph)
+                elif type(rule) is Derivative and rule.result_count == 1 and not create_graph:
+                    flowing = _usual_step(edge, rule, gradient)  # `step`, without the cost of calling it.
                 else:
-                    flowing = _general_step(
-                        edge, gradient if rule.result_count > 1 else [gradient], create_graph
-                    )
+                    flowing = step(edge, gradient, create_graph)
                 edges = edge.edges
                 if edge.saved and not retain_graph:
                     edge.saved = None
@@ -153,6 +155,14 @@ def run_backward(
                 accumulate(tensor, gradient)
     finally:
         modes.grad_enabled = outer_mode
+
+
+def step(entry: Entry, gradient: Any, create_graph: bool) -> Sequence[Any]:
+    """Return the gradients of an entry's edges. One with several results takes a list of theirs."""
+    rule = entry.rule
+    if type(rule) is Derivative and rule.result_count == 1 and not create_graph:
+        return _usual_step(entry, rule, gradient)
+    return _general_step(entry, gradient if rule.result_count > 1 else [gradient], create_graph)
 
 
 def _usual_step(entry: Entry, rule: Derivative, gradient: Node) -> Sequence[Node]:

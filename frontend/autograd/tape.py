@@ -40,13 +40,14 @@ class Entry(Edge):
     whose version counters stood at `versions`; `saved` is None once a backward pass has freed it.
     """
 
-    __slots__ = ("edges", "numbers", "outputs", "rule", "saved", "versions")
+    __slots__ = ("edges", "numbers", "outputs", "rule", "saved", "site", "versions")
     rule: Any
     edges: list[Edge]
     saved: Any
     versions: Any
     numbers: tuple[Any, ...]
     outputs: list[ref[Output] | None]
+    site: str  # Set while tracing: the user's line.
 
 
 class Output(Edge):

@@ -10,7 +10,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from braze.ir import symbolic
+from braze.ir import notes, symbolic
 from braze.ir.kernel import Form, HostStep, Kernel, Scalar, Scalars, Schedule, Storage, count, new_axis
 from braze.ir.symbolic import Axis, Index, exact_quotient, hint, same
 
@@ -65,7 +65,9 @@ def fuse(schedule: Schedule) -> Schedule:
         for storage in step.reads:
             readers.setdefault(storage, []).append(group)
         for candidate, storage in candidates:
-            _try_merge(candidate.current(), group.current(), storage, schedule.scalars)
+            refusal = _try_merge(candidate.current(), group.current(), storage, schedule.scalars)
+            if refusal and candidate in writers.get(storage, ()) and (listener := notes.listener.get()):
+                listener.refusals.append((storage, step.writes, refusal))
 
     remaining = sorted(
         (group for group in groups if group.merged_into is None), key=lambda group: group.position
@@ -83,28 +85,34 @@ def fuse(schedule: Schedule) -> Schedule:
     return replace(schedule, steps=steps[::-1])
 
 
-def _fusable(step: Kernel | HostStep) -> bool:
-    if isinstance(step, HostStep) or step.check is not None or step.form not in FUSABLE_FORMS:
-        return False
-    # A plain copy stays alone, so that the memory planner can drop it by reusing the source's buffer.
-    return step.copied is None
+def _why_alone(step: Kernel | HostStep) -> str | None:
+    if isinstance(step, HostStep):
+        return "a host step runs in NumPy, between kernels"
+    if step.check is not None:
+        return "a check must pass before the kernels after it run"
+    if step.form not in FUSABLE_FORMS:
+        return f"{step.form.value} kernels have loops of their own"
+    return None if step.copied is None else "a plain copy stays alone, so that sharing memory can drop it"
 
 
-def _try_merge(earlier: _Group, later: _Group, storage: Storage, scalars: Scalars) -> None:
-    if earlier is later or earlier.position > later.position:
-        return
+def _try_merge(earlier: _Group, later: _Group, storage: Storage, scalars: Scalars) -> str | None:
+    """Return the reason if the two stay apart."""
+    if earlier is later:
+        return None
+    if earlier.position > later.position:
+        return "the reader has joined a kernel that runs earlier"
     first, second = earlier.step, later.step
-    if not (_fusable(first) and _fusable(second)):
-        return
+    if refusal := _why_alone(first) or _why_alone(second):
+        return refusal
     assert isinstance(first, Kernel) and isinstance(second, Kernel)
     if all(producer.position < earlier.position for producer in later.producers - {earlier}):
         position = earlier.position
     elif all(consumer.position > later.position for consumer in earlier.consumers - {later}):
         position = later.position
     else:
-        return
-    if (merged := _merged(first, second, storage, scalars)) is None:
-        return
+        return "other kernels must run between the two"
+    if isinstance(merged := _merged(first, second, storage, scalars), str):
+        return merged
     earlier.step, earlier.position, later.merged_into = merged, position, earlier
     for producer in later.producers:
         producer.consumers = (producer.consumers - {later}) | {earlier}
@@ -112,6 +120,7 @@ def _try_merge(earlier: _Group, later: _Group, storage: Storage, scalars: Scalar
         consumer.producers = (consumer.producers - {later}) | {earlier}
     earlier.producers = (earlier.producers | later.producers) - {earlier, later}
     earlier.consumers = (earlier.consumers | later.consumers) - {earlier, later}
+    return None
 
 
 def _index_of(kernel: Kernel, storage: Storage) -> Index | None:
@@ -200,24 +209,26 @@ def _unsplit_values(pieces: Sequence[_Piece]) -> Iterator[Index]:
         yield from reversed(symbolic.unravel(axis.index, tuple(piece.extent for piece in group)[::-1]))
 
 
-def _merged(first: Kernel, second: Kernel, storage: Storage, scalars: Scalars) -> Kernel | None:
+def _merged(first: Kernel, second: Kernel, storage: Storage, scalars: Scalars) -> Kernel | str:
     epilogue = first.form is Form.DOT
-    if second.form is Form.DOT or (epilogue and (second.form is not Form.MAP or storage not in first.writes)):
-        return None
+    if second.form is Form.DOT:
+        return "a matrix product reads its operands from memory"
+    if epilogue and (second.form is not Form.MAP or storage not in first.writes):
+        return "only elementwise work can follow a matrix product in its kernel"
     if len({*first.reads, *first.writes, *second.reads, *second.writes} - {storage}) > MOST_BUFFERS:
-        return None
+        return "together they would touch too many buffers"
     if len(first.scalars) + len(second.scalars) > MOST_SCALARS:
-        return None
+        return "together they would have too many operations"
     if second.overwrites and not set(first.writes).isdisjoint(second.writes):
-        return None
+        return "the second writes over a part of the result of the first"
     if (pieces := _align(first, second, storage)) is None:
-        return None
+        return "their loops do not visit the same elements in step"
     if (
         first.inner
         and second.inner
         and any((x.first in first.inner) != (x.second in second.inner) for x in pieces)
     ):
-        return None
+        return "they reduce along different dimensions"
 
     outer, inner = first.outer, first.inner
     if epilogue:
@@ -247,7 +258,9 @@ def _merged(first: Kernel, second: Kernel, storage: Storage, scalars: Scalars) -
     second = second.rewritten(scalars, _joined(pieces, values, "second"), forward)
     form = Form.DOT if epilogue else Form.REDUCE if inner else Form.MAP
     merged = Kernel(form, outer, inner, first.stores + second.stores, first.overwrites or second.overwrites)
-    return merged if not mismatched and _stays_fast(merged) else None
+    if mismatched:
+        return "the second reads elements other than the one that the first has just computed"
+    return merged if _stays_fast(merged) else "one kernel would use the cache or the threads badly"
 
 
 def _stays_fast(kernel: Kernel) -> bool:

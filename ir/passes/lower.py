@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterator, Sequence
 
-from braze.ir import dtypes, symbolic
+from braze.ir import dtypes, notes, symbolic
 from braze.ir.graph import Graph
 from braze.ir.kernel import (
     Form,
@@ -52,6 +52,8 @@ def lower(graph: Graph, donated: Sequence[int]) -> Schedule:
             steps += lowering.written(node, storage)
         outputs[storage] = None
     inputs = [lowering.storage(node) for node in graph.inputs]
+    if listener := notes.listener.get():
+        listener.storages, listener.fastest = lowering.storages, lowering.fastest
     number_types = [node.dtype for node in graph.numbers]
     return Schedule(
         inputs, number_types, list(outputs), [inputs[i] for i in donated], steps, lowering.scalars

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from braze.ir import notes
 from braze.ir.graph import Graph
 from braze.ir.passes.arrange import arrange
 from braze.ir.passes.expand_convolutions import expand_convolutions
@@ -19,13 +20,7 @@ from braze.ir.passes.plan_memory import MemoryPlan, plan_memory
 from braze.ir.passes.split import Parallelism, split
 
 
-def to_kernels(
-    graph: Graph,
-    donated: Sequence[int],
-    device: Parallelism,
-    observe: Callable[[str, Any], None] | None = None,
-) -> MemoryPlan:
-    """`observe` is shown each pass's name and result: a graph, from `lower` on a schedule, last the plan."""
+def to_kernels(graph: Graph, donated: Sequence[int], device: Parallelism) -> MemoryPlan:
     preparations: list[Preparation] = []
     passes: dict[str, Callable[[Any], Any]] = {
         "expand_convolutions": lambda graph: expand_convolutions(graph, on_cpu=device.panel is not None),
@@ -42,7 +37,7 @@ def to_kernels(
     result: Any = graph
     for name, run_pass in passes.items():
         result = run_pass(result)
-        if observe is not None:
-            observe(name, result)
+        if listener := notes.listener.get():
+            listener.observe(name, result)
     assert isinstance(result, MemoryPlan)
     return result

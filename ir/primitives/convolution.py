@@ -96,8 +96,19 @@ def _correlate_gradient(grad: Value, out: Value, image: Value, response: Value) 
     return [convolve_transposed(response, grad, **out.attributes), convolve(image, grad, **out.attributes)]
 
 
+def _patches_reference(node: Value, x: Any) -> Any:
+    windows, rank = node.attributes["windows"], node.attributes["windows"].rank
+    if x.ndim == rank + 2:
+        x = x.reshape(len(x), node.attributes["groups"], -1, *x.shape[2:]).swapaxes(0, 1)
+    grid = np.indices((*windows.counts, *windows.kernel), sparse=True)
+    places = [
+        grid[dim] * windows.stride[dim] + grid[rank + dim] * windows.dilation[dim] for dim in range(rank)
+    ]
+    return np.moveaxis(x[..., *places], 2, 2 + rank)
+
+
 # The windows of a padded image as matrices. A matmul reads this view in place, so it is never stored.
-PATCHES = Primitive("patches", Kind.VIEW)
+PATCHES = Primitive("patches", Kind.VIEW, _patches_reference)
 
 
 def patches(padded: Value, windows: Windows, groups: int) -> Value:
@@ -123,7 +134,13 @@ def _locate_patches(node: Value, at: Sequence[Index]) -> Sequence[Index]:
 
 PATCHES.locate = _locate_patches
 
-MIX = Primitive("mix", Kind.MIX)
+
+def _mix_reference(node: Value, x: Any) -> Any:
+    rows = [sum(factor * part for factor, part in zip(row, x) if factor) for row in node.attributes["matrix"]]
+    return np.stack(rows, node.attributes["dim"])
+
+
+MIX = Primitive("mix", Kind.MIX, _mix_reference)
 
 
 def mix(matrix: Any, x: Value, dim: int = 0) -> Value:

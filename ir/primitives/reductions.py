@@ -139,8 +139,12 @@ def matmul(left: Value, right: Value, rounded: bool = True, **hints: bool) -> Va
     return result.reshape(shape).to(left.dtype if rounded else None)
 
 
+def _panels_reference(node: Value, packed: Any) -> Any:
+    return packed.swapaxes(-3, -2).reshape(*node.shape[:-1], -1)[..., : node.shape[-1]]
+
+
 # A matrix seen through the panels of columns that `pack_weights` cut it into.
-PANELS = Primitive("panels", Kind.VIEW)
+PANELS = Primitive("panels", Kind.VIEW, _panels_reference)
 
 
 def from_panels(packed: Value, shape: ir.Shape) -> Value:

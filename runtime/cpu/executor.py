@@ -33,6 +33,7 @@ from braze.runtime.frames import Frame
 from braze.runtime.host_steps import run_host_step
 from braze.runtime.memory import Buffer
 from braze.runtime.settings import counters
+from braze.runtime.stepping import Stepper
 
 PANEL = microkernels.tiles_for(host_target(), "float").panel
 PARALLELISM = Parallelism(tasks=32, task_elements=1 << 15, task_columns=4096, task_rows=64, panel=PANEL)
@@ -105,6 +106,27 @@ class CpuPlan:
     def bind(self, sizes: Mapping[str, int]) -> Launch:
         return _Launch(self, sizes).run
 
+    def prepare(self, inputs: list[Buffer]) -> None:
+        for position, name, prepare in self.preparations:
+            weight = inputs[position]
+            packed = weight.facts and weight.facts.get(name)
+            inputs.append(packed or weight.remember(name, completion.completed(prepare([weight], ()))[0]))
+
+    def stepper(self, sizes: Mapping[str, int]) -> Stepper:
+        launch = _Launch(self, sizes)
+        pool, tables = launch.pool, {kernel: launch._table([kernel]) for kernel in self.codes}
+
+        def prepare(inputs: list[Buffer]) -> None:
+            self.prepare(inputs)
+            pool.resize(launch.threads)
+
+        return Stepper(
+            self.memory,
+            launch.frame,
+            lambda kernel, frame: pool.run(tables[kernel], frame, pool.address),
+            prepare,
+        )
+
 
 def _compile(graph: Graph, donated: Sequence[int]) -> CpuPlan:
     plan = to_kernels(graph, donated, PARALLELISM)
@@ -144,10 +166,8 @@ class _Launch:
         return struct.pack(f"{len(words)}q", *words)
 
     def run(self, inputs: list[Buffer], numbers: Sequence[Any]) -> list[Buffer]:
-        for position, name, prepare in self.plan.preparations:
-            weight = inputs[position]
-            packed = weight.facts and weight.facts.get(name)
-            inputs.append(packed or weight.remember(name, completion.completed(prepare([weight], ()))[0]))
+        if self.plan.preparations:
+            self.plan.prepare(inputs)
         layout, pool, arena = self.frame, self.pool, _Arena.buffer
         if layout.arena_bytes > _Arena.size or settings.guarded_side:
             arena = memory.allocate(layout.arena_bytes)

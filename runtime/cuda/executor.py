@@ -21,6 +21,7 @@ from braze.runtime.host_steps import run_host_step
 from braze.runtime.lazy import TensorType
 from braze.runtime.memory import Buffer
 from braze.runtime.settings import counters
+from braze.runtime.stepping import Stepper
 
 opened: dict[int, CudaExecutor] = {}
 
@@ -93,6 +94,24 @@ class CudaPlan:
             return [inputs[position] for position in layout.outputs]
 
         return run
+
+    def stepper(self, sizes: Mapping[str, int]) -> Stepper:
+        layout, memory = Frame(self.memory, sizes, triton_plans.ALIGNMENT), self.device_memory
+        stretches = {
+            step: self.stretch(self.gpu, [(self.functions[step], programs, layout.arguments(code.interface))])
+            for step, code in self.codes.items()
+            if (programs := evaluate(code.programs, sizes))
+        }
+
+        def wait(*_: object) -> None:
+            self.gpu.call("cuStreamSynchronize", self.gpu.stream)
+
+        def launch(kernel: Kernel, frame: bytes) -> None:
+            if kernel in stretches:
+                stretches[kernel].run(np.frombuffer(frame, np.int64))
+                wait()
+
+        return Stepper(self.memory, layout, launch, wait, memory.allocate, memory.read, memory.write)
 
 
 def create_executor(device: str) -> Executor:
