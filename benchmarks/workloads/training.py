@@ -56,12 +56,14 @@ def cnn(batch: int, size: int, widths: tuple[int, ...], classes: int = 10) -> Wo
 
 
 def gpt(batch: int, length: int, width: int, layers: int, vocabulary: int, dropout: float = 0.0) -> Workload:
-    def build(torch: Any, device: str) -> Step:
+    def build(torch: Any, device: str, wrap: Callable[[Any], Any] | None = None) -> Step:
         from examples.models.gpt import GPT, Config
 
         model = seeded(torch, GPT(Config(vocabulary, length, width, width // 64, layers, dropout)), device)
         torch.manual_seed(0)
-        return training_step(torch, model, torch.optim.AdamW(model.parameters(), lr=3e-4), model)
+        return training_step(
+            torch, model, torch.optim.AdamW(model.parameters(), lr=3e-4), wrap(model) if wrap else model
+        )
 
     weights = 12 * layers * width * width + vocabulary * width
     return Workload(

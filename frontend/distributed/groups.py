@@ -94,7 +94,7 @@ def init_process_group(
     pg_options: Any = None,
     device_id: Any = None,
 ) -> None:
-    """Make the default group of all ranks. `mpiexec` has introduced them, so `init_method` is not contacted."""
+    """Make the default group of all ranks. They meet through `mpiexec`, so nothing uses `init_method`."""
     if GroupMember.WORLD is not None:
         raise ValueError("init_process_group: the default process group has been initialized already")
     if store is not None or pg_options is not None:

@@ -170,9 +170,10 @@ class Reducer:
     def _finish(self) -> None:
         unused = set(range(len(self.parameters))) - self.used
         if unused and not self.allows_unused:
+            names = ", ".join(self.names[position] for position in sorted(unused, reverse=True))
             raise RuntimeError(
-                f"DistributedDataParallel: {', '.join(self.names[x] for x in sorted(unused, reverse=True))} got no "
-                f"gradient on rank {self.group.rank()}; pass find_unused_parameters=True if that is intended"
+                f"DistributedDataParallel: {names} got no gradient on rank {self.group.rank()}; "
+                "pass find_unused_parameters=True if that is intended"
             )
         while len(self.transfers) < len(self.buckets):
             self._start_next()

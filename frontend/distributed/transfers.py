@@ -140,7 +140,7 @@ def described(tensor: Tensor, count: int | None = None) -> str:
 
 
 class Work:
-    """A call with `async_op=True`. Its tensors change only once it has ended, so no realize can block on it."""
+    """A call with `async_op=True`. Its tensors change only once it has ended, so no realize waits for it."""
 
     def __init__(self, operation: Operation, deliver: Callable[[], None] | None = None) -> None:
         self._operation, self._deliver = operation, deliver

@@ -1,4 +1,4 @@
-"""Give a channel's operations the memory they need: a tensor's own, a host copy of it, or a GPU's for NCCL."""
+"""Give each operation its memory: a host tensor's own, a GPU's for NCCL, or else a host copy of that."""
 
 from __future__ import annotations
 
@@ -23,12 +23,9 @@ class Region(NamedTuple):
     type: TensorType
 
 
-def _device_memory(type: TensorType) -> Any:
-    return executor_for(type.device).memory  # type: ignore[attr-defined]
-
-
 def allocate(type: TensorType) -> Region:
-    return Region((memory if type.device == "cpu" else _device_memory(type)).allocate(type.nbytes), type)
+    allocator: Any = memory if type.device == "cpu" else executor_for(type.device).memory  # type: ignore[attr-defined]
+    return Region(allocator.allocate(type.nbytes), type)
 
 
 def start(
@@ -40,19 +37,26 @@ def start(
     submit: Callable[[Steps], Operation],
 ) -> Operation:
     """Hand `submit` the steps of the channel's method `name`. `source` and `target` may be one region."""
-    device = (source or target).type.device  # type: ignore[union-attr]
-    sent = None if source is None else executor_for(device).download(*source)
+    either = source or target
+    assert either is not None
+    on_gpu = either.type.device != "cpu"
+    executor: Any = executor_for(either.type.device)
+    if on_gpu:
+        from braze.runtime.collectives import nccl
+
+        if communicator := nccl.communicator_for(channel, executor.gpu, name, either, arguments):
+            assert target is not None
+            return submit(communicator.steps(name, either, target, arguments))
+    sent = None if source is None else executor.download(*source)
     if target is None or target is source:
         received = None if target is None else sent
-    elif device == "cpu":
-        received = executor_for(device).download(*target)
     else:
-        received = np.empty(target.type.shape, target.type.dtype.numpy)
-    operation = submit(_holding(getattr(channel, name)(sent, received, *arguments), source, target))
-    if device != "cpu" and target is not None and received is not None:
-        operation.finish = lambda: _device_memory(target.type).write(
-            target.buffer.address, received.view(np.uint8)
+        received = (
+            np.empty(target.type.shape, target.type.dtype.numpy) if on_gpu else executor.download(*target)
         )
+    operation = submit(_holding(getattr(channel, name)(sent, received, *arguments), source, target))
+    if on_gpu and target is not None and received is not None:
+        operation.finish = lambda: executor.memory.write(target.buffer.address, received.view(np.uint8))
     return operation
 
 

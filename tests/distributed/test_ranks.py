@@ -16,6 +16,16 @@ HERE = Path(__file__).parent
 MPIEXEC = Path(sys.executable).with_name("mpiexec")
 
 
+@pytest.fixture(scope="module", autouse=True)
+def bytecode_cache(tmp_path_factory):
+    """Where bytecode is not kept, compiling braze's source would take most of each rank's time."""
+    with pytest.MonkeyPatch.context() as patch:
+        if sys.dont_write_bytecode:
+            patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+            patch.setenv("PYTHONPYCACHEPREFIX", str(tmp_path_factory.mktemp("bytecode")))
+        yield
+
+
 def launch(ranks, *arguments, runner=("-m", "braze", "run"), **variables):
     """Run a script, with no `mpiexec` if `ranks` is None. A job that hangs is ended, and fails the test."""
     launcher = [] if ranks is None else [MPIEXEC, "-n", str(ranks)]
@@ -67,6 +77,14 @@ def test_ranks_train_as_one_pytorch_process_does(tmp_path):
                 np.testing.assert_allclose(first[key], values, rtol=2e-5, atol=2e-6, err_msg=where)
                 for other in others:
                     np.testing.assert_array_equal(other[key], first[key], err_msg=where)
+
+
+@pytest.mark.parametrize(("setting", "carrier"), [("nccl", "nccl"), ("one gpu", "host"), ("no nccl", "host")])
+def test_gpu_tensors_go_through_nccl_or_the_host(setting, carrier, tmp_path):
+    source, library = HERE / "libnccl_stub.c", tmp_path / "libnccl.so.2"
+    subprocess.run(["cc", "-shared", "-fPIC", "-Wl,-soname,libnccl.so.2", "-o", library, source], check=True)
+    result = succeeding(2, HERE / "on_gpus.py", library, setting, PYTHONPATH=str(HERE.parents[1]))
+    assert result.stdout == carrier * 2
 
 
 def test_buckets_are_written_by_the_matmuls_and_leave_during_backward(script):
@@ -150,7 +168,8 @@ def test_models_that_differ_fail_at_start_up(script):
     source = """
         dist.init_process_group()
         # The same number of weights, so that a broadcast would not notice.
-        torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(*[(2, 3), (3, 2)][dist.get_rank()], bias=False))
+        sizes = (3, 2) if dist.get_rank() else (2, 3)
+        torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(*sizes, bias=False))
     """
     result = launch(2, script(source))
     assert result.returncode != 0
