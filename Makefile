@@ -2,8 +2,10 @@
 VENV ?= .venv
 PYTHON ?= python3
 BIN := $(VENV)/bin
+OLDEST ?= build/oldest-triton
+OPERATOR_TESTS := tests/test_operators.py tests/test_shapes.py tests/test_special.py
 
-.PHONY: demo test test-long fuzz lint bench
+.PHONY: demo test test-interpreted test-oldest-triton test-long fuzz lint bench
 
 demo: $(VENV)/.installed-demo
 	$(BIN)/python examples/digits.py
@@ -13,6 +15,20 @@ test: $(VENV)/.installed-test
 
 test-long: $(VENV)/.installed-test
 	$(BIN)/python -m pytest -m long $(ARGS)
+
+# The operator tests through the GPU backend's kernels, each of which is also compiled.
+test-interpreted: $(VENV)/.installed-test
+	BRAZE_BACKEND=triton-interpreter $(BIN)/python -m pytest -n 2 $(OPERATOR_TESTS) $(ARGS)
+
+# The GPU tests on the oldest versions that the cuda extra allows, and with no PyTorch.
+test-oldest-triton: $(OLDEST)/.installed
+	$(OLDEST)/bin/python -c "import importlib.util as u; assert not u.find_spec('torch')"
+	$(OLDEST)/bin/python -m pytest -n 2 tests/gpu $(ARGS)
+
+$(OLDEST)/.installed: pyproject.toml
+	$(PYTHON) -m venv $(OLDEST)
+	$(OLDEST)/bin/python -m pip install -e '.[cuda]' triton==3.6.0 'cuda-bindings==13.0.*' pytest pytest-xdist
+	touch $@
 
 # Shard a long run by seed: make fuzz ARGS='--seed 2 --programs 25000'
 fuzz: $(VENV)/.installed-test

@@ -1,11 +1,18 @@
+import functools
 import os
+import zlib
 
 if os.environ.get("BRAZE_BACKEND") == "triton-interpreter":
     from braze.backends.triton import compiler, interpreter
 
+    @functools.cache
+    def build(source):
+        """Compile every kernel for sm_90, and one in sixteen for sm_80."""
+        for capability in (90,) if zlib.crc32(source.text.encode()) % 16 else (90, 80):
+            assert compiler.binary(source, capability).cubin.startswith(b"\x7fELF")
+
     def compile_then_interpret(source, *arguments, interpret=interpreter.interpret):
-        """The interpreter accepts code that does not compile, so every kernel is also built for an H100."""
-        assert compiler.binary(source, 90).cubin.startswith(b"\x7fELF")
+        build(source)  # The interpreter accepts code that does not compile.
         interpret(source, *arguments)
 
     interpreter.interpret = compile_then_interpret

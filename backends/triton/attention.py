@@ -30,7 +30,9 @@ FULL_TILINGS = [(64, 32, 8, 2), (32, 32, 8, 2), (32, 16, 8, 2)]
 LEAST_TILING = (16, 16, 8, 1)
 TILINGS_TRIED = 2
 # How many of a thread's 255 registers the tiles may fill before ptxas spills.
-TILE_REGISTERS = 168
+TILE_REGISTERS = 176
+# Without tensor cores a product is unrolled. At three times this many multiply-adds, a thread spilled.
+UNROLLED_PRODUCTS = 2048
 
 
 def attention_kernels(kernel: Kernel, options: Options) -> list[TritonCode]:
@@ -55,6 +57,7 @@ def _tilings(kernel: Kernel) -> list[tuple[int, ...]]:
     dots, scores = [x for x in kernel.scalars if x.op == "dot"], _scores(kernel)
     half, words = all(x.operands[1].dtype.is_half for x in dots), dots[0].dtype.itemsize // 4
     totals = sum(_width(_feature(kernel, store)) for store in kernel.stores if store.value in dots)
+    depths = sum(_width(score.detail) for score in scores)
     sizes = [x.extent if isinstance(x.extent, int) else max(hint(x.extent), 128) for x in kernel.axes[-2:]]
 
     def fitted(rows: int, columns: int, warps: int, stages: int) -> tuple[int, ...]:
@@ -64,11 +67,13 @@ def _tilings(kernel: Kernel) -> list[tuple[int, ...]]:
         )
         return rows, columns, min(warps, max(rows // 16, 4)) if half else warps, stages
 
-    def registers(rows: int, columns: int, warps: int, stages: int) -> int:
-        return words * rows * (totals + columns * (2 * len(scores) + 1)) // (32 * warps)
+    def fits(rows: int, columns: int, warps: int, stages: int) -> bool:
+        if half:
+            return rows * (totals + columns * (len(scores) + 1)) <= TILE_REGISTERS * 32 * warps
+        return words * rows * columns * (totals + depths) <= UNROLLED_PRODUCTS * 32 * warps
 
     table = [fitted(*tiling) for tiling in (HALF_TILINGS if half else FULL_TILINGS)]
-    roomy = list(dict.fromkeys(tiling for tiling in table if registers(*tiling) <= TILE_REGISTERS))
+    roomy = list(dict.fromkeys(tiling for tiling in table if fits(*tiling)))
     return [*roomy[:TILINGS_TRIED], LEAST_TILING]
 
 
@@ -110,7 +115,7 @@ class _Attention:
             return self.writer.load_matrix(load, (axis, feature), (height, _width(feature)))
 
     def _live_span(self) -> tuple[Index | str, str]:
-        """Return where a sweep stops and starts: wholly masked tiles at either end are left out, but for one."""
+        """Return where a sweep stops and starts. It skips masked tiles at either end, but keeps one."""
         writer, step = self.writer, self.columns
         live = self.scores[0].operands[2] if self.scores else None
         if live is None or self.column not in self.kernel.dependence[live]:

@@ -32,6 +32,7 @@ class Binary:
     name: str
     shared_bytes: int
     threads: int
+    tensor_columns: int  # Of the memory that holds a product's totals from Blackwell on.
     compiled: bool  # False if it came from the disk cache.
 
 
@@ -61,17 +62,15 @@ def compile_source(source: TritonSource, capability: int) -> Any:
 
 
 def binary(source: TritonSource, capability: int) -> Binary:
-    key = disk_cache.key_of(repr(source), str(capability), triton.__version__, repr(OPTIONS))
+    key = disk_cache.key_of("cubin", repr(source), str(capability), triton.__version__, repr(OPTIONS))
     if (stored := disk_cache.load(key)) is not None:
         header, _, cubin = stored.partition(b"\n")
-        name, shared_bytes, threads = json.loads(header)
-        return Binary(cubin, name, shared_bytes, threads, False)
+        name, shared_bytes, threads, columns = json.loads(header)
+        return Binary(cubin, name, shared_bytes, threads, columns, False)
     kernel = compile_source(source, capability)
     facts = kernel.metadata
     # Launches pass null for both scratch pointers, and no cluster size.
     assert not facts.global_scratch_size and not facts.profile_scratch_size and facts.num_ctas == 1
-    result = Binary(kernel.asm["cubin"], facts.name, facts.shared, 32 * facts.num_warps, True)
-    disk_cache.save(
-        key, json.dumps([result.name, result.shared_bytes, result.threads]).encode() + b"\n" + result.cubin
-    )
-    return result
+    needs = (facts.name, facts.shared, 32 * facts.num_warps, facts.tmem_size or 0)
+    disk_cache.save(key, json.dumps(needs).encode() + b"\n" + kernel.asm["cubin"])
+    return Binary(kernel.asm["cubin"], *needs, True)

@@ -19,11 +19,13 @@ from braze.registry import attribute, method, publish
 from braze.runtime.executors import executor_for
 from braze.tensors import Tensor
 
-CPU, CUDA, PINNED = 1, 2, 3
+CPU, CUDA, PINNED, MANAGED = 1, 2, 3, 13
 UNSIGNED, BFLOAT = 1, 4
-IS_COPIED = 2
+READ_ONLY, IS_COPIED = 1, 2
+VERSION = (1, 0)
+VERSIONED = b"dltensor_versioned"
 # Where the tensor lies in each kind of capsule: the versioned one begins with four words of its own.
-HEADER_OFFSETS = {b"dltensor": 0, b"dltensor_versioned": 32}
+HEADER_OFFSETS = {b"dltensor": 0, VERSIONED: 32}
 
 _is_named = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_IsValid", ctypes.pythonapi)
@@ -48,8 +50,19 @@ class _Header(ctypes.Structure):
 def _header(capsule: Any) -> _Header:
     for name, offset in HEADER_OFFSETS.items():
         if _is_named(capsule, name):
-            return _Header.from_address(_pointer(capsule, name) + offset)
+            address = _pointer(capsule, name)
+            # Under another major version, nothing but the version itself may be read.
+            if name == VERSIONED and (major := ctypes.c_uint32.from_address(address).value) != VERSION[0]:
+                raise BufferError(f"from_dlpack: braze reads DLPack {VERSION[0]}, not {major}")
+            return _Header.from_address(address + offset)
     raise RuntimeError("from_dlpack: invalid capsule; each can be consumed only once")
+
+
+def _flags(capsule: Any) -> ctypes.c_uint64:
+    """They precede the tensor. An unversioned capsule has none."""
+    if not _is_named(capsule, VERSIONED):
+        return ctypes.c_uint64()
+    return ctypes.c_uint64.from_address(ctypes.addressof(_header(capsule)) - 8)
 
 
 def _exported(tensor: Tensor) -> Any:
@@ -96,8 +109,7 @@ def __dlpack__(
     header.device_type, header.device_id = __dlpack_device__(self)
     if is_bfloat:
         header.type_code = BFLOAT
-    if copy and _is_named(capsule, b"dltensor_versioned"):
-        ctypes.c_uint64.from_address(ctypes.addressof(header) - 8).value |= IS_COPIED  # The flags precede it.
+    _flags(capsule).value = IS_COPIED if copy else 0
     return capsule
 
 
@@ -118,9 +130,9 @@ class _Offer:
 
 def _from_capsule(capsule: Any) -> Tensor:
     header = _header(capsule)
-    if header.device_type not in (CPU, CUDA, PINNED):
+    if header.device_type not in (CPU, CUDA, PINNED, MANAGED):
         raise BufferError(f"from_dlpack: braze has no device of DLPack type {header.device_type}")
-    device = device_name(header.device_id) if header.device_type == CUDA else "cpu"
+    device = device_name(header.device_id) if header.device_type in (CUDA, MANAGED) else "cpu"
     own = header.device_type, header.device_id, header.type_code
     is_bfloat = header.type_code == BFLOAT
     header.device_type, header.device_id, header.type_code = CPU, 0, UNSIGNED if is_bfloat else own[2]
@@ -151,7 +163,11 @@ def _gpu(device: DeviceLike) -> Any:
 def _capsule_of(producer: Any) -> Any:
     kind, index = producer.__dlpack_device__() if hasattr(producer, "__dlpack_device__") else (CPU, 0)
     # The producer makes this stream wait for its work. Told of none, PyTorch would not synchronize at all.
-    return producer.__dlpack__(stream=int(_gpu(index).stream)) if kind == CUDA else producer.__dlpack__()
+    options = {"stream": int(_gpu(index).stream)} if kind in (CUDA, MANAGED) else {}
+    try:
+        return producer.__dlpack__(max_version=VERSION, **options)
+    except TypeError:  # A producer from before there were versions.
+        return producer.__dlpack__(**options)
 
 
 @publish(method=False)
@@ -161,7 +177,16 @@ def from_dlpack(ext_tensor: Any, *, device: DeviceLike = None, copy: bool | None
     elif isinstance(ext_tensor, np.ndarray):
         result = sharing.import_array(ext_tensor)
     else:
-        result = _from_capsule(_capsule_of(ext_tensor) if hasattr(ext_tensor, "__dlpack__") else ext_tensor)
+        capsule = _capsule_of(ext_tensor) if hasattr(ext_tensor, "__dlpack__") else ext_tensor
+        if _flags(capsule).value & READ_ONLY:
+            if copy is False:
+                raise BufferError("from_dlpack: a tensor cannot share read-only memory, and copy is False")
+            copy = True
+        result = _from_capsule(capsule)
+    if copy is False and device is not None and device_name(device) != result._layout.device:
+        raise ValueError(
+            f"from_dlpack: moving from {result.device} to {device} needs a copy, and copy is False"
+        )
     return result.to(device=device, copy=bool(copy))
 
 

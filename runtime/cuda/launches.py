@@ -17,11 +17,22 @@ from braze.runtime.frames import ZERO_SLOT
 from braze.runtime.settings import counters
 
 LOADED_KERNELS = 4096
-DEFAULT_SHARED_LIMIT = 48 << 10  # A kernel must ask for more than this.
+TENSOR_COLUMNS = 512
 MOST_PROGRAMS = (1 << 31) - 1
 # A graph costs more to build than a few launches do, and saves nothing on a single kernel.
 RUNS_BEFORE_GRAPH = 2
 FEWEST_GRAPH_KERNELS = 3
+
+
+def shortage(gpu: Gpu, binary: compiler.Binary) -> str:
+    """Say what a kernel needs that the GPU lacks, if anything. Triton compiles it regardless."""
+    for unit, needed, limit in (
+        ("bytes of shared memory", binary.shared_bytes, gpu.shared_limit),
+        ("columns of tensor memory", binary.tensor_columns, TENSOR_COLUMNS),
+    ):
+        if needed > limit:
+            return f"a kernel needs {needed} {unit}, and {gpu.name} has {limit}"
+    return ""
 
 
 class Function:
@@ -29,16 +40,12 @@ class Function:
         binary = compiler.binary(source, gpu.capability)
         counters.kernels_compiled += binary.compiled
         self.threads, self.shared_bytes = binary.threads, binary.shared_bytes
-        # Triton compiles a kernel whatever shared memory it needs.
-        if binary.shared_bytes > gpu.shared_limit:
-            raise RuntimeError(
-                f"a kernel needs {binary.shared_bytes} bytes of shared memory, "
-                f"and {gpu.name} has {gpu.shared_limit}"
-            )
+        if lack := shortage(gpu, binary):
+            raise RuntimeError(lack)
         module = gpu.call("cuModuleLoadData", binary.cubin)
         gpu.when_dead(self, "cuModuleUnload", module)
         self.handle = gpu.call("cuModuleGetFunction", module, binary.name.encode())
-        if binary.shared_bytes > DEFAULT_SHARED_LIMIT:
+        if binary.shared_bytes:  # The default limit is 48 KiB less the kernel's static share.
             attribute = bindings().CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
             gpu.call("cuFuncSetAttribute", self.handle, attribute, binary.shared_bytes)
 

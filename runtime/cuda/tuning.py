@@ -30,7 +30,7 @@ def shape_class(kernel: Kernel) -> str:
     def pattern(index: symbolic.Index) -> list[bool]:
         return [symbolic.same(kernel.stride(index, axis) or 0, 1) for axis in kernel.axes]
 
-    extents = [power_of_two_above(hint(axis.extent)) for axis in kernel.axes]
+    extents = [power_of_two_above(hint(axis.extent)) for axis in (*kernel.axes, *kernel.features)]
     accesses = [(access.storage.dtype.name, pattern(access.index)) for access in kernel.accesses]
     return f"{kernel.form.value} {extents} {accesses} {settings.allow_tf32}"
 
@@ -51,7 +51,8 @@ class Tuner:
         self.chosen: dict[str, int] = {}
 
     def __call__(self, kernel: Kernel, codes: Sequence[TritonCode]) -> TritonCode:
-        best = self._fastest(kernel, codes) if hint(count(kernel.axes)) >= TUNED_WORK else 0
+        work = hint(count([*kernel.axes, *kernel.features[:1]]))
+        best = self._fastest(kernel, codes) if work >= TUNED_WORK else 0
         # Another epilogue in the same class may need more shared memory. If none fits, loading says so.
         return next(filter(self._fits, [codes[best], *codes]), codes[0])
 
@@ -73,7 +74,7 @@ class Tuner:
     def _fits(self, code: TritonCode) -> bool:
         binary = compiler.binary(code.source, self.gpu.capability)
         settings.counters.kernels_compiled += binary.compiled
-        return binary.shared_bytes <= self.gpu.shared_limit
+        return not launches.shortage(self.gpu, binary)
 
     def _time(self, code: TritonCode) -> float:
         """Return the milliseconds that a few runs of a kernel take on buffers of zeros."""

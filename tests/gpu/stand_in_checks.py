@@ -1,4 +1,4 @@
-"""Tests that look inside the driver. Importing this installs the stand-in, so `test_host` runs it in a child."""
+"""Tests that look inside the driver. Importing this installs the stand-in, so it runs in a child process."""
 
 import gc
 from types import SimpleNamespace
@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import braze
+from braze.backends.triton import compiler
 from braze.runtime import realize
 from braze.runtime.cuda import launches, tuning
 from tests.gpu import stand_in_driver
@@ -180,7 +181,7 @@ def test_a_matmul_is_tuned_once_for_its_shape_class(monkeypatch):
     # To the stand-in, the tiling with the fewest programs is the fastest.
     assert run(64) == (4, 1)
     assert run(60) == (0, 1)
-    assert driver.calls["cuFuncSetAttribute"] > 0  # That tiling needs more than 48 KiB of shared memory.
+    assert compiler.binary(driver.launched[-1][0], 90).shared_bytes > 48 << 10  # Which it must ask for.
     monkeypatch.setattr(executor.gpu, "shared_limit", 48 << 10)
     assert run(64) == (0, 2)
     monkeypatch.setattr(executor.gpu, "shared_limit", 1 << 10)

@@ -2,6 +2,8 @@
 
 import re
 import subprocess
+from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,10 +13,13 @@ import braze
 import braze.nn.functional as F
 from braze.backends.triton import compiler
 from braze.backends.triton.interpreter import interpret
-from braze.ir.kernel import Kernel
+from braze.ir.kernel import Form, Kernel
 from braze.ir.passes.inline import inline
 from braze.ir.primitives.elementwise import philox_rounds
 from braze.runtime import plans, realize, settings, triton_plans
+from braze.runtime.cuda import launches
+from braze.sharing import dense_node
+from tests.gpu.kernel_cases import by_hand, causal, with_gradients
 
 SHARED_LIMITS = {80: 166912, 90: 232448}
 
@@ -23,8 +28,9 @@ def stored(*shapes, dtype=braze.float32):
     return [braze.from_numpy(np.zeros(shape, np.int8)).to(dtype).realize() for shape in shapes]
 
 
-def plan_of(result):
-    graph = plans.optimized(inline(plans.recorded_graph(realize.program_for([result._cell.node]))))
+def plan_of(*results):
+    nodes = [dense_node(result) for result in results]
+    graph = plans.optimized(inline(plans.recorded_graph(realize.program_for(nodes))))
     return triton_plans.kernels_for(graph, ())
 
 
@@ -107,6 +113,7 @@ SAMPLE = {
     "gather": (lambda x, at: x[at.long()], (1000, 64), (300,)),
     "scatter": (lambda x, at: x.index_add(0, at.long(), x[:300] * 2), (1000, 64), (300,)),
     "linear": (lambda x, w, b: F.linear(x, w, b).relu(), (333, 517), (451, 517), (451,)),
+    "convolution": (lambda x, w: F.conv2d(x.half(), w.half(), padding=1), (8, 40, 27, 27), (64, 40, 3, 3)),
 }
 
 
@@ -127,6 +134,41 @@ def test_every_tiling_of_a_large_matmul_fits(precision, tmp_path, monkeypatch):
     assert len(codes) > 1
     for code in codes:
         assert_fits(compiler.compile_source(code.source, 90), 90, tmp_path)
+
+
+def attention_codes(plan):
+    return [triton_plans.kernel_code(step, plan) for step in plan.steps if step.form is Form.ATTENTION]
+
+
+@pytest.mark.parametrize(
+    "function", [causal, lambda q, k, v: by_hand(q, k, v, 0.5)], ids=["causal", "by hand"]
+)
+@pytest.mark.parametrize("dtype", [braze.float32, braze.bfloat16], ids=str)
+def test_attention_stores_no_scores_and_sweeps_the_keys_once_forward(function, dtype):
+    inputs = stored(*[(2, 1024, 64)] * 4, dtype=dtype)
+    forward, backward = plan_of(function(*inputs[:3])), plan_of(*with_gradients(function)(*inputs))
+    for plan, sweeps in ((forward, [1]), (backward, [2, 1])):
+        assert max(storage.size for storage in plan.home) == inputs[0].numel()
+        assert [code.source.text.count("for start") for code in attention_codes(plan)] == sweeps
+
+
+@pytest.mark.parametrize(
+    ("dtype", "width", "capability"), [(braze.bfloat16, 128, 90), (braze.float32, 40, 80)], ids=str
+)
+def test_attention_and_its_gradients_fit(dtype, width, capability, tmp_path):
+    plan = plan_of(*with_gradients(causal)(*stored(*[(2, 1000, width)] * 4, dtype=dtype))[1:])
+    by_query, by_key = (compiler.compile_source(code.source, capability) for code in attention_codes(plan))
+    for kernel in (by_query, by_key):
+        assert_fits(kernel, capability, tmp_path)
+        assert ("wgmma" in kernel.asm["ptx"]) == (capability == 90) and "atom" not in kernel.asm["ptx"]
+
+
+def test_a_kernel_that_outgrows_tensor_memory_is_refused():
+    x, w = stored((2048, 1024), (2048, 1024), dtype=braze.bfloat16)
+    plan, gpu = plan_of(x @ w.T), SimpleNamespace(name="B200", shared_limit=SHARED_LIMITS[90])
+    binary = compiler.binary(triton_plans.kernel_code(*plan.steps, plan).source, 100)
+    assert binary.tensor_columns > 0 and not launches.shortage(gpu, binary)
+    assert "tensor memory" in launches.shortage(gpu, replace(binary, tensor_columns=1024))
 
 
 def test_the_interpreter_stops_a_kernel_that_leaves_its_buffers():

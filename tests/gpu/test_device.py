@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import gc
 import multiprocessing
 from concurrent.futures import ThreadPoolExecutor
@@ -16,6 +17,7 @@ from braze.backends.triton import writer
 from braze.composite import composite
 from braze.ir import Value, dtypes
 from braze.ir.primitives import elementwise
+from braze.ops import dlpack
 from braze.runtime import realize
 from tests.gpu.kernel_cases import CASES, compare, compare_on_noise
 
@@ -50,17 +52,17 @@ def test_kernels_with_64_bit_offsets(name, monkeypatch):
     realize.forget_plans()
 
 
+NOT_ON_BOOLEANS = "neg sub quotient fmod shift_left shift_right"
+BINARY = """add sub mul div maximum minimum quotient fmod eq ne lt le bitwise_and bitwise_or bitwise_xor
+    shift_left shift_right copysign pow hypot nextafter atan2"""
+
+
 @composite
 def every_primitive(x: Value, y: Value) -> list[Value]:
     unsuited = {"integer" if x.dtype.is_floating_point else "float"}
-    skipped = {
-        "philox",
-        *("neg sub quotient fmod shift_left shift_right".split() * (x.dtype is dtypes.bool_)),
-    }
-    binary = """add sub mul div maximum minimum quotient fmod eq ne lt le bitwise_and bitwise_or bitwise_xor
-        shift_left shift_right copysign pow hypot nextafter atan2""".split()
+    skipped = ["philox", *NOT_ON_BOOLEANS.split() * (x.dtype is dtypes.bool_)]
     return [
-        primitive(x, y) if name in binary else primitive(x)
+        primitive(x, y) if name in BINARY.split() else primitive(x)
         for name, primitive in vars(elementwise).items()
         if isinstance(primitive, elementwise.Elementwise)
         and primitive.takes not in unsuited
@@ -187,6 +189,25 @@ def test_dlpack_copies_to_the_host_only_when_allowed():
     assert braze.from_dlpack(x.__dlpack__(dl_device=(1, 0))).numpy().tolist() == x.tolist()
     with pytest.raises(BufferError, match="cannot export"):
         x.__dlpack__(dl_device=(1, 0), copy=False)
+
+
+def test_dlpack_imports_copy_only_when_allowed():
+    array = np.arange(3.0)
+    array.flags.writeable = False
+    producer = SimpleNamespace(__dlpack__=array.__dlpack__)
+    assert braze.from_dlpack(producer).add_(1).tolist() == [1, 2, 3] and array.tolist() == [0, 1, 2]
+    with pytest.raises(BufferError, match="read-only"):
+        braze.from_dlpack(producer, copy=False)
+    with pytest.raises(ValueError, match="needs a copy"):
+        braze.from_dlpack(braze.ones(2).__dlpack__(), device="cuda", copy=False)
+
+
+def test_a_later_major_version_of_dlpack_is_refused():
+    capsule = braze.ones(2).cuda().__dlpack__(max_version=(1, 0))
+    major = ctypes.c_uint32.from_address(dlpack._pointer(capsule, dlpack.VERSIONED))
+    major.value = 2
+    with pytest.raises(BufferError, match="DLPack 1, not 2"):
+        braze.from_dlpack(capsule)
 
 
 def test_memory_that_cannot_be_shared_is_refused():

@@ -7,6 +7,7 @@ import ctypes.util
 import os
 import subprocess
 import sys
+import textwrap
 from pathlib import Path
 
 import pytest
@@ -46,6 +47,19 @@ def test_says_what_is_missing(what):
     )
     complaint = result.stderr.splitlines()[-1]
     assert result.stdout == "False\n" and complaint.startswith("RuntimeError") and advice in complaint
+
+
+@pytest.mark.parametrize("gpus", [0, 1])
+def test_the_hardware_command_runs_the_checkout_and_needs_a_gpu(gpus, tmp_path):
+    setup = f"import sys; sys.path.append({str(ROOT)!r})\n{STAND_IN.format(f'gpus={gpus}')}\n"
+    setup += "import braze; assert '/braze/' in braze.__file__"
+    # Only the command's children have the linked package, and BRAZE_TEST_DEVICE.
+    code = f"import os\nif 'BRAZE_TEST_DEVICE' in os.environ:\n{textwrap.indent(setup, '    ')}"
+    (tmp_path / "sitecustomize.py").write_text(code)
+    arguments = ["--only", "tests", "-k", "test_host_steps_run", "--workers", "0"]
+    result = run_python("-m", "tests.gpu", *arguments, PYTHONPATH=str(tmp_path))
+    assert result.returncode == 1 - gpus and "AssertionError" not in result.stderr, result.stderr
+    assert "1 passed" in result.stdout if gpus else "found no GPU" in result.stderr
 
 
 def test_the_extra_loads_only_on_first_use():
