@@ -5,12 +5,9 @@ from __future__ import annotations
 import collections
 import contextlib
 import importlib
-import io
 import os
 import pickle
-import struct
 import zipfile
-import zlib
 from collections.abc import Iterable, Iterator
 from typing import IO, Any
 
@@ -22,9 +19,12 @@ from braze.ir import dtypes
 from braze.layout import checked_type
 from braze.nn.parameter import Parameter
 from braze.ops.conversion import LEGACY_NAMES
+from braze.serialization.untrusted import BoundedUnpickler
 from braze.size import Size
 from braze.storage import TypedStorage, tensor_on
 from braze.tensors import Tensor, alias
+
+MOST_INFLATED_BYTES = 16 << 20
 
 _added: list[Any] = []
 
@@ -62,6 +62,8 @@ def _tensor(
     hooks: Any = None,
     metadata: Any = None,
 ) -> Any:
+    if not isinstance(size, (tuple, list)) or not isinstance(stride, (tuple, list)):
+        raise RuntimeError("a tensor's sizes or strides are not sequences")
     numbers = (offset, *size, *stride)
     if not isinstance(storage, TypedStorage) or any(
         type(n) is not int or not 0 <= n < 1 << 62 for n in numbers
@@ -75,6 +77,8 @@ def _tensor(
 
 def _with_state(tensor: Tensor, state: Any) -> Tensor:
     for part in state if isinstance(state, tuple) else (state,):
+        if part is not None and not isinstance(part, dict):
+            raise RuntimeError(f"a tensor's attributes are a {type(part).__name__}, not a dictionary")
         if any(hasattr(Tensor, name) for name in part or ()):
             raise RuntimeError(f"a tensor's attributes {list(part)} would hide Tensor's own")
         vars(tensor).update(part or {})
@@ -86,8 +90,8 @@ def _parameter(data: Tensor, requires_grad: bool, hooks: Any, state: Any = None)
 
 
 def _typed_tensor(rebuild: Any, cls: type[Tensor], arguments: Any, state: Any) -> Tensor:
-    if not issubclass(cls, Tensor):
-        raise RuntimeError(f"{cls} is not a kind of tensor")
+    if not issubclass(cls, Tensor) or rebuild is not _tensor or not isinstance(arguments, tuple):
+        raise RuntimeError(f"{cls} is not a kind of tensor, or is not stored as one")
     plain = rebuild(*arguments)
     return _with_state(alias(plain, cls).requires_grad_(plain.requires_grad), state)
 
@@ -140,9 +144,14 @@ def _name_in_file(item: Any) -> str:
     return ("torch" if package == "braze" else package) + dot + rest
 
 
-class _Unpickler(pickle._Unpickler):
-    stack: list[Any]
+def _small_entry(archive: zipfile.ZipFile, name: str) -> bytes:
+    entry = archive.getinfo(name)
+    if entry.file_size > max(MOST_INFLATED_BYTES, 100 * entry.compress_size):
+        raise RuntimeError(f"{name} would inflate from {entry.compress_size} to {entry.file_size} bytes")
+    return archive.read(entry)
 
+
+class _Unpickler(BoundedUnpickler):
     def __init__(
         self, archive: zipfile.ZipFile, map_location: Any, weights_only: bool, **options: Any
     ) -> None:
@@ -155,29 +164,21 @@ class _Unpickler(pickle._Unpickler):
             raise NotImplementedError("it is a TorchScript archive, which braze does not support")
         self.swapped = (
             self.folder + "byteorder" in archive.namelist()
-            and archive.read(self.folder + "byteorder") == b"big"
+            and _small_entry(archive, self.folder + "byteorder") == b"big"
         )
         self.storages: dict[Any, TypedStorage] = {}
         pairs = [item if isinstance(item, tuple) else (item, _name_in_file(item)) for item in _added]
         self.added = {name: item for item, name in pairs}
-        super().__init__(io.BytesIO(archive.read(names[0])), **options)
-        self.dispatch = {**self.dispatch, pickle.BUILD[0]: _Unpickler.build}  # type: ignore[misc,dict-item]
+        super().__init__(_small_entry(archive, names[0]), **options)
 
-    def build(self) -> None:
-        """Setting state on a class, a function or a dtype would change the library for the whole process."""
-        kind = type(self.stack[-2])
-        if (
-            self.weights_only
-            and kind is not collections.OrderedDict
-            and not any(
-                isinstance(item, type) and (kind is item or (item is np.dtype and issubclass(kind, item)))
-                for item in self.added.values()
-            )
-        ):
-            raise pickle.UnpicklingError(
-                f"with weights_only=True it may not set the state of a {kind.__name__}"
-            )
-        self.load_build()  # type: ignore[attr-defined]
+    def takes_tensors(self, function: Any) -> bool:
+        return not any(function is plain for plain in _PLAIN_DATA.values())
+
+    def may_build(self, kind: type) -> bool:
+        return kind is collections.OrderedDict or any(
+            isinstance(item, type) and (kind is item or (item is np.dtype and issubclass(kind, item)))
+            for item in self.added.values()
+        )
 
     def find_class(self, module: str, name: str) -> Any:
         whole = f"{'builtins' if module == '__builtin__' else module}.{name}"
@@ -198,7 +199,7 @@ class _Unpickler(pickle._Unpickler):
         return super().find_class(module, name)
 
     def persistent_load(self, reference: Any) -> TypedStorage:
-        _, dtype, key, location, count = reference
+        _, dtype, key, location, count = reference if isinstance(reference, tuple) else ()
         if key not in self.storages:
             entry = self.archive.getinfo(f"{self.folder}data/{key}")
             if (
@@ -248,6 +249,9 @@ def _opened(file: IO[bytes]) -> zipfile.ZipFile:
         raise RuntimeError("it is truncated or corrupted: the zip file's directory is missing") from None
     if sum(entry.compress_size for entry in archive.infolist()) > length:
         raise RuntimeError(f"it is corrupted: its entries claim more than its {length} bytes")
+    # As in PyTorch. The other methods can inflate without limit.
+    if any(x.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for x in archive.infolist()):
+        raise RuntimeError("it is corrupted, or compressed by a method other than deflate")
     return archive
 
 
@@ -264,25 +268,22 @@ def load(
     if pickle_module not in (None, pickle):
         raise NotImplementedError("load: only Python's own pickle module is supported")
     is_path = isinstance(f, (str, os.PathLike))
-    if is_path and os.fspath(f).endswith(".safetensors"):
-        return importlib.import_module("braze.utils.safetensors").load_file(f, map_location or "cpu")
-    failure = f"cannot load {os.fspath(f) if is_path else getattr(f, 'name', 'the buffer')}"
+    name = os.fspath(f) if is_path else getattr(f, "name", "the buffer")
+    untrusted = weights_only is None or weights_only
     with open(f, "rb") if is_path else contextlib.nullcontext(f) as file:
         try:
+            if is_path and name.endswith(".safetensors"):
+                return importlib.import_module("braze.utils.safetensors").load_file(f, map_location or "cpu")
             with _opened(file) as archive:
-                return _Unpickler(
-                    archive, map_location, weights_only is None or weights_only, **pickle_load_args
-                ).load()
+                unpickler = _Unpickler(archive, map_location, untrusted, **pickle_load_args)
+                return unpickler.load_bounded() if untrusted else unpickler.load()
         except (RuntimeError, pickle.UnpicklingError, EOFError) as error:
-            error.args = (f"{failure}: {str(error) or 'it ends too soon'}",)
+            error.args = (f"cannot load {name}: {str(error) or 'it ends too soon'}",)
             raise
-        except (
-            zipfile.BadZipFile,
-            zlib.error,
-            struct.error,
-            LookupError,
-            TypeError,
-            ValueError,
-            OverflowError,
-        ) as error:
-            raise RuntimeError(f"{failure}: it is corrupted ({type(error).__name__}: {error})") from error
+        except Exception as error:
+            # These name a class or a package that the program lacks, which is no fault of the file.
+            if isinstance(error, ImportError) or (isinstance(error, AttributeError) and not untrusted):
+                raise
+            raise RuntimeError(
+                f"cannot load {name}: it is corrupted ({type(error).__name__}: {error})"
+            ) from error
