@@ -62,7 +62,7 @@ class Draft:
     def emit(self, line):
         try:
             exec(scripts.compiled(line), self.names)
-        except (RuntimeError, IndexError, ValueError, TypeError, OverflowError, ZeroDivisionError):
+        except (RuntimeError, IndexError, ValueError, TypeError, ArithmeticError, AssertionError):
             raise Rejected from None
         self.lines.append(line)
 
@@ -145,7 +145,7 @@ class Draft:
         before, self.used = (list(self.lines), list(self.leaves), dict(self.memories)), []
         try:
             rule(self)
-        except Rejected:
+        except (Rejected, RuntimeError):  # PyTorch refuses even a look at some views after a write.
             self.lines, self.leaves, self.memories = before
             self.replay()
             return

@@ -203,7 +203,7 @@ def observe(draft):
 
 @rule(2)
 def backward(draft):
-    x = draft.existing(lambda x: x.grad_fn is not None)
+    x = draft.existing(lambda x: x.requires_grad and not x.is_leaf)
     dtype = str(draft[x].dtype).removeprefix("torch.")
     root, seed = (
         (f"{x}.sum()", "") if draft.chance(0.2) else (x, f"make({draft.seed()}, {x}.shape, {dtype!r}), ")
@@ -280,7 +280,8 @@ def convolution(draft):
     if draft.chance(0.15):
         weight = draft.like(x, f"[{x}.shape[1], {outputs}, {window}]")
         options = f"{stride}, {padding}, {[draft.random.randrange(n) for n in stride]}, {groups}, {dilation}"
-        draft.define(f"F.conv_transpose{rank}d({x}, {weight}, {bias}, {options})")
+        result = draft.define(f"F.conv_transpose{rank}d({x}, {weight}, {bias}, {options})")
+        draft.emit(f"assert all({result}.shape[2:])")  # Only some of PyTorch's paths refuse these.
     else:
         weight = draft.like(x, f"[{outputs * groups}, {x}.shape[1] // {groups}, {window}]")
         padding = "'same'" if draft.chance(0.1) else padding
@@ -340,6 +341,9 @@ def attention(draft):
         draft.like(q, square, grad=False) if masking == "added" else f"make({draft.seed()}, {square}, 'bool')"
     )
     if draft.chance(0.5):
+        # Whether PyTorch's backward lets these be written to depends on which of its paths it takes.
+        for name in draft.used if draft.differentiates else ():
+            draft.memories[name].overlaps = True
         option = {"none": "", "causal": ", is_causal=True"}.get(masking, f", {mask}")
         draft.define(
             f"F.scaled_dot_product_attention({q}, {k}, {v}{option}{', scale=0.3' * draft.chance(0.2)})"
