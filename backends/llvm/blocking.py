@@ -18,6 +18,7 @@ MOST_COLUMNS = 1024
 MOST_ROWS = 1056  # Bounds the partial sums that are kept between blocks of depth.
 FEW_ROWS = 24  # Up to here packing cannot pay for itself.
 SHALLOW_DEPTH = 16  # With few rows, this many rows of a large operand are streamed side by side.
+L2_SHARE = 2
 L1_BYTES = 32 << 10
 # In cycles per element, against 1/32 for a multiply-add: to copy into a panel, and to transpose into one.
 COPY_CYCLES, TRANSPOSE_CYCLES, MULTIPLY_CYCLES = 0.12, 0.3, 1 / 32
@@ -71,7 +72,7 @@ class Blocking:
         most_depth = SHALLOW_DEPTH if streamed else MOST_DEPTH if self.a_in_place else MOST_DEPTH // 2
         self.block_depth = _even_block(self.depth.extent, most_depth, 1)
         used_depth = min(self.block_depth, max(depth, 64))
-        widest = 2 * MOST_COLUMNS if streamed else min(MOST_COLUMNS, l2_bytes // 2 // size // used_depth)
+        widest = 2 * MOST_COLUMNS if streamed else min(MOST_COLUMNS, l2_bytes // L2_SHARE // size // used_depth)
         widest = 1 if self.prepacked else max(widest // self.tiles.panel, 1)
         self.block_rows, self.block_columns = self._blocks(widest * self.tiles.panel)
 

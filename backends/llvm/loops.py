@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator, Sequence
 from braze.backends.interface import Interface
 from braze.backends.llvm import operations
 from braze.backends.llvm.builder import Builder, Operand, Register, Variable
-from braze.backends.llvm.points import KernelCode, Point, Scratch, kernel_function
+from braze.backends.llvm.points import PREFETCH_BYTES, KernelCode, Point, Scratch, kernel_function
 from braze.backends.llvm.target import Target
 from braze.ir import dtypes, symbolic
 from braze.ir.kernel import Form, Kernel, Scalar, Store, count, scalars_in_order
@@ -44,6 +44,7 @@ def loop_kernel(kernel: Kernel, target: Target, fresh: Sequence[bool]) -> Kernel
     builder, interface = Builder(target), Interface(kernel)
     with kernel_function(builder, kernel, interface) as (start, (begin, end, memory)):
         nest = Nest(kernel, builder, Scratch(memory), fresh)
+        start.prefetched = frozenset(load.storage for load in kernel.loads if nest.runs_through(load))
         items, item_work = nest.items(start, begin, end)
     return KernelCode.of(builder, interface, items, item_work, nest.scratch.size)
 
@@ -102,6 +103,15 @@ class Nest:
         if self.kernel.stride(store.index, lane) != 1 or storage.dtype.itemsize * self.width < 32:
             return False
         return symbolic.exact_quotient(store.index - lane.index, self.width) is not None
+
+    def runs_through(self, load: Scalar) -> bool:
+        """Whether the loops read a large buffer in long runs."""
+        kernel, lane = self.kernel, self.kernel.fastest
+        if lane is None or hint(load.storage.nbytes) <= self.builder.target.l2_bytes or 0 < self.block < 256:
+            return False
+        following = [kernel.stride(load.index, axis) for axis in (*kernel.outer[-2:], *kernel.inner[-2:])]
+        continues = any(x is not None and symbolic.same(x, lane.extent) for x in following)
+        return continues or hint(lane.extent) * load.dtype.itemsize >= 2 * PREFETCH_BYTES
 
     def _rows_per_item(self) -> tuple[Axis | None, int]:
         """Return the axis, other than the lanes', of which an item takes a run, and the run's length."""
