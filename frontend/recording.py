@@ -56,8 +56,12 @@ def apply(call: Call, tensors: Sequence[Tensor], numbers: tuple[Any, ...]) -> An
 
 
 def _weights_among(tensors: Sequence[Tensor]) -> tuple[int, ...]:
-    owners = [tensor if tensor._base is None else tensor._base for tensor in tensors]
-    return tuple([i for i, x in enumerate(owners) if x._is_parameter and x._cell.node.buffer is not None])
+    weights: tuple[int, ...] = ()
+    for position, tensor in enumerate(tensors):
+        owner = tensor if tensor._base is None else tensor._base
+        if owner._is_parameter and tensor._cell.node.buffer is not None:
+            weights += (position,)
+    return weights
 
 
 def track(

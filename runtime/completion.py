@@ -49,16 +49,8 @@ def stretches(
     return parts
 
 
-def native_calls(
-    outputs: Sequence[Buffer], needs: Any, function: Any, tables: Sequence[bytes], frame: bytes, pool: int
-) -> Unfinished:
-    result = Unfinished(outputs)
-    result.needs, result.rest = needs, map(function, tables, itertools.repeat(frame), itertools.repeat(pool))
-    return result
-
-
 # The results that are due, with the nodes that wait for them. Guarded by the realize lock.
-_due: list[tuple[Sequence[Buffer], Sequence[Node], Sequence[Signature]]] = []
+due: list[tuple[Sequence[Buffer], Sequence[Node], Sequence[Signature]]] = []
 
 
 def run(job: Any, nodes: Sequence[Node], inputs: list[Buffer], numbers: Sequence[Any]) -> None:
@@ -67,15 +59,15 @@ def run(job: Any, nodes: Sequence[Node], inputs: list[Buffer], numbers: Sequence
     try:
         if job.uninterruptible:
             with interrupts.deferred():
-                _due.append((job.launch(inputs, numbers), outputs, job.stored))
+                due.append((job.launch(inputs, numbers), outputs, job.stored))
         else:
-            _due.append((job.launch(inputs, numbers), outputs, job.stored))
+            due.append((job.launch(inputs, numbers), outputs, job.stored))
         finish()
     except (OutOfMemoryError, MemoryError) as error:
         raise failures.out_of_memory([nodes[member] for member in job.members], outputs, error) from None
     except BaseException:
         if not job.overwrites:
-            _due.clear()  # The user may have interrupted it because it takes too long.
+            due.clear()  # The user may have interrupted it because it takes too long.
         raise
 
 
@@ -87,8 +79,8 @@ def completed(outputs: Sequence[Buffer]) -> Sequence[Buffer]:
 
 def finish() -> None:
     """Complete the plan that is due, if any. This may itself be interrupted at any point."""
-    for buffers, nodes, signatures in _due:
+    for buffers, nodes, signatures in due:
         for node, buffer, signature in zip(nodes, completed(buffers), signatures):
             buffer.facts = None
             node.buffer, node.signature, node.operands = buffer, signature, ()
-    _due.clear()
+    due.clear()

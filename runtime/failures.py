@@ -14,7 +14,7 @@ from braze.runtime.selection import Snapshot, dependency_order
 
 def user_line() -> str:
     frame: FrameType | None = sys._getframe()
-    while frame is not None and frame.f_globals.get("__name__", "").partition(".")[0] == "braze":
+    while frame is not None and frame.f_globals.get("__name__", "")[:6] in ("braze", "braze."):
         frame = frame.f_back
     return "an unknown line" if frame is None else f"{frame.f_code.co_filename}:{frame.f_lineno}"
 

@@ -1,7 +1,7 @@
 """Record nodes, and compute them on demand.
 
-A repeated step costs one scan of its nodes and one dictionary lookup. The scan runs in C loops, and
-its key holds raw reference counts, so that all decisions can be cached with the launch.
+A repeated step costs one scan of its nodes and one dictionary lookup. The key holds raw reference counts,
+so that all decisions can be cached with the launch.
 """
 
 from __future__ import annotations
@@ -34,9 +34,6 @@ Key: TypeAlias = tuple[tuple[Signature, ...], tuple[int, ...], tuple[int, ...], 
 lock = threading.RLock()
 os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock._at_fork_reinit)  # type: ignore[attr-defined]
 
-_operands, _numbers = attrgetter("operands"), attrgetter("numbers")
-_signature, _buffer = attrgetter("signature"), attrgetter("buffer")
-_flatten = chain.from_iterable
 
 
 def record(signature: Signature, operands: tuple[Node, ...], numbers: tuple[Any, ...]) -> Node:
@@ -93,20 +90,27 @@ def _cut_before(signature: Signature) -> None:
         settle()
 
 
-def _scan(log: Iterable[ref[Node]], roots: Sequence[Node]) -> tuple[list[Node], Any, Any, Any, int, Any]:
-    """Return the nodes in reach, then their signatures, wiring, reference counts, and where `roots` lie."""
-    nodes: list[Node] = list(filter(None, map(call, log)))
-    fresh = scanned = len(nodes)
-    operands = list(_flatten(map(_operands, nodes)))
-    nodes = list(dict.fromkeys(chain(nodes, roots, operands)))
-    while older := list(_flatten(map(_operands, nodes[scanned:]))):
-        scanned = len(nodes)
-        operands += older
-        nodes = list(dict.fromkeys(chain(nodes, older)))
-    position = dict(zip(nodes, count())).__getitem__
-    wiring = tuple(map(position, operands))
-    counts = tuple(map(getrefcount, nodes))
-    return nodes, tuple(map(_signature, nodes)), wiring, counts, fresh, tuple(map(position, roots))
+def _scan(log: Iterable[ref[Node]], roots: Sequence[Node], settling: bool) -> tuple[list[Node], Key]:
+    """Return the nodes in reach, and a key: their signatures, wiring and reference counts, and the roots."""
+    positions: dict[Node, int] = {}
+    for reference in log:
+        if (node := reference()) is not None:
+            positions[node] = len(positions)
+    fresh, places, signatures, wiring = len(positions), [], [], []
+    for node in roots:
+        places.append(positions.setdefault(node, len(positions)))
+    nodes = [*positions]
+    for node in nodes:
+        signatures.append(node.signature)
+        for operand in node.operands:
+            if operand in positions:
+                wiring.append(positions[operand])
+            else:
+                wiring.append(position := len(nodes))
+                positions[operand] = position
+                nodes.append(operand)
+    node = operand = None  # type: ignore[assignment]
+    return nodes, ((*signatures,), (*wiring,), (*map(getrefcount, nodes),), fresh, (*places,), settling)
 
 
 def _unheld_count() -> int:
@@ -115,11 +119,9 @@ def _unheld_count() -> int:
     user.signature = operand.signature = None  # type: ignore[assignment]
     user.operands, operand.operands = (operand,), ()
     del operand
-    counts: tuple[int, ...] = _scan([ref(user)], ())[3]
-    return counts[1] - REFERENCES_PER_USE
+    return _scan([ref(user)], (), False)[1][2][1] - 1
 
 
-REFERENCES_PER_USE = 2  # The user's tuple, and the scan's own list of operands.
 UNHELD_COUNT = _unheld_count()
 
 
@@ -128,7 +130,7 @@ def _snapshot(nodes: Sequence[Node], key: Key) -> Snapshot:
     remaining = iter(wiring)
     operands = [tuple(islice(remaining, len(node.operands))) for node in nodes]
     uses = collections.Counter(wiring)
-    held = [own > UNHELD_COUNT + REFERENCES_PER_USE * uses[position] for position, own in enumerate(counts)]
+    held = [own > UNHELD_COUNT + uses[position] for position, own in enumerate(counts)]
     return Snapshot(signatures, operands, held, fresh, roots, settling)
 
 
@@ -147,8 +149,8 @@ class Job:
         self.overwrites = bool(program.donated)
         self.uninterruptible = self.overwrites and not executor_for(program.device).resumes
         pairs = list(zip(members, program.signatures))
-        self.inputs = _taker([position for position, signature in pairs if signature.stored])
-        self.numbered = _taker([position for position, signature in pairs if signature.number_types])
+        self.inputs = [position for position, signature in pairs if signature.stored]
+        self.numbered = [position for position, signature in pairs if signature.number_types]
         self.outputs = _taker([members[output] for output in program.outputs])
         self.stored = [program.signatures[output].type.stored for output in program.outputs]
 
@@ -168,10 +170,10 @@ def realize(targets: Sequence[Node], settling: bool = False) -> None:
     """Compute `targets`, and whatever else is tied to them and worth keeping."""
     pending = this_thread.pending
     with lock:
-        completion.finish()
+        if completion.due:
+            completion.finish()
         while True:
-            nodes, *parts = _scan(pending.log, targets)
-            key: Any = (*parts, settling)
+            nodes, key = _scan(pending.log, targets, settling)
             step = _steps.get(key)
             if step is None:
                 snapshot = _snapshot(nodes, key)
@@ -184,8 +186,13 @@ def realize(targets: Sequence[Node], settling: bool = False) -> None:
             job = None
             try:
                 for job in step[0]:
-                    numbers = list(_flatten(map(_numbers, job.numbered(nodes))))
-                    run_job(job, nodes, list(map(_buffer, job.inputs(nodes))), numbers)
+                    inputs: list[Any] = []
+                    numbers: list[Any] = []
+                    for position in job.inputs:
+                        inputs.append(nodes[position].buffer)
+                    for position in job.numbered:
+                        numbers += nodes[position].numbers
+                    run_job(job, nodes, inputs, numbers)
                 break
             except StepFailed as failure:
                 assert job is not None
@@ -224,8 +231,7 @@ def program_for(targets: Sequence[Node]) -> Program | None:
 def program_and_nodes(targets: Sequence[Node]) -> tuple[Program | None, list[Node]]:
     """Return `program_for(targets)`, and the node at each of its positions."""
     with lock:
-        nodes, *parts = _scan((), targets)
-        key: Any = (*parts, False)
+        nodes, key = _scan((), targets, False)
         snapshot = _snapshot(nodes, key)
     for signature in snapshot.signatures:
         if signature.error is not None:

@@ -122,8 +122,8 @@ def test_an_interrupt_in_a_long_plan_waits_for_one_kernel():
         from braze.runtime import completion
 
         def stop_midway(number, frame):
-            if completion._due and not seen:
-                left = operator.length_hint(completion._due[0][0].rest.__reduce__()[1][1])
+            if completion.due and not seen:
+                left = operator.length_hint(completion.due[0][0].rest.__reduce__()[1][1])
                 if 0 < left < 36:
                     seen.append(left)
                     raise KeyboardInterrupt

@@ -13,6 +13,7 @@ from braze.ir import dtypes
 from braze.ir.kernel import Kernel, Scalar
 from braze.ir.symbolic import Axis, Index, same
 
+TR = 0
 STRIP = 48  # Rows per strip: a multiple of every tile's height, and of a vector's lanes.
 
 
@@ -113,6 +114,11 @@ class Packer:
         self, point: Point, factor: Factor, rows: Span, depth: Span, staging: Register, row_size: int
     ) -> list[Operand]:
         """Copy a strip of a broadcast operand. Return its address, row stride and step."""
+        if TR and factor.along_axis and factor.step is not None and factor.load.dtype is self.dtype:
+            corner = factor.corner(point, rows.first, depth.first)
+            turning = [depth.size, rows.size, corner, point.size(factor.step), staging, row_size]
+            self.builder.call(f"transpose_{self.element}", "void", turning)
+            return [staging, row_size, 1]
         if factor.along_axis:
             self.copy(point, factor.load, depth, rows, staging, STRIP)
             return [staging, 1, STRIP]

@@ -8,6 +8,7 @@ import itertools
 import struct
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from itertools import repeat
 from operator import attrgetter
 from typing import Any
 
@@ -123,7 +124,7 @@ class CpuPlan:
         return Stepper(
             self.memory,
             launch.frame,
-            lambda kernel, frame: pool.run(tables[kernel], frame, pool.address),
+            lambda kernel, frame: pool.run(tables[kernel], frame, pool.pointer),
             prepare,
         )
 
@@ -137,6 +138,7 @@ class _Launch:
     def __init__(self, plan: CpuPlan, sizes: Mapping[str, int]) -> None:
         self.plan = plan
         self.pool = pool()
+        self.pool_pointers = repeat(self.pool.pointer)
         self.threads = threads.get_num_threads()
         scratch = max((evaluate(code.scratch_bytes, sizes) for code in plan.codes.values()), default=0)
         self.scratch = -(-scratch // 4096) * 4096
@@ -182,16 +184,16 @@ class _Launch:
             if table is None:
                 run_host_step(steps, layout, frame)
                 continue
-            failed = pool.run(table, frame, pool.address)
+            failed = pool.run(table, frame, pool.pointer)
             counters.kernels_launched += len(steps)
             if failed >= 0:
                 verdict = ctypes.c_int64.from_address(layout.address(frame, steps[failed].writes[0]))
                 raise layout.failure(steps[failed], verdict.value)
         counters.kernels_launched += self.rest_kernels
-        outputs = [inputs[position] for position in layout.outputs]
-        return completion.native_calls(
-            outputs, (self, arena, inputs), pool.run, self.rest, frame, pool.address
-        )
+        outputs = completion.Unfinished(map(inputs.__getitem__, layout.outputs))
+        outputs.needs = self, arena, inputs
+        outputs.rest = map(pool.run, self.rest, repeat(frame), self.pool_pointers)
+        return outputs
 
 
 class CpuExecutor(Executor):

@@ -21,13 +21,14 @@ class Pool:
         self.code = compiler.load(
             scheduler.library(host_target()), host_target(), ["run", "worker", "peak"], {}
         )
-        signature = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_char_p, ctypes.c_char_p, ctypes.c_void_p)
-        self.run = signature(self.code.addresses["run"])
+        # It takes two `bytes` and `pointer`. Declaring their types would double the cost of a call.
+        self.run = ctypes.CFUNCTYPE(ctypes.c_int64)(self.code.addresses["run"])
         self.libc = ctypes.CDLL(None)
         words = scheduler.SHARES + scheduler.SHARE_WORDS * threads.MOST_THREADS
         self.buffer = memory.allocate(8 * words)
         self.words = self.buffer.array(np.dtype("int64"), (words,))
         self.address = self.buffer.address
+        self.pointer = ctypes.byref(ctypes.c_char.from_address(self.address))
         # Workers may still spin while the interpreter shuts down, so their code and state are never freed.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
         self.reset()
@@ -68,6 +69,6 @@ def peak_flops() -> float:
         pool().resize(count)
         for _ in range(20):
             began = time.perf_counter()
-            pool().run(table, struct.pack("2q", 0, scratch.address), pool().address)
+            pool().run(table, struct.pack("2q", 0, scratch.address), pool().pointer)
             times.append(time.perf_counter() - began)
     return 2 * lanes * scheduler.PEAK_ACCUMULATORS * rounds * count / min(times)
