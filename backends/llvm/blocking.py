@@ -14,7 +14,7 @@ from braze.ir.kernel import Kernel, Scalar, count
 from braze.ir.symbolic import Index, hint, same
 
 MOST_DEPTH = 1024
-STAGED_DEPTH = 512
+STAGED_DEPTH = 256  # For a strip that is copied first, and for a convolution's sum over its images.
 MOST_COLUMNS = 1024
 MOST_ROWS = 1056  # Bounds the partial sums that are kept between blocks of depth.
 FEW_ROWS = 24  # Up to here packing cannot pay for itself.
@@ -70,7 +70,7 @@ class Blocking:
             self.prepacked or (b.along_axis and whole_vectors and (few or close))
         )
         streamed = few and not b.along_depth and not self.prepacked and columns * depth * size > l2_bytes
-        most_depth = SHALLOW_DEPTH if streamed else MOST_DEPTH if self.a_in_place else STAGED_DEPTH
+        most_depth = SHALLOW_DEPTH if streamed else MOST_DEPTH if self.a_in_place and (right.plain or self.prepacked) else STAGED_DEPTH
         self.block_depth = _even_block(self.depth.extent, most_depth, 1)
         used_depth = min(self.block_depth, max(depth, 64))
         widest = 2 * MOST_COLUMNS if streamed else min(MOST_COLUMNS, l2_bytes // L2_SHARE // size // used_depth)

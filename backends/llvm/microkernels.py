@@ -15,9 +15,6 @@ from braze.backends.llvm.target import Target
 
 # Rows of C are padded to a multiple of this, since a tile writes all its rows, needed or not.
 ROW_PADDING = 24
-PF = 0
-UN = 1
-VEC = 4
 
 
 @dataclass(frozen=True)
@@ -36,7 +33,7 @@ class Tiles:
 
 
 def tiles_for(target: Target, element: str) -> Tiles:
-    return Tiles(target.vector_bytes // BYTES[element], VEC if target.registers == 32 else 2, target.registers)
+    return Tiles(target.vector_bytes // BYTES[element], 4 if target.registers == 32 else 2, target.registers)
 
 
 def call_multiply(
@@ -84,22 +81,16 @@ def _tile(builder: Builder, element: str, lanes: int, height: int, vectors: int,
         starts = [
             builder.at(a, element, offset_of(builder.minimum(rows - 1, row), a_row)) for row in range(height)
         ]
-        def step(k: Register) -> None:
+        with builder.loop(0, depth) as k:
             line, offset = builder.at(b, element, k * b_step), offset_of(k, a_step)
+            builder.prefetch(builder.at(ahead, "i8", k * ahead_step), 2)
             across = [
                 builder.load(builder.at(line, element, v * lanes), element, lanes) for v in range(vectors)
             ]
-            for v in range(vectors if PF else 0):
-                builder.prefetch(builder.at(line, element, (v + PF * 4) * lanes))
             for row, start in enumerate(starts):
                 factor = builder.splat(builder.load(builder.at(start, element, offset), element), lanes)
                 for vector in range(vectors):
                     totals[row, vector].set(builder.fma(factor, across[vector], totals[row, vector].get()))
-
-        for turn in builder.vectors(depth, 1, UN):
-            builder.prefetch(builder.at(ahead, "i8", turn[0][0] * ahead_step), 2)
-            for k, _ in turn:
-                step(k)
         places = {
             (row, v): builder.at(builder.at(c, element, c_row * row), element, v * lanes) for row, v in cells
         }

@@ -13,7 +13,6 @@ from braze.ir import dtypes
 from braze.ir.kernel import Kernel, Scalar
 from braze.ir.symbolic import Axis, Index, same
 
-TR = 0
 STRIP = 48  # Rows per strip: a multiple of every tile's height, and of a vector's lanes.
 
 
@@ -114,7 +113,7 @@ class Packer:
         self, point: Point, factor: Factor, rows: Span, depth: Span, staging: Register, row_size: int
     ) -> list[Operand]:
         """Copy a strip of a broadcast operand. Return its address, row stride and step."""
-        if TR and factor.along_axis and factor.step is not None and factor.load.dtype is self.dtype:
+        if factor.along_axis and factor.step is not None and factor.load.dtype is self.dtype:
             corner = factor.corner(point, rows.first, depth.first)
             turning = [depth.size, rows.size, corner, point.size(factor.step), staging, row_size]
             self.builder.call(f"transpose_{self.element}", "void", turning)
