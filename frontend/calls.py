@@ -12,7 +12,7 @@ from braze.ir.primitives import markers, sources
 from braze.ir.value import Kind, in_order
 from braze.layout import PERMUTE, Layout, checked_type, dense, read_through
 from braze.runtime.failures import user_line
-from braze.runtime.lazy import Signature
+from braze.runtime.lazy import Signature, kin_of
 
 # Takes the tensors as they appear to the user, the run-time numbers and the sizes.
 Body: TypeAlias = Callable[[Sequence[Value], Sequence[Value], Sequence[Index]], list[Value]]
@@ -75,6 +75,7 @@ class Call(Signature):
         if positions not in self.steady_calls:
             twin = self.steady_calls[positions] = copy.copy(self)
             twin.steady, twin.family = positions, (self.family, positions)
+            twin.kin = kin_of(twin.family, twin.type)
         return self.steady_calls[positions]
 
     def run_body(

@@ -6,7 +6,6 @@ The second can neither be abandoned nor repeated: if it is cut short, the next r
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 

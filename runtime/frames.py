@@ -32,7 +32,7 @@ class Frame:
         if settings.guarded_side:
             # Each temporary needs a buffer of its own to lie against a guard page.
             fresh, offsets, temporary_bytes = fresh + list(offsets), {}, 0
-        self.fresh_bytes = [evaluate(storage.nbytes, sizes) for storage in fresh]
+        self.fresh_bytes = [evaluate(storage.size, sizes) * storage.dtype.itemsize for storage in fresh]
         buffers = {storage: position for position, storage in enumerate(schedule.inputs + fresh)}
         # Each output's position among the inputs followed by the fresh buffers.
         self.outputs = [buffers[plan.home[storage]] for storage in schedule.outputs]

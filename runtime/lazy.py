@@ -17,6 +17,18 @@ Expansion: TypeAlias = Callable[[Sequence[Value], Sequence[Value], Sequence[Inde
 _serials = itertools.count()
 
 
+class Kin:
+    """Stands for the signatures of one family and device whose results are of a like size."""
+
+
+_kins: WeakValueDictionary[Hashable, Kin] = WeakValueDictionary()
+
+
+def kin_of(family: Hashable, result: TensorType) -> Kin:
+    key = (family, result.device, result.nbytes.bit_length() // 4)
+    return _kins.get(key) or _kins.setdefault(key, Kin())
+
+
 class Signature:
     """What a node computes, with all types settled. Nodes of equal calls share one.
 
@@ -43,6 +55,7 @@ class Signature:
     ) -> None:
         self.name = name
         self.family = family
+        self.kin = kin_of(family, results[0])
         self.sizes = sizes
         self.results = tuple(results)
         self.type = results[0]

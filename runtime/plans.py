@@ -70,7 +70,7 @@ def _call(
 
 
 def sizes_of(program: Program) -> tuple[int, ...]:
-    return tuple(size for signature in program.signatures for size in signature.sizes)
+    return tuple([size for signature in program.signatures for size in signature.sizes])
 
 
 def optimized(inlined: Graph) -> Graph:

@@ -7,11 +7,12 @@ so that all decisions can be cached with the launch.
 from __future__ import annotations
 
 import collections
+import dataclasses
 import os
 import sys
 import threading
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from itertools import chain, count, islice
+from itertools import islice
 from operator import attrgetter, call, itemgetter
 from sys import getrefcount
 from typing import Any, TypeAlias
@@ -33,7 +34,6 @@ Key: TypeAlias = tuple[tuple[Signature, ...], tuple[int, ...], tuple[int, ...], 
 # One realize runs at a time: it reads reference counts, and it has the thread pool to itself.
 lock = threading.RLock()
 os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock._at_fork_reinit)  # type: ignore[attr-defined]
-
 
 
 def record(signature: Signature, operands: tuple[Node, ...], numbers: tuple[Any, ...]) -> Node:
@@ -156,6 +156,8 @@ class Job:
 
 
 _steps: dict[Hashable, tuple[list[Job], list[int]]] = {}
+_selections: dict[Hashable, tuple[list[tuple[Program, list[int]]], list[int]]] = {}
+_error, _kin = attrgetter("error"), attrgetter("kin")
 run_job = completion.run  # Tracing swaps in its own.
 
 
@@ -163,6 +165,7 @@ def forget_plans() -> None:
     """Drop every cached plan, after a setting that plans depend on has changed."""
     with lock:
         _steps.clear()
+        _selections.clear()
         plans.clear()
 
 
@@ -176,11 +179,10 @@ def realize(targets: Sequence[Node], settling: bool = False) -> None:
             nodes, key = _scan(pending.log, targets, settling)
             step = _steps.get(key)
             if step is None:
-                snapshot = _snapshot(nodes, key)
-                if failures.propagate(nodes, snapshot):
+                if any(map(_error, key[0])) and failures.propagate(nodes, _snapshot(nodes, key)):
                     del nodes
                     continue
-                step = _prepare(key, snapshot)
+                step = _prepare(nodes, key)
             if settings.debug_level:
                 _log(step[0], nodes)
             job = None
@@ -215,12 +217,24 @@ def settle() -> None:
         realize(list(dict.fromkeys(dormant)), settling=True)
 
 
-def _prepare(key: Key, snapshot: Snapshot) -> tuple[list[Job], list[int]]:
-    programs, staying = select(snapshot)
-    if len(_steps) >= CACHED_STEPS:
-        del _steps[next(iter(_steps))]
-    step = _steps[key] = [Job(program, members) for program, members in programs], staying
-    return step
+def _prepare(nodes: Sequence[Node], key: Key) -> tuple[list[Job], list[int]]:
+    # A step that differs from an earlier one only a little in its sizes makes the same choices.
+    signatures, likeness = key[0], (*map(_kin, key[0]), *key[1:])
+    if likeness not in _selections:
+        _remember(_selections, likeness, select(_snapshot(nodes, key)))
+    programs, staying = _selections[likeness]
+    jobs = [
+        Job(dataclasses.replace(program, signatures=(*map(signatures.__getitem__, members),)), members)
+        for program, members in programs
+    ]
+    _remember(_steps, key, (jobs, staying))
+    return jobs, staying
+
+
+def _remember(cache: dict[Hashable, Any], key: Hashable, value: Any) -> None:
+    if len(cache) >= CACHED_STEPS:
+        del cache[next(iter(cache))]
+    cache[key] = value
 
 
 def program_for(targets: Sequence[Node]) -> Program | None:

@@ -25,6 +25,8 @@ def kernels(*tensors):
 CONVOLUTIONS = {
     "3x3": ((2, 19, 11, 13), (21, 19, 3, 3), {"padding": 1}),
     "1x1": ((3, 70, 5, 7), (130, 70, 1, 1), {}),
+    "1x1 by image": ((3, 70, 17, 19), (50, 70, 1, 1), {}),
+    "stem by image": ((2, 3, 45, 41), (20, 3, 7, 7), {"stride": 2, "padding": 3}),
     "stem": ((2, 3, 29, 31), (16, 3, 7, 7), {"stride": 2, "padding": 3}),
     "phases apart": ((2, 20, 13, 12), (24, 20, 3, 3), {"stride": 2, "padding": 1}),
     "dilated groups": ((2, 24, 12, 12), (30, 8, 3, 2), {"dilation": 2, "groups": 3, "stride": (1, 2)}),

@@ -70,10 +70,18 @@ class Blocking:
             self.prepacked or (b.along_axis and whole_vectors and (few or close))
         )
         streamed = few and not b.along_depth and not self.prepacked and columns * depth * size > l2_bytes
-        most_depth = SHALLOW_DEPTH if streamed else MOST_DEPTH if self.a_in_place and (right.plain or self.prepacked) else STAGED_DEPTH
+        most_depth = (
+            SHALLOW_DEPTH
+            if streamed
+            else MOST_DEPTH
+            if self.a_in_place and (right.plain or self.prepacked)
+            else STAGED_DEPTH
+        )
         self.block_depth = _even_block(self.depth.extent, most_depth, 1)
         used_depth = min(self.block_depth, max(depth, 64))
-        widest = 2 * MOST_COLUMNS if streamed else min(MOST_COLUMNS, l2_bytes // L2_SHARE // size // used_depth)
+        widest = (
+            2 * MOST_COLUMNS if streamed else min(MOST_COLUMNS, l2_bytes // L2_SHARE // size // used_depth)
+        )
         widest = 1 if self.prepacked else max(widest // self.tiles.panel, 1)
         self.block_rows, self.block_columns = self._blocks(widest * self.tiles.panel)
 

@@ -210,6 +210,12 @@ class Nest:
                 yield from self._inner_points(point.at(axis, position), roots, unroll, depth + 1)
             return
         width = self.width if self.row_lanes else 1
+        if self.row_lanes and unroll > 1 and isinstance(extent, int) and extent <= unroll * width:
+            # One turn for a short row: its vectors are then added up before they meet the accumulator.
+            tail = self.builder.lanes_below(extent % width, width) if extent % width else None
+            offsets = range(0, extent, width)
+            yield [point.at(axis, x, width, tail if x + width > extent else None) for x in offsets]
+            return
         for turn in self.builder.vectors(extent, width, unroll):
             yield [point.at(axis, offset, width, mask) for offset, mask in turn]
 
@@ -234,13 +240,10 @@ class Nest:
     ) -> Register:
         """Return `total` with the values at `points` folded in, pairwise first to shorten the chain."""
         values = [point.value(fold.operands[0]) for point in points]
-        if self.row_lanes and (mask := points[0].mask) is not None:
-            values = [self.builder.select(mask, values[0], self._identity(fold, fold.dtype, 1))]
+        if self.row_lanes and (mask := points[-1].mask) is not None:
+            values[-1] = self.builder.select(mask, values[-1], self._identity(fold, fold.dtype, 1))
         while len(values) > 1:
-            values = [
-                operations.combine(fold.detail, values[i], values[i + 1], fold.dtype)
-                for i in range(0, len(values), 2)
-            ]
+            values = [*values[2:], operations.combine(fold.detail, values[0], values[1], fold.dtype)]
         total = operations.combine(fold.detail, total, operations.cast(values[0], fold.dtype, dtype), dtype)
         if fold.op == "scan":
             points[0].values[fold] = operations.cast(total, dtype, fold.dtype)

@@ -19,13 +19,15 @@ from braze.ir.primitives.convolution import CONVOLVE, CONVOLVE_TRANSPOSED, patch
 from braze.ir.primitives.markers import store
 from braze.ir.primitives.reductions import product_of
 from braze.ir.symbolic import ceildiv, hint
-from braze.ir.value import Kind
+from braze.ir.value import Kind, in_order
 
 # Groups with up to this many filters times channels, as depthwise ones are, would leave a tile empty.
 TINY_GROUP = 4
 # A strided transpose gets a product for each phase of the stride, up to this many.
 MOST_PHASES = 8
 FEW_CHANNELS = 8
+# An image with fewer windows would not repay packing the weight for it alone.
+FEWEST_POSITIONS = 256
 
 Respond = Callable[[Value, Value, Windows], Value]
 
@@ -34,8 +36,11 @@ def expand_convolutions(graph: Graph, on_cpu: bool) -> Graph:
     """On the CPU, half-precision images become float32 as they are padded, and Winograd's way is open."""
     if all(node.kind is not Kind.CONVOLUTION for node in graph.nodes):
         return graph
+    leaving = set(in_order(graph.outputs, lambda node: node.kind is not Kind.ELEMENTWISE))
+    leaves = (node in leaving for node in graph.nodes)
 
     def expand(node: Value) -> Value:
+        row_major = next(leaves)
         if node.kind is not Kind.CONVOLUTION:
             return node
         first, second = (x.widened() if on_cpu else x for x in node.operands)
@@ -44,6 +49,8 @@ def expand_convolutions(graph: Graph, on_cpu: bool) -> Graph:
         def respond(image: Value, weight: Value, windows: Windows) -> Value:
             if on_cpu and winograd.suits(image, weight.shape[0], windows, groups):
                 return winograd.response(image, weight, windows)
+            if row_major and groups == 1 and hint(ir.product(windows.counts)) >= FEWEST_POSITIONS:
+                return _response_by_image(image, weight, windows)
             return _response(image, weight, windows, groups)
 
         if node.primitive is CONVOLVE:
@@ -84,6 +91,16 @@ def _response(image: Value, weight: Value, windows: Windows, groups: int) -> Val
     result = product_of(patches(windows.padded(image), windows, groups), matrices.mT)
     result = result.reshape((groups, batch, *windows.counts, filters // groups)).movedim(0, -2)
     return result.reshape((batch, *windows.counts, filters)).movedim(-1, 1)
+
+
+def _response_by_image(image: Value, weight: Value, windows: Windows) -> Value:
+    """A product for each image leaves the channels first, which saves transposing a result of the plan."""
+    if _is_tiny(*weight.shape[:2]):
+        return _response(image, weight, windows, 1)
+    batch, filters = image.shape[0], weight.shape[0]
+    right = patches(windows.padded(image).unsqueeze(1), windows, batch).mT
+    matrices = weight.reshape((filters, right.shape[1])).expand((batch, filters, right.shape[1]))
+    return product_of(matrices, right).reshape((batch, filters, *windows.counts))
 
 
 def _weight(image: Value, response: Value, windows: Windows, groups: int) -> Value:

@@ -16,7 +16,7 @@ from braze.ir import Value
 from braze.ir.graph import Graph
 from braze.ir.primitives import elementwise, views
 from braze.ir.primitives.attention import ATTENTION, OVER_KEYS, SCORES
-from braze.ir.primitives.convolution import PATCHES
+from braze.ir.primitives.convolution import is_patches
 from braze.ir.primitives.markers import several
 from braze.ir.primitives.reductions import MATMUL, REDUCE
 from braze.ir.primitives.sources import CONSTANT
@@ -69,7 +69,7 @@ def _keeps_rows(node: Value) -> bool:
 
 
 def _is_shallow(node: Value) -> bool:
-    if node.primitive is not MATMUL or any(x.primitive is PATCHES for x in node.operands):
+    if node.primitive is not MATMUL or any(map(is_patches, node.operands)):
         return False
     depth = node.operands[0].shape[-1]
     return isinstance(depth, int) and depth <= WIDEST_HEAD
@@ -116,7 +116,7 @@ def _product(node: Value, operand: Value, tile: Value) -> _Product | None:
     left, right = node.operands
     turned = right is operand
     other = left if turned else right
-    if PATCHES in (other.primitive, *(x.primitive for x in other.operands[:1])):
+    if is_patches(other):
         return None
     width = node.shape[-2 if turned else -1]
     if not isinstance(width, int) or width > WIDEST_HEAD:

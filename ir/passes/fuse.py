@@ -263,13 +263,23 @@ def _merged(first: Kernel, second: Kernel, storage: Storage, scalars: Scalars) -
     return merged if _stays_fast(merged) else "one kernel would use the cache or the threads badly"
 
 
+def _transposes(kernel: Kernel) -> bool:
+    """Whether full-size accesses run along different axes. Only a map has tiles to make that cheap."""
+    whole = [x.index for x in kernel.accesses if kernel.axes_of(x.index).issuperset(kernel.axes)]
+    return len({axis for index in whole for axis in kernel.axes if kernel.stride(index, axis) == 1}) > 1
+
+
 def _stays_fast(kernel: Kernel) -> bool:
     if kernel.form is Form.DOT:
         factors = next(scalar for scalar in kernel.scalars if scalar.op == "dot").operands
         strides = [kernel.stride(x.index, kernel.outer[-1]) for x in kernel.accesses if x not in factors]
         return all(isinstance(stride, int) and stride in (0, 1) for stride in strides)
     row, rows = hint(count(kernel.inner)), hint(count(kernel.outer))
-    if len(kernel.passes) == 1 or row * rows <= CACHED_ROW:
+    if row * rows <= CACHED_ROW:
+        return True
+    if any(kernel.per_element(store) for store in kernel.stores) and _transposes(kernel):
+        return False
+    if len(kernel.passes) == 1:
         return True
     if any(kernel.stride(x.index, axis) == 1 for x in kernel.loads for axis in kernel.inner):
         return row <= LONGEST_ROW and rows >= FEWEST_ROWS

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from braze import ir
 from braze.ir import Value
 from braze.ir.graph import Graph
-from braze.ir.primitives.convolution import PATCHES
+from braze.ir.primitives.convolution import is_patches
 from braze.ir.primitives.markers import store
 from braze.ir.primitives.reductions import MATMUL, from_panels
 from braze.ir.primitives.sources import NUMBER, PARAMETER, parameter
@@ -71,8 +71,7 @@ def _gains(node: Value, panel: int) -> bool:
         return False
     left, right = node.operands
     fixed = all(isinstance(extent, int) for extent in right.shape)
-    windowed = any(x.primitive is PATCHES for x in (right, *right.operands[:1]))
-    return fixed and not windowed and right.shape[-1] >= panel and hint(left.shape[-2]) <= MOST_ROWS
+    return fixed and not is_patches(right) and right.shape[-1] >= panel and hint(left.shape[-2]) <= MOST_ROWS
 
 
 def _sole_origins(graph: Graph) -> dict[Value, Value | None]:

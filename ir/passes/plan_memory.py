@@ -7,6 +7,7 @@ are overwritten only once no step can fail, so that a failed run leaves them who
 from __future__ import annotations
 
 import bisect
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -32,11 +33,15 @@ class MemoryPlan:
 
     def offsets(self, sizes: Mapping[str, int], alignment: int) -> tuple[dict[Storage, int], int]:
         """Place the temporaries in one arena. Return their offsets and its size."""
-        spans = [
-            (*lifetime, -(-symbolic.evaluate(storage.nbytes, sizes) // alignment) * alignment)
-            for storage, lifetime in self.lifetimes.items()
-        ]
-        offsets, total = pack(spans)
+        spans = []
+        for storage, lifetime in self.lifetimes.items():
+            size = symbolic.evaluate(storage.size, sizes) * storage.dtype.itemsize
+            # Sizes that change are rounded up by as much as a quarter, so that the layout seldom does.
+            grain = (
+                alignment if isinstance(storage.size, int) else max(alignment, 1 << size.bit_length() >> 3)
+            )
+            spans.append((*lifetime, -(-size // grain) * grain))
+        offsets, total = _packed(tuple(spans))
         return dict(zip(self.lifetimes, offsets)), total
 
 
@@ -68,6 +73,9 @@ def pack(spans: Sequence[tuple[int, int, int]]) -> tuple[list[int], int]:
             if end > begin + size:
                 gaps.insert(slot, (begin + size, end))
     return offsets, top
+
+
+_packed = functools.lru_cache(64)(pack)
 
 
 def overwritable(kernel: Kernel, store: Store) -> list[Storage]:

@@ -111,7 +111,7 @@ def _patches_reference(node: Value, x: Any) -> Any:
 PATCHES = Primitive("patches", Kind.VIEW, _patches_reference)
 
 
-def patches(padded: Value, windows: Windows, groups: int) -> Value:
+def patches(padded: Value, windows: Windows, groups: Index) -> Value:
     """Return [group, image and window, channel of the group and position in the kernel].
 
     The groups share out the channels, unless `padded` has a further, first dimension for them.
@@ -120,6 +120,11 @@ def patches(padded: Value, windows: Windows, groups: int) -> Value:
     depth = (channels if stacked else channels // groups) * product(windows.kernel)
     shape = (groups, batch * product(windows.counts), depth)
     return Value(PATCHES, (padded,), shape, padded.dtype, windows=windows, groups=groups)
+
+
+def is_patches(matrix: Value) -> bool:
+    """Whether an operand of a product is windows, as they are or transposed."""
+    return any(x.primitive is PATCHES for x in (matrix, *matrix.operands[:1]))
 
 
 def _locate_patches(node: Value, at: Sequence[Index]) -> Sequence[Index]:

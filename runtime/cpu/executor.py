@@ -102,6 +102,8 @@ class CpuPlan:
             sources = [code.text for code in self.codes.values()] if settings.debug_level >= 3 else []
             print(kernels_text(self.memory), *sources, sep="\n", file=sys.stderr)
         self.loaded = {step: _loaded(code.text, code.routines) for step, code in self.codes.items()}
+        self.fixed_entries: dict[Kernel, tuple[int, bytes]] = {}
+        self.latest_layout: object = None
         self.preparations = [(x.position, *_preparer(x.graph)) for x in self.memory.preparations]
 
     def bind(self, sizes: Mapping[str, int]) -> Launch:
@@ -141,31 +143,39 @@ class _Launch:
         self.pool_pointers = repeat(self.pool.pointer)
         self.threads = threads.get_num_threads()
         scratch = max((evaluate(code.scratch_bytes, sizes) for code in plan.codes.values()), default=0)
-        self.scratch = -(-scratch // 4096) * 4096
+        self.scratch = memory.rounded_capacity(-(-scratch // 4096) * 4096)
         self.frame = Frame(plan.memory, sizes, memory.ALIGNMENT, self.scratch * self.threads)
         self.allocators = [memory.size_class(size).take for size in self.frame.fresh_bytes]
-        work = {step: evaluate(code.items * code.item_work, sizes) for step, code in plan.codes.items()}
-        checked, rest = completion.stretches(plan.memory.steps, work.__getitem__)
+        # As a sequence grows, most kernels keep their sizes and places, and so their entries in the tables.
+        layout = (self.threads, self.frame.places)
+        known = plan.fixed_entries if layout == plan.latest_layout else {}
+        self.entries = {kernel: known.get(kernel) or self._entry(kernel) for kernel in plan.codes}
+        if not known:
+            fixed = {
+                kernel: x for kernel, x in self.entries.items() if not plan.codes[kernel].interface.symbols
+            }
+            plan.fixed_entries, plan.latest_layout = fixed, layout
+        checked, rest = completion.stretches(plan.memory.steps, lambda kernel: self.entries[kernel][0])
         self.actions: list[tuple[bytes | None, Any]] = [
             (None, s[0]) if isinstance(s[0], HostStep) else (self._table(s), s) for s in checked
         ]
         self.rest, self.rest_kernels = list(map(self._table, rest)), sum(map(len, rest))
 
+    def _entry(self, kernel: Kernel) -> tuple[int, bytes]:
+        """Return a kernel's work, and its words in a table."""
+        code, sizes = self.plan.codes[kernel], self.frame.sizes
+        items, work = evaluate(code.items, sizes), max(evaluate(code.item_work, sizes), 1)
+        grain = 0
+        if self.threads > 1 and items > 1 and items * work >= THREADED_WORK:
+            grain = max(min(GRAIN_WORK // work, -(-items // self.threads)), items // (16 * self.threads), 1)
+        verdict = -1 if kernel.check is None else code.interface.storages.index(kernel.writes[0])
+        arguments = self.frame.arguments(code.interface)
+        words = [self.plan.loaded[kernel].addresses["kernel"], items, grain, verdict, len(arguments)]
+        words += itertools.chain.from_iterable(arguments)
+        return items * work, struct.pack(f"{len(words)}q", *words)
+
     def _table(self, kernels: Sequence[Kernel]) -> bytes:
-        words, sizes = [len(kernels), self.scratch], self.frame.sizes
-        for kernel in kernels:
-            code = self.plan.codes[kernel]
-            items, work = evaluate(code.items, sizes), max(evaluate(code.item_work, sizes), 1)
-            grain = 0
-            if self.threads > 1 and items > 1 and items * work >= THREADED_WORK:
-                grain = max(
-                    min(GRAIN_WORK // work, -(-items // self.threads)), items // (16 * self.threads), 1
-                )
-            verdict = -1 if kernel.check is None else code.interface.storages.index(kernel.writes[0])
-            arguments = self.frame.arguments(code.interface)
-            words += [self.plan.loaded[kernel].addresses["kernel"], items, grain, verdict, len(arguments)]
-            words += itertools.chain.from_iterable(arguments)
-        return struct.pack(f"{len(words)}q", *words)
+        return struct.pack("2q", len(kernels), self.scratch) + b"".join([self.entries[x][1] for x in kernels])
 
     def run(self, inputs: list[Buffer], numbers: Sequence[Any]) -> list[Buffer]:
         if self.plan.preparations:
