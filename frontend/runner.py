@@ -20,7 +20,7 @@ from braze.runtime.collectives import launch
 API_VERSION = "2.13.0"
 LACKING = (
     "_C", "_dynamo", "_inductor", "ao", "export", "fft", "futures", "fx", "hub", "jit", "library", "masked",
-    "nested", "onnx", "overrides", "package", "profiler", "quantization", "sparse",
+    "nested", "onnx", "overrides", "package", "quantization", "sparse",
 )  # fmt: skip
 
 

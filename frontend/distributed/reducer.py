@@ -76,15 +76,14 @@ class Reducer:
 
     @contextlib.contextmanager
     def forward_pass(self, synchronized: bool) -> Iterator[None]:
-        """Have the backward pass that follows this block averaged, or not."""
+        """Span a forward pass. If it is `synchronized`, the backward pass that follows is averaged."""
         if not modes.grad_enabled or self.missing:  # The second is a pass that a checkpoint repeats.
             yield
             return
         self.transfers, first = [], next_rank()
         yield
         self.forward_ranks = range(first, next_rank(), -1)
-        api.watchers[:] = [watcher for watcher in api.watchers if watcher() not in (self, None)]
-        if synchronized:
+        if synchronized and ref(self) not in api.watchers:
             api.watchers.append(ref(self))
 
     @contextlib.contextmanager
@@ -177,6 +176,9 @@ class Reducer:
             )
         while len(self.transfers) < len(self.buckets):
             self._start_next()
+        # A realize would copy out the slices that an earlier one passed over, so they are made anew.
+        for number in range(len(self.buckets) - 1):
+            self._deliver_average(number, self.used)
         if self.allows_unused:
             self._deliver_those_used_elsewhere(unused)
         self.used = set()

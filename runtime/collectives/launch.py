@@ -6,7 +6,9 @@ child of a small supervisor, which reports how it ended.
 
 from __future__ import annotations
 
+import atexit
 import contextlib
+import mmap
 import os
 import shlex
 import signal
@@ -20,7 +22,7 @@ from braze.runtime.collectives.progress import DistError
 
 # What MPICH and its kin, Open MPI and PMIx launchers set.
 RANK_VARIABLES = ("PMI_RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK")
-SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")
+SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
 # Launchers send these to a rank's whole process group, so the rank gets its own.
 GROUP_SIGNALS = (signal.SIGINT, signal.SIGUSR1, signal.SIGUSR2)
 
@@ -51,6 +53,11 @@ def join() -> job.Job:
 @contextlib.contextmanager
 def as_rank() -> Iterator[None]:
     """Join the job, with the environment that scripts expect. A failure in the block ends all ranks."""
+    if _from_launcher(SIZE_VARIABLES) == 1:
+        # Schedulers start any program this way, and one that stays alone should need no MPI.
+        os.environ.update(RANK="0", LOCAL_RANK="0", WORLD_SIZE="1", LOCAL_WORLD_SIZE="1")
+        yield
+        return
     _fork_under_supervisor(_from_launcher(RANK_VARIABLES))
     try:
         joined = join()
@@ -69,32 +76,40 @@ def as_rank() -> Iterator[None]:
         joined.abort(f"exited with status {status}", status)
 
 
-def _end(rank: int | None, how: str, status: int) -> NoReturn:
+def _end(rank: int | None, supervisor: int, how: str, status: int) -> NoReturn:
     os.write(2, f"braze: rank {rank} {how}; ending the job\n".encode())
+    # MPICH's launcher sees a rank end only once all that the rank started has closed its descriptors.
+    if os.getpgrp() == supervisor:
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+        os.killpg(supervisor, signal.SIGTERM)
     os._exit(status)
 
 
 def _fork_under_supervisor(rank: int | None) -> None:
     """Return in the child only."""
-    lifeline, held_end = os.pipe()
+    supervisor, (lifeline, held_end), left = os.getpid(), os.pipe(), mmap.mmap(-1, 1)
     if child := os.fork():
-        _supervise(rank, child)
+        _supervise(rank, child, left)
     os.close(held_end)
+    atexit.register(left.__setitem__, 0, 1)
 
     def follow_supervisor() -> None:
         os.read(lifeline, 1)
-        _end(rank, "was killed", 1)
+        _end(rank, supervisor, "was killed", 1)
 
     threading.Thread(target=follow_supervisor, name="braze lifeline", daemon=True).start()
 
 
-def _supervise(rank: int | None, child: int) -> NoReturn:
+def _supervise(rank: int | None, child: int, left: mmap.mmap) -> NoReturn:
     for number in GROUP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, lambda number, frame: os.kill(child, number))
     status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
     if status < 0:
-        _end(rank, f"was killed by signal {-status} ({signal.strsignal(-status)})", 128 - status)
+        _end(rank, os.getpid(), f"was killed by signal {-status} ({signal.strsignal(-status)})", 128 - status)
     if status > 0:
-        _end(rank, f"exited with status {status}", status)
+        _end(rank, os.getpid(), f"exited with status {status}", status)
+    if not left[0]:
+        # The launcher would kill the other ranks, and yet report success.
+        _end(rank, os.getpid(), "exited without leaving the job", 1)
     os._exit(0)

@@ -22,7 +22,6 @@ Steps: TypeAlias = Generator[Callable[[], Any], None, None]
 POLL_SECONDS = 0.002
 # A waiting rank polls without a pause for this long, and then leaves its core to the late ones.
 SPIN_SECONDS = 0.05
-NAP_SECONDS = 0.0002
 
 
 class DistError(RuntimeError):
@@ -35,6 +34,10 @@ _lanes: dict[Hashable, collections.deque[Operation]] = {}
 _by_ticket: WeakValueDictionary[int, Operation] = WeakValueDictionary()
 _tickets = itertools.count()
 _unseen: list[Operation] = []  # They failed, and no one has waited for them.
+
+
+def _interrupted() -> None:
+    raise DistError("interrupted while it was starting")
 
 
 class Operation:
@@ -57,22 +60,25 @@ class Operation:
 
     def _advance(self) -> bool:
         try:
-            while True:
+            while not self.done:
                 try:
                     if not self._test():
                         return False
                 except Exception as error:
                     self._test = self._steps.throw(error)
                 else:
+                    # Steps that Ctrl-C cut short would look like steps that ran to their end.
+                    self._test = _interrupted
                     self._test = next(self._steps)
+            return True
         except StopIteration:
             pass
         except Exception as error:
             self.error = error
             _unseen.append(self)
+        self.done = True
         # A test may hold the operation's buffers.
         del self._test, self._steps
-        self.done = True
         return True
 
     def wait(self, timeout: float | None = None) -> None:
@@ -85,7 +91,7 @@ class Operation:
             if waited < SPIN_SECONDS:
                 os.sched_yield()
             else:
-                time.sleep(NAP_SECONDS)
+                time.sleep(min(waited / 200, POLL_SECONDS))
         if self.error is not None:
             if self in _unseen:
                 _unseen.remove(self)

@@ -113,7 +113,9 @@ def test_buckets_are_written_by_the_matmuls_and_leave_during_backward(script):
 FAILURES = {
     "error": ("raise KeyError('lost')", r"\[rank1\]: KeyError: 'lost'(.|\n)*rank 1 raised KeyError"),
     "exit": ("sys.exit(3)", "rank 1 exited with status 3"),
-    "killed": ("os.kill(os.getpid(), signal.SIGKILL)", "rank 1 was killed by signal 9"),
+    "vanished": ("os._exit(0)", "rank 1 exited without leaving"),
+    # The rank leaves a child behind, as one with a data loader would.
+    "killed": ("os.fork() and os.kill(os.getpid(), signal.SIGKILL)", "rank 1 was killed by signal 9"),
     "supervisor killed": ("os.kill(os.getppid(), signal.SIGKILL); time.sleep(1e4)", "rank 1 was killed"),
 }
 
@@ -199,6 +201,12 @@ def test_a_script_that_spawns_is_given_a_line_that_works(script):
     """)
     assert f"mpiexec -n 2 python -m braze run {path} 'a b'" in launch(None, path, "a b").stderr
     assert succeeding(2, path, "a b").stdout == "33"
+
+
+def test_a_lone_rank_needs_no_mpi(script, tmp_path):
+    (tmp_path / "mpi4py.py").write_text("raise ModuleNotFoundError")
+    path = script("print(*map(os.environ.get, ['RANK', 'LOCAL_RANK', 'WORLD_SIZE']))")
+    assert succeeding(1, path, PYTHONPATH=str(tmp_path)).stdout == "0 0 1\n"
 
 
 def test_another_launcher_is_refused(script):
