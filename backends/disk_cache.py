@@ -102,15 +102,33 @@ def _make_room(folder: Path, blocks: int, limit: int) -> None:
         ledger.write(bytes(blocks))
 
 
-def _trim(folder: Path, blocks: int) -> None:
-    """Keep the entries used last, up to this many blocks."""
+def _entries(folder: Path) -> list[tuple[int, str, int]]:
+    """Return the time of last use, the name and the size of each entry."""
     entries = []
     for name in filter(OWN_NAME.fullmatch, os.listdir(folder)):
-        with contextlib.suppress(OSError):  # Another process may be trimming too.
+        with contextlib.suppress(OSError):  # Another process may be trimming.
             facts = (folder / name).lstat()
             entries.append((facts.st_mtime_ns, name, facts.st_size))
-    for _, name, size in sorted(entries, reverse=True):
+    return entries
+
+
+def _trim(folder: Path, blocks: int) -> None:
+    """Keep the entries used last, up to this many blocks."""
+    for _, name, size in sorted(_entries(folder), reverse=True):
         blocks -= _blocks(size)
         if blocks < 0:
             with contextlib.suppress(OSError):
                 (folder / name).unlink()
+
+
+def usage() -> tuple[int, int]:
+    """Return the number of entries and their bytes."""
+    entries = _entries(directory()) if directory().is_dir() else []
+    return len(entries), sum(size for _, _, size in entries)
+
+
+def clear() -> None:
+    """Remove every entry, and nothing else that the folder holds."""
+    if directory().is_dir():
+        for name in [*(name for _, name, _ in _entries(directory())), LEDGER]:
+            (directory() / name).unlink(missing_ok=True)

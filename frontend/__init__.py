@@ -57,7 +57,7 @@ _DEFINED_IN = {
     ),
     **dict.fromkeys(("dropout", "embedding"), "nn.functional.reordered"),
     "get_autocast_gpu_dtype": "amp.autocast_mode",
-    "is_anomaly_enabled": "autograd.anomalies",
+    **dict.fromkeys(("is_anomaly_enabled", "is_anomaly_check_nan_enabled"), "autograd.anomalies"),
     "vmap": "func",
 }  # fmt: skip
 

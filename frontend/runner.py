@@ -113,10 +113,14 @@ def install() -> None:
             vars(braze).setdefault(name, Missing(f"torch.{name}"))
 
 
-def run_script(script: str, arguments: Sequence[str]) -> None:
-    """Run a file as `python SCRIPT ARGS` would. Under `mpiexec`, run it as one rank."""
+def run_script(
+    script: str, arguments: Sequence[str], within: Sequence[contextlib.AbstractContextManager[Any]] = ()
+) -> None:
+    """Run a file as `python SCRIPT ARGS` would, `within` some contexts. Under `mpiexec` it is one rank."""
     install()
-    with launch.as_rank() if launch.under_mpiexec() else contextlib.nullcontext():
+    with contextlib.ExitStack() as stack:
+        for context in [launch.as_rank(), *within] if launch.under_mpiexec() else within:
+            stack.enter_context(context)
         _run_as_main(script, arguments)
 
 

@@ -6,6 +6,7 @@ import sys
 import time
 import warnings
 from collections.abc import Callable, Hashable, Iterator
+from contextvars import ContextVar
 from dataclasses import dataclass
 from types import FrameType
 
@@ -41,6 +42,8 @@ class _History:
 _histories: dict[Hashable, _History] = {}
 _warned: set[tuple[str, int]] = set()
 listeners: list[Callable[[Build], None]] = []
+# True while a debugging tool realizes piece by piece, which is no fault of the user's loop.
+excused = ContextVar("excused", default=False)
 
 
 def forget() -> None:
@@ -49,6 +52,8 @@ def forget() -> None:
 
 def note(program: Program, began: float) -> None:
     """Take note of a plan that has just been built."""
+    if excused.get():
+        return
     ended, frames = time.perf_counter(), list(_user_frames())
     stack = tuple((frame.f_code.co_filename, frame.f_lineno) for frame in frames)
     alike = (stack, frozenset(signature.name for signature in program.signatures))

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
 from weakref import ref
 
 from braze import sharing
-from braze.autograd import anomalies
 from braze.autograd.engine import accumulate, as_tensor, run_backward, unit_seed
 from braze.autograd.inspection import proxy_of
 from braze.autograd.tape import Edge, Leaf
@@ -64,8 +62,7 @@ def _run(
     roots = _edges(tensors, "tensors")
     seeds = [_seed(tensor, seed, create_graph) for tensor, seed in zip(tensors, seeds)]
     retain_graph = create_graph if retain_graph is None else retain_graph
-    with anomalies.watching(roots) if anomalies.enabled else contextlib.nullcontext():
-        return run_backward(roots, seeds, retain_graph, create_graph, wanted)
+    return run_backward(roots, seeds, retain_graph, create_graph, wanted)
 
 
 def backward(
@@ -127,7 +124,7 @@ def _backward_method(
     inputs: Tensors | None = None,
 ) -> None:
     edge = edge_of(self)
-    if edge is None or create_graph or inputs is not None or watchers or anomalies.enabled:
+    if edge is None or create_graph or inputs is not None or watchers:
         backward(self, gradient, retain_graph, create_graph, inputs)
     else:
         run_backward((edge,), (_seed(self, gradient, False),), bool(retain_graph), False)

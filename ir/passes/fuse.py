@@ -105,6 +105,8 @@ def _try_merge(earlier: _Group, later: _Group, storage: Storage, scalars: Scalar
     if refusal := _why_alone(first) or _why_alone(second):
         return refusal
     assert isinstance(first, Kernel) and isinstance(second, Kernel)
+    if second.form is Form.DOT:
+        return "a matrix product takes in no other kernel, as it reads its operands from memory"
     if all(producer.position < earlier.position for producer in later.producers - {earlier}):
         position = earlier.position
     elif all(consumer.position > later.position for consumer in earlier.consumers - {later}):
@@ -211,8 +213,6 @@ def _unsplit_values(pieces: Sequence[_Piece]) -> Iterator[Index]:
 
 def _merged(first: Kernel, second: Kernel, storage: Storage, scalars: Scalars) -> Kernel | str:
     epilogue = first.form is Form.DOT
-    if second.form is Form.DOT:
-        return "a matrix product reads its operands from memory"
     if epilogue and (second.form is not Form.MAP or storage not in first.writes):
         return "only elementwise work can follow a matrix product in its kernel"
     if len({*first.reads, *first.writes, *second.reads, *second.writes} - {storage}) > MOST_BUFFERS:

@@ -31,8 +31,12 @@ def _from_launcher(variables: tuple[str, ...]) -> int | None:
     return next((int(os.environ[name]) for name in variables if name in os.environ), None)
 
 
+def launched_rank() -> int | None:
+    return _from_launcher(RANK_VARIABLES)
+
+
 def under_mpiexec() -> bool:
-    return _from_launcher(RANK_VARIABLES) is not None
+    return launched_rank() is not None
 
 
 def command_for(ranks: int) -> str:

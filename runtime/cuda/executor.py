@@ -104,7 +104,7 @@ class CudaPlan:
         }
 
         def wait(*_: object) -> None:
-            self.gpu.call("cuStreamSynchronize", self.gpu.stream)
+            self.gpu.synchronize()
 
         def launch(kernel: Kernel, frame: bytes) -> None:
             if kernel in stretches:

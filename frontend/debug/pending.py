@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import dataclasses
+from collections.abc import Sequence
 
 import networkx as nx
 
@@ -13,38 +13,45 @@ from braze.ir.kernel_printer import kernels_text
 from braze.ir.passes.inline import inline
 from braze.ir.passes.pipeline import to_kernels
 from braze.ir.printer import graph_text, labelled_network
-from braze.runtime import plans, realize, settings
+from braze.runtime import plans, realize
+from braze.runtime.lazy import Node
+from braze.runtime.selection import Program
 from braze.tensors import Tensor
 
 STAGES = ("recorded", "optimized", "kernels", "source", "asm")
 BACKENDS = ("llvm", "triton")
 
 
-def counters() -> settings.Counters:
-    """Return a snapshot of `plans_built`, `kernels_compiled`, `kernels_launched` and `host_calls`."""
-    return dataclasses.replace(settings.counters)
-
-
-def peak_flops() -> float:
-    """Measure the processor's float32 operations per second, on all of braze's threads."""
-    from braze.runtime.cpu import pool
-
-    return pool.peak_flops()
-
-
-def _recorded(tensors: tuple[Tensor, ...]) -> Graph:
+def program_of(tensors: Sequence[Tensor]) -> tuple[Program | None, list[Node]]:
+    """Return what the tensors are waiting for, if anything, and its nodes."""
     for tensor in tensors:
         if not isinstance(tensor, Tensor):
             raise TypeError(f"expected tensors, not {type(tensor).__name__}")
     if len({tensor.device for tensor in tensors}) > 1:
         raise RuntimeError("the tensors must all be on one device")
-    program = realize.program_for([x._cell.node for x in tensors if not sharing.is_shared(x._cell)])
+    return realize.program_and_nodes([x._cell.node for x in tensors if not sharing.is_shared(x._cell)])
+
+
+def _recorded(tensors: Sequence[Tensor]) -> Graph:
+    program = program_of(tensors)[0]
     return Graph((), (), ()) if program is None else plans.recorded_graph(program)
+
+
+class DrawnGraph(nx.MultiDiGraph):  # type: ignore[misc]
+    """A graph that a notebook shows as a picture."""
+
+    def _repr_mimebundle_(self, include: object = None, exclude: object = None) -> dict[str, str]:
+        from braze.debug import drawing
+
+        try:
+            return {"image/svg+xml": drawing.network_picture(self), "text/plain": str(self)}
+        except drawing.NoPicture as reason:
+            return {"text/plain": f"{self}. {reason}"}
 
 
 def graph(*tensors: Tensor) -> nx.MultiDiGraph:
     """Return the pending computation in primitives. Nodes have `op`, `shape`, `dtype` and `output`."""
-    return labelled_network(plans.optimized(inline(_recorded(tensors))))
+    return DrawnGraph(labelled_network(plans.optimized(inline(_recorded(tensors)))))
 
 
 def dump(*tensors: Tensor, stage: str = "optimized", backend: str | None = None) -> str:

@@ -1,0 +1,133 @@
+"""While anyone observes, every job of a realize passes through here. Otherwise none does."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import threading
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+from braze.runtime import completion, plans, realize, rebuilds
+from braze.runtime.executors import Plan
+from braze.runtime.lazy import Node
+from braze.runtime.memory import Buffer
+from braze.runtime.stepping import Inspector
+from braze.runtime.tracing.compilation import Bound, Compilation
+
+
+class Place(NamedTuple):
+    """Where the user's program made a call. A gradient's call has the line of the call it differentiates."""
+
+    site: str
+    backward: bool
+    exact: bool = True  # False if the line is merely the first to have made such a call.
+
+
+def places_of(calls: Sequence[Node]) -> tuple[Place | None, ...]:
+    """Return each pending node's place: the one noted while tracing, or else the best guess."""
+    return tuple([None if x.signature.stored else getattr(x, "place", None) or _guess(x) for x in calls])
+
+
+def _guess(node: Node) -> Place:
+    name = node.signature.name
+    return Place(
+        node.signature.first_site, name.endswith("_backward") or name in ("seed", "accumulate"), False
+    )
+
+
+@dataclass
+class Run:
+    """One job. Its times are those of `time.perf_counter`."""
+
+    bound: Bound
+    places: Sequence[Place | None]  # By position in the program.
+    builds: Sequence[rebuilds.Build] = ()  # The plans that its realize had to build.
+    entered: float = 0.0  # What lies between this and `began` is the cost of tracing.
+    began: float = 0.0
+    ended: float = 0.0
+    spans: list[tuple[float, float]] = field(default_factory=list)  # Of each step.
+    thread: int = field(default_factory=threading.get_native_id)
+
+
+class Observer:
+    """Its methods are called within the realize, on the thread that asked for it."""
+
+    steps = True  # Whether it wants plans run a step at a time. Only then is it told of runs.
+
+    def starting(self, job: realize.Job, calls: Sequence[Node], numbers: Sequence[Any]) -> None:
+        """`calls` are the nodes of the job's program, still pending."""
+
+    def inspector(self, run: Run) -> Inspector | None:
+        return None
+
+    def abandoned(self) -> None:
+        """The job has raised an error."""
+
+    def finished(self, run: Run | None) -> None:
+        """The job's results are in their nodes."""
+
+
+_observers: list[Observer] = []
+_builds: list[rebuilds.Build] = []
+_compilations: WeakKeyDictionary[Plan, Compilation] = WeakKeyDictionary()
+_bound: WeakKeyDictionary[realize.Job, Bound] = WeakKeyDictionary()
+
+
+def add(observer: Observer) -> None:
+    with realize.lock:
+        if not _observers:
+            rebuilds.listeners.append(_builds.append)
+            realize.run_job = _run_job
+        _observers.append(observer)
+
+
+def remove(observer: Observer) -> None:
+    with realize.lock:
+        _observers.remove(observer)
+        if not _observers:
+            rebuilds.listeners.remove(_builds.append)
+            realize.run_job = completion.run
+            _builds.clear()
+
+
+def active() -> Sequence[Observer]:
+    return _observers
+
+
+def _bound_for(job: realize.Job) -> Bound:
+    if job not in _bound:
+        variant, sizes = plans.variant_for(job.program)
+        if variant.plan not in _compilations:
+            _compilations[variant.plan] = Compilation(job.program, variant.pattern)
+        _bound[job] = Bound(_compilations[variant.plan], job.program, sizes)
+    return _bound[job]
+
+
+def _run_job(job: Any, nodes: Sequence[Node], inputs: list[Buffer], numbers: Sequence[Any]) -> None:
+    entered, observers, run = time.perf_counter(), list(_observers), None
+    calls = [nodes[member] for member in job.members]
+    for observer in observers:
+        observer.starting(job, calls, numbers)
+    if any(observer.steps for observer in observers):
+        run = Run(_bound_for(job), places_of(calls), list(_builds), entered)
+        if run.bound.stepper is not None:
+            inspectors = [x for observer in observers if (x := observer.inspector(run)) is not None]
+            job = copy.copy(job)
+            job.launch = functools.partial(run.bound.stepper.run, spans=run.spans, inspectors=inspectors)
+            job.uninterruptible = job.overwrites
+        run.began = time.perf_counter()
+    _builds.clear()
+    try:
+        completion.run(job, nodes, inputs, numbers)
+    except BaseException:
+        for observer in observers:
+            observer.abandoned()
+        raise
+    if run is not None:
+        run.ended = time.perf_counter()
+    for observer in observers:
+        observer.finished(run)
