@@ -27,6 +27,7 @@ from braze.ir import Index, Value, dtypes
 from braze.ir.symbolic import Expr
 from braze.layout import remember
 from braze.modes import modes
+from braze.precision import FLOAT32_ONLY_ON
 from braze.recording import apply
 from braze.runtime.memory import require_room
 from braze.tensors import Tensor
@@ -147,7 +148,8 @@ class Composite:
         self.function = function
         self.name = name
         self.keeps_layout = keeps_layout
-        self.autocast = autocast
+        self.autocast_device = FLOAT32_ONLY_ON.get(name)
+        self.autocast = "float32" if self.autocast_device else autocast
         self.calls: dict[Any, Call] = {}
         self.shortcuts: dict[Any, Call] = {}
         _shortcuts.append(self.shortcuts)
@@ -216,7 +218,7 @@ class Composite:
             dtypes.bfloat16,
         ):
             low = modes.autocast.get(argument.device.type)
-            if low is not None:
+            if low is not None and self.autocast_device in (None, argument.device.type):
                 return argument.to(low if self.autocast == "low" else dtypes.float32)
         return argument
 

@@ -135,7 +135,7 @@ def logsumexp(input: Value, dim: Dims, keepdim: bool = False) -> Value:
 
 
 @publish()
-@composite
+@composite(autocast="float32")
 def prod(
     input: Value, dim: int | None = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None
 ) -> Value:

@@ -228,7 +228,7 @@ def _check_same_shape(input: Value, target: Value) -> None:
         raise ValueError(f"the target's size {list(target.shape)} must be the input's, {list(input.shape)}")
 
 
-@composite
+@loss
 def _binary_cross_entropy(input: Value, target: Value, weight: Value | None, reduction: str) -> Value:
     def rule(grad: Value, out: Value, p: Value, y: Value) -> list[Value]:
         return [grad * (p - y) / at_least((1 - p) * p, 1e-12), grad * (ir.log1p(-p) - ir.log(p))]

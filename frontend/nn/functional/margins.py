@@ -77,7 +77,7 @@ def margin_ranking_loss(
         raise RuntimeError(
             f"margin_ranking_loss: {input1.shape}, {input2.shape} and {target.shape} differ in rank"
         )
-    losses = (float(margin) - target * (input1 - input2)).clamp_min(0)
+    losses = (-target * (input1 - input2) + float(margin)).clamp_min(0)
     return _reduced(losses, chosen_reduction(size_average, reduce, reduction))
 
 
