@@ -19,9 +19,12 @@ x[[i[0], i[1]]]; x[list(i.repeat(11))]; x[[None, 1]]; x[[np.array([0, 1]), np.ar
 t._foreach_add([x, y], [y, x], alpha=2); t._foreach_norm([x, y]); (t._foreach_mul_([x, y], [2, 3]), x, y)
 t._foreach_addcdiv([x], [y], [y + 9], [2]); t._foreach_maximum([x], 0.5); raised(t._foreach_add, [x], [x, y])
 t.layer_norm(x, (3,)); t.dropout(x, 0.5, True); t.embedding(x, i); t.cosine_similarity(x, y)
-t.vmap(t.dot)(x, y); x.apply_(abs); t.svd_lowrank(t.randn(4, 6), 2)[1]; t.pca_lowrank(t.randn(6, 4), 2, niter=0)[1]
+t.vmap(t.dot)(x, y); x.apply_(abs)
+t.svd_lowrank(t.randn(4, 6), 2)[1]; t.pca_lowrank(t.randn(6, 4), 2, niter=0)[1]
 t.mps.is_available(); t.xpu.is_available(); t.cpu.is_available(); t.compiler.is_compiling()
 t.compiler.disable(abs)(x); t.typename(x).partition(".")[2]; t.typename(1)
+raised(t.arange, 0, 5, 0.5, dtype=t.int64); t.nn.LSTM(1, 1, bidirectional=True)._flat_weights_names
+raised(t.cat, [x, None]); raised(t.stack, [[x], [y]])
 t.utils.data._utils.collate.default_collate([x, y])
 """
 
@@ -149,3 +152,13 @@ def test_own_parametrizations(lib):
         yield layer.weight, layer(lib.ones(2)), step.calls, layer.state_dict()
     parametrize.remove_parametrizations(layer, "weight", leave_parametrized=False)
     yield layer.weight is original, layer.weight, repr(layer), parametrize.is_parametrized(layer)
+
+
+@pytest.mark.parametrize("options", [{}, {"is_causal": True}, {"dropout_p": 0.5}], ids=str)
+@on_both(atol=1e-5)
+def test_attention_follows_the_strides_of_its_query(lib, options):
+    x = leaf(lib, 2, 5, 18)
+    query, key, value = (part.view(2, 5, 3, 2).transpose(1, 2) for part in x.split(6, -1))
+    result = lib.nn.functional.scaled_dot_product_attention(query, key, value, **options)
+    yield result, result.stride(), raised(result.transpose(1, 2).view, 2, 5, 6)
+    yield lib.autograd.grad(result.square().sum(), x)

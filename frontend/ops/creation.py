@@ -319,7 +319,9 @@ def arange(
         raise NotImplementedError("arange: not implemented for bool")
     if not step or not math.isfinite(start) or not math.isfinite(end) or not (end - start) * step >= 0:
         raise RuntimeError(f"arange: cannot go from {start} to {end} in steps of {step}")
-    if dtype is dtypes.int64 and not integral and int(step):
+    if dtype is dtypes.int64 and not integral:
+        if not int(step):
+            raise ValueError(f"arange: the step {step} rounds to zero in {dtype}")
         start, end, step, integral = int(start), int(end), int(step), True
     length = -((start - end) // step) if integral else math.ceil((end - start) / step)
     where = placement(device, options)

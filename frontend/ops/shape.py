@@ -23,6 +23,8 @@ def _of_one_type(tensors: Sequence[Value]) -> list[Value]:
         raise TypeError("expected a sequence of tensors, not one tensor")
     if not tensors:
         raise ValueError("expected a non-empty list of Tensors")
+    if not all(isinstance(x, Value) for x in tensors):
+        raise TypeError("expected a sequence of tensors, but it holds None or another sequence")
     dtype = functools.reduce(dtypes.promote_types, [x.dtype for x in tensors])
     return [x.to(dtype) for x in tensors]
 

@@ -15,9 +15,7 @@ from braze.utils.nested import map_tensors
 try:
     import tensorboardX
 except ImportError as error:
-    raise ImportError(
-        "braze.utils.tensorboard needs tensorboardX: pip install 'braze[tensorboard]'"
-    ) from error
+    raise ImportError("braze.utils.tensorboard needs tensorboardX: pip install tensorboardX") from error
 
 
 def _array(tensor: Tensor) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 from typing import Any
 
@@ -67,6 +68,23 @@ def _attention(
     return (weights @ value, weights) if with_weights else weights @ value
 
 
+_attention_like_query = composite(name="scaled_dot_product_attention", keeps_layout=True, autocast="low")(
+    inspect.unwrap(_attention)
+)
+
+
+def _is_flash(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, grouped: bool) -> bool:
+    """Whether PyTorch's result would have the query's strides, on which a later `view` may count."""
+    shared = 1 if grouped else 2
+    return bool(
+        query.ndim == 4
+        and key.shape == value.shape
+        and query.shape[:shared] == key.shape[:shared]
+        and query.stride(3) == 1
+        and (mask is None or (mask.ndim != 3 and not mask.requires_grad))
+    )
+
+
 def _dropout_mask(query: Tensor, key: Tensor, p: float, grouped: bool) -> tuple[Any, float | None]:
     if not 0 <= p <= 1:
         raise RuntimeError(f"dropout probability has to be between 0 and 1, but got {p}")
@@ -82,7 +100,12 @@ def scaled_dot_product_attention(
     is_causal: bool = False, scale: float | None = None, enable_gqa: bool = False,
 ) -> Any:  # fmt: skip
     kept, boost = _dropout_mask(query, key, dropout_p, enable_gqa)
-    return _attention(query, key, value, attn_mask, kept, boost, is_causal, scale, enable_gqa, False)
+    attend = (
+        _attention_like_query
+        if kept is None and _is_flash(query, key, value, attn_mask, enable_gqa)
+        else _attention
+    )
+    return attend(query, key, value, attn_mask, kept, boost, is_causal, scale, enable_gqa, False)
 
 
 @composite(name="attention_mask")

@@ -59,6 +59,7 @@ class ReLU(_MayOverwrite):
 
 
 class ReLU6(_MayOverwrite):
+    min_val, max_val = 0.0, 6.0
     _function = staticmethod(F.relu6)
 
 

@@ -89,6 +89,14 @@ class RNNBase(_Recurrent):
     def all_weights(self) -> list[list[Any]]:
         return [[getattr(self, name) for name in names] for names in self._all_weights]
 
+    @property
+    def _flat_weights_names(self) -> list[str]:
+        return [name for names in self._all_weights for name in names]
+
+    @property
+    def _flat_weights(self) -> list[Any]:
+        return [getattr(self, name) for name in self._flat_weights_names]
+
     def flatten_parameters(self) -> None:
         """Do nothing: no kernel here needs the weights in one block."""
 
