@@ -153,7 +153,7 @@ def main() -> int:
     for name, members in groupby(arguments.costs, lambda cost: cost.group):
         print(f"\n{table.cost_heading_line(name)}", flush=True)
         measured_costs += [run_cost(cost, list(versions), arguments.device) for cost in members]
-    verdicts = goals(groups, measured_costs)
+    verdicts = goals(groups, measured_costs, arguments.device)
     print("", *table.goal_lines(verdicts, list(versions)), "", table.LEGEND, sep="\n")
 
     run = {"device": arguments.device, "versions": versions, "ceilings": asdict(ceilings)}

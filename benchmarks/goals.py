@@ -1,6 +1,7 @@
 """Hold the figures of a run against what braze aims for."""
 
 from collections.abc import Iterator, Sequence
+from statistics import geometric_mean
 
 from benchmarks.summary import Summary
 
@@ -8,11 +9,16 @@ from benchmarks.summary import Summary
 SLOWEST_WORKLOAD = 0.95
 LARGE_MATMUL_FLOPS = 2 * 1024**3
 LARGE_MATMUL_SHARE = 0.85
+# On a GPU.
+STREAMED_BYTES = 256 << 20
+BANDWIDTH_SHARE = 0.85
+TRAINING_OVER_EAGER = 1.5
 
 
-def goals(groups: Sequence[Summary], costs: Sequence[Summary]) -> list[Summary]:
+def goals(groups: Sequence[Summary], costs: Sequence[Summary], device: str) -> list[Summary]:
     """A goal whose figure is missing, after a failure or for want of a peer, is neither met nor missed."""
-    return [*_speed_goals(groups), *(goal for cost in costs for goal in _cost_goals(cost))]
+    speed = _gpu_goals(groups) if device == "cuda" else _speed_goals(groups)
+    return [*speed, *(goal for cost in costs for goal in _cost_goals(cost))]
 
 
 def _goal(
@@ -38,6 +44,23 @@ def _speed_goals(groups: Sequence[Summary]) -> Iterator[Summary]:
             yield from _lowest("lowest share of peak", large, "ceiling_share", LARGE_MATMUL_SHARE, "%")
     workloads = [workload for group in groups for workload in group["workloads"]]
     yield from _lowest("slowest", workloads, "speedup_over_fastest", SLOWEST_WORKLOAD, "x")
+
+
+def _gpu_goals(groups: Sequence[Summary]) -> Iterator[Summary]:
+    def over_eager(workload: Summary) -> float:
+        seconds = workload["seconds"]
+        return seconds["eager"] / seconds["braze"] if {"eager", "braze"} <= seconds.keys() else 0.0
+
+    ran = {group["name"]: group["workloads"] for group in groups}
+    streamed = [workload for workload in ran.get("fused", []) if workload["minimum_bytes"] >= STREAMED_BYTES]
+    yield from _lowest("lowest share of bandwidth", streamed, "ceiling_share", BANDWIDTH_SHARE, "%")
+    for workload in ran.get("matmul", []):
+        if workload["name"].startswith("bfloat16"):
+            name = f"share of eager's speed: {workload['name']}"
+            yield _goal(name, over_eager(workload) or None, LARGE_MATMUL_SHARE, unit="%")
+    if steps := [over_eager(workload) for workload in ran.get("training", [])]:
+        mean = geometric_mean(steps) if all(steps) else None
+        yield _goal(f"training over eager, geometric mean of {len(steps)}", mean, TRAINING_OVER_EAGER)
 
 
 def _cost_goals(cost: Summary) -> Iterator[Summary]:

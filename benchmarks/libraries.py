@@ -54,6 +54,8 @@ class Eager(Library):
         self.device = device
         if device == "cuda" and not self.module.cuda.is_available():
             raise RuntimeError(f"{self.module_name} finds no CUDA device")
+        # Exact float32 throughout. By default cuDNN rounds to tf32, and its results would fail the check.
+        self.module.backends.cudnn.allow_tf32 = False
 
     def tensor(self, array: Array, dtype: str, requires_grad: bool) -> Any:
         tensor = self.module.tensor(array).to(self.device)

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from benchmarks.check import WrongResult, check
+from benchmarks.goals import goals
 from benchmarks.workloads import GROUPS, find
 
 ROOT = Path(__file__).parent.parent
@@ -95,3 +96,19 @@ def test_every_workload_has_a_name_of_its_own(device):
     for group in GROUPS:
         for workload in group.workloads(device):
             assert find(workload.name, device).flops == workload.flops
+
+
+def test_a_gpu_run_is_held_against_bandwidth_and_eager():
+    def group(name, *workloads):
+        keys = ("name", "minimum_bytes", "ceiling_share", "seconds")
+        return {"name": name, "workloads": [dict(zip(keys, workload)) for workload in workloads]}
+
+    groups = [
+        group("fused", ("in cache", 1 << 20, 0.1, {}), ("large", 1 << 29, 0.9, {})),
+        group("matmul", ("bfloat16 4096", 0, None, {"braze": 2.0, "eager": 1.5, "compile": 1.0})),
+        group(
+            "training", ("fast", 0, None, {"braze": 1.0, "eager": 4.0}), ("failed", 0, None, {"eager": 1.0})
+        ),
+    ]
+    verdicts = [(goal["figure"], goal["met"]) for goal in goals(groups, [], "cuda")]
+    assert verdicts == [(0.9, True), (0.75, False), (None, None)]

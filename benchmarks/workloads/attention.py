@@ -65,8 +65,14 @@ def attention(
     return [forward, with_backward(forward, shape, differentiable_inputs=3)]
 
 
+def in_bfloat16(workload: Workload) -> Workload:
+    return replace(workload, dtype="bfloat16", minimum_bytes=workload.minimum_bytes // 2, tolerance=2e-2)
+
+
 def workloads(device: str) -> list[Workload]:
+    long = attention("causal bfloat16", (4, 16, 4096, 64), built_in(causal=True), unmasked=0.5)
     return [
+        *map(in_bfloat16, long if device == "cuda" else []),
         *attention("causal", (4, 8, 512, 64), built_in(causal=True), unmasked=0.5),
         *attention("causal ragged", (1, 6, 1001, 40), built_in(causal=True), unmasked=0.5),
         *attention("full", (4, 12, 197, 64), built_in(causal=False)),

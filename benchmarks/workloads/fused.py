@@ -5,6 +5,8 @@ from typing import Any
 from benchmarks.workload import Shape, Step, Workload, kernel, sizes
 
 SHAPES = ((1024, 1024), (1531, 2777), (4096, 4096))
+# Several times a GPU's cache, and long enough to hide a launch.
+GPU_SHAPE = (8192, 8192)
 
 
 def gelu_chain(library: Any, x: Any) -> Any:
@@ -100,4 +102,5 @@ def at_size(rows: int, columns: int) -> list[Workload]:
 
 
 def workloads(device: str) -> list[Workload]:
-    return [workload for shape in SHAPES for workload in at_size(*shape)]
+    shapes = [*SHAPES, GPU_SHAPE] if device == "cuda" else SHAPES
+    return [workload for shape in shapes for workload in at_size(*shape)]
