@@ -5,12 +5,12 @@ from __future__ import annotations
 import importlib.util
 import sys
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
-from braze.backends.triton.forms import EMITTERS
-from braze.backends.triton.turn_attention import turn_attention
+from braze.backends.triton.forms import DIVIDERS, EMITTERS
 from braze.backends.triton.writer import Options, TritonCode
 from braze.ir.graph import Graph
-from braze.ir.kernel import Kernel
+from braze.ir.kernel import HostStep, Kernel
 from braze.ir.kernel_printer import kernels_text
 from braze.ir.passes.pipeline import to_kernels
 from braze.ir.passes.plan_memory import MemoryPlan, plan_memory
@@ -40,8 +40,14 @@ def require_extra(*modules: str) -> None:
 
 def kernels_for(graph: Graph, donated: Sequence[int]) -> MemoryPlan:
     plan = to_kernels(graph, donated, PARALLELISM)
-    turned = turn_attention(plan.schedule)
-    return plan if turned is plan.schedule else plan_memory(turned)
+    schedule = plan.schedule
+    steps: list[Kernel | HostStep] = []
+    for step in schedule.steps:
+        if isinstance(step, Kernel) and step.form in DIVIDERS:
+            steps += DIVIDERS[step.form](step, schedule.scalars)
+        else:
+            steps.append(step)
+    return plan if steps == schedule.steps else plan_memory(replace(schedule, steps=steps))
 
 
 def candidates(kernel: Kernel, plan: MemoryPlan) -> list[TritonCode]:

@@ -31,8 +31,8 @@ LEAST_TILING = (16, 16, 8, 1)
 TILINGS_TRIED = 2
 # How many of a thread's 255 registers the tiles may fill before ptxas spills.
 TILE_REGISTERS = 176
-# Without tensor cores a product is unrolled. At three times this many multiply-adds, a thread spilled.
-UNROLLED_PRODUCTS = 2048
+# Without tensor cores a product is unrolled. At twice this many multiply-adds, a thread spilled.
+UNROLLED_PRODUCTS = 1024
 
 
 def attention_kernels(kernel: Kernel, options: Options) -> list[TritonCode]:

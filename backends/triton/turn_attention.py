@@ -11,11 +11,9 @@ from dataclasses import replace
 from braze.ir import symbolic
 from braze.ir.kernel import (
     Form,
-    HostStep,
     Kernel,
     Scalar,
     Scalars,
-    Schedule,
     Storage,
     Store,
     count,
@@ -23,16 +21,8 @@ from braze.ir.kernel import (
 )
 
 
-def turn_attention(schedule: Schedule) -> Schedule:
-    """Return a schedule whose attention kernels sum only over their inner axis; the same one if they do."""
-    steps: list[Kernel | HostStep] = []
-    for step in schedule.steps:
-        attends = isinstance(step, Kernel) and step.form is Form.ATTENTION
-        steps += _in_two(step, schedule.scalars) if attends and isinstance(step, Kernel) else [step]
-    return schedule if steps == schedule.steps else replace(schedule, steps=steps)
-
-
-def _in_two(kernel: Kernel, scalars: Scalars) -> list[Kernel]:
+def turn_attention(kernel: Kernel, scalars: Scalars) -> list[Kernel]:
+    """Return kernels that do the same work, and sum only over their inner axis."""
     (*batch, query), (key,) = kernel.outer, kernel.inner
     over_queries = [store for store in kernel.stores if store.value.detail is query]
     if not over_queries:

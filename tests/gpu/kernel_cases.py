@@ -58,6 +58,7 @@ CASES = {
     "atomic scatter": (lambda x: x[:7].index_add(0, rows_of(x), x), (50, 33)),
     "ordered scatter": (lambda x: x[:7].index_reduce(0, rows_of(x), x, "amax"), (20, 150)),
     "linear": (lambda x, w, b: F.linear(x, w, b).relu(), (70, 45), (50, 45), (50,)),
+    "deep product": (lambda a, b, c: (a.T @ b + c).relu(), (2100, 5), (2100, 7), (7,)),
     "batched product": (lambda a, b: a @ b.mT, (3, 19, 33), (3, 21, 33)),
     "convolution": (
         with_gradients(lambda x, w: F.conv2d(x, w, padding=1).relu()),

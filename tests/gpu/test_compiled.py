@@ -102,6 +102,13 @@ def test_a_long_reduction_is_split_across_programs():
     assert [triton_plans.kernel_code(step, plan).programs for step in plan.steps] == [512, 1]
 
 
+def test_a_deep_matmul_with_a_small_result_is_split_across_programs():
+    x, w = stored((1 << 16, 64), (1 << 16, 64), dtype=braze.bfloat16)
+    plan = plan_of(x.T @ w)
+    assert [step.form for step in plan.steps] == [Form.DOT, Form.REDUCE]
+    assert triton_plans.kernel_code(plan.steps[0], plan).programs == 128
+
+
 SAMPLE = {
     "gelu chain": (lambda x, y: F.gelu(x * y + 1).tanh(), (1000, 1001), (1001,)),
     "transpose": (lambda x, y: x.T + y, (500, 300), (300, 500)),
