@@ -19,6 +19,7 @@ from braze.layout import (
     Step,
     dense,
     remember,
+    remember_view,
     strided,
     write_through,
 )  # fmt: skip
@@ -56,7 +57,7 @@ def _transition(parent: Layout, step: Step, name: str) -> Transition | None:
             transition = Transition(strided(layout.root, layout.shape, layout.strides), layout)
         else:
             transition = Transition(layout, None)
-    remember(parent.views, step, transition)
+    remember_view(parent, step, transition)
     return transition
 
 
@@ -135,7 +136,7 @@ def split_views(tensor: Tensor, name: str, dim: int, lengths: Sequence[int] | No
         if key not in parent.views:
             family = (name, dim, len(pieces), lengths is None)
             body = _splitter(dim, len(pieces), lengths is None)
-            remember(parent.views, key, Call(name, family, body, [parent], (), lengths or ()))
+            remember_view(parent, key, Call(name, family, body, [parent], (), lengths or ()))
         track_only(parent.views[key], (tensor,), (), pieces)
     return tuple(pieces)
 

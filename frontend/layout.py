@@ -5,6 +5,7 @@ The chain, rather than the strides, goes into the IR, so that sizes can be symbo
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import math
 from collections.abc import Hashable, Iterator, Sequence
@@ -22,6 +23,7 @@ Strides: TypeAlias = tuple[int, ...]
 
 MAXIMUM_RANK = 64
 MAXIMUM_BYTES = 1 << 62
+CACHED_VIEWS = 16384
 LONGEST_CHAIN = 12
 
 
@@ -308,7 +310,7 @@ def strided(root: TensorType, shape: Sequence[int], strides: Sequence[int]) -> L
     if key not in whole.views:
         flat = whole.stepped((RESHAPE, (), (whole.numel,)))
         assert flat is not None
-        remember(whole.views, key, flat.stepped((STRIDED, tuple(strides), tuple(shape))))
+        remember_view(whole, key, flat.stepped((STRIDED, tuple(strides), tuple(shape))))
     layout: Layout = whole.views[key]
     return layout
 
@@ -319,3 +321,15 @@ def remember(cache: dict[Any, Any], key: Hashable, value: Any, limit: int = 1024
         with contextlib.suppress(RuntimeError):  # Another thread changed it, and has made room.
             cache.pop(next(iter(cache)), None)
     cache[key] = value
+
+
+_views: collections.deque[tuple[Layout, Hashable]] = collections.deque()
+
+
+def remember_view(parent: Layout, key: Hashable, value: Any) -> None:
+    """One limit holds for all layouts: a view leads to another type's views, and so on without end."""
+    parent.views[key] = value
+    _views.append((parent, key))
+    if len(_views) > CACHED_VIEWS:
+        owner, oldest = _views.popleft()
+        owner.views.pop(oldest, None)
