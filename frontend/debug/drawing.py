@@ -18,6 +18,8 @@ LAYOUT_SECONDS = 60
 # In a plan of more steps, inputs are left out, and a value from far back is named instead of getting an edge.
 DETAILED_STEPS = 40
 LONGEST_EDGE = 12
+# Independent steps, such as an optimizer's, would otherwise all lie in one row.
+WIDEST_ROW = 4
 STYLE = """
     graph [fontname="Helvetica,Arial,sans-serif", fontsize=10, bgcolor=none, nodesep=0.15, ranksep=0.2];
     node [fontname="Helvetica,Arial,sans-serif", fontsize=11, shape=box, style="rounded,filled", height=0.25,
@@ -101,6 +103,7 @@ def _plan_statements(plan: PlanTimings, prefix: str) -> Iterator[str]:
     yield _statement("graph", {"id": f"{prefix}picture"})
     edges: dict[str, None] = {}
     for position, (work, kernel) in enumerate(zip(attribution.work, plan.kernels)):
+        writers = [writer for reading in work.readings for writer in reading.writers]
         distant: dict[Calls, list[int]] = {part: [] for part in work.parts}
         for reading in work.readings:
             reader = node(position, reading.part)
@@ -131,4 +134,7 @@ def _plan_statements(plan: PlanTimings, prefix: str) -> Iterator[str]:
             yield _statement(node(position, part), look | (BACKWARD if backward else {}))
         yield from (f"{node(position, a)} -> {node(position, b)} [style=dashed];" for a, b in work.links)
         yield "}"
+        if position >= WIDEST_ROW and not any(x >= position - WIDEST_ROW for x in writers):
+            above = node(position - WIDEST_ROW, attribution.work[position - WIDEST_ROW].parts[-1])
+            edges[f"{above} -> {node(position, work.parts[0])} [style=invis];"] = None
     yield from edges

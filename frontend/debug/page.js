@@ -88,7 +88,8 @@ function setUp(plan) {
       if (id) select(Number(id.split("-")[1]));
     };
   }
-  select(0);
+  const times = rows.map((row) => Number(row.cells[4].dataset.order));
+  select(times.indexOf(Math.min(...times))); // The slowest.
 }
 
 const plans = [...document.querySelectorAll(".plan")], chooser = document.querySelector("header select");

@@ -11,7 +11,7 @@ from braze.ir import Index, Value, notes
 from braze.ir.attribution import Attribution
 from braze.ir.costs import moved_bytes, product_flops
 from braze.ir.graph import Graph
-from braze.ir.kernel import Kernel, Schedule, Storage
+from braze.ir.kernel import HostStep, Kernel, Schedule, Storage
 from braze.ir.kernel_printer import buffer_names, step_text
 from braze.ir.passes.inline import inline
 from braze.ir.passes.plan_memory import MemoryPlan
@@ -40,6 +40,7 @@ class Compilation:
         self.provenance = Provenance(recorded)
         self.stages = [Stage("recorded", recorded, {})]
         self.notes = notes.Notes(self._observe)
+        self._texts: dict[Kernel | HostStep, str] = {}
         self._observe("inline", inline(recorded))
         self._observe("simplify", plans.optimized(self.provenance.graph))
         token = notes.listener.set(self.notes)
@@ -70,7 +71,8 @@ class Compilation:
         if isinstance(stage.result, Graph):
             return graph_text(stage.result, stage.names).splitlines()
         names = buffer_names(stage.result) if isinstance(stage.result, MemoryPlan) else self._storage_names
-        return [step_text(step, names) for step in stage.result.steps]
+        texts = {} if isinstance(stage.result, MemoryPlan) else self._texts  # Most steps outlive a pass.
+        return [texts.get(x) or texts.setdefault(x, step_text(x, names)) for x in stage.result.steps]
 
     @cached_property
     def _storage_names(self) -> dict[Storage, str]:
