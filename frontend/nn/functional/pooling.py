@@ -31,7 +31,10 @@ def _windows(
 def _first_largest(entries: Value, places: Value, dims: Sequence[int]) -> tuple[Value, Value]:
     """Return the maximum over `dims` and the least of the `places` that hold it, keeping dimensions."""
     best = entries.amax(dims, True)
-    return best, ir.where(ir.eq(entries, best) | ir.ne(entries, entries), places, NOWHERE).amin(dims, True)
+    # Of several NaNs PyTorch takes the last, so their places are counted down from -1.
+    ranks = ir.where(ir.ne(entries, entries), -1 - places, ir.where(ir.eq(entries, best), places, NOWHERE))
+    chosen = ranks.amin(dims, True)
+    return best, ir.where(chosen < 0, -1 - chosen, chosen)
 
 
 def _max_pool(rank: int) -> Callable[..., Any]:
