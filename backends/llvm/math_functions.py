@@ -166,6 +166,8 @@ INLINE: dict[str, Callable[[Register], Register]] = {
     "log1p": log1p,
     "sin": lambda x: _sine(x, "sin", 0),
     "cos": lambda x: _sine(x, "cos", 1),
+    # glibc's lgammaf is more than 4 ulps out.
+    "lgamma": lambda x: library_call("lgamma", x.to("fpext", "double")).to("fptrunc", "float"),
 }
 
 
