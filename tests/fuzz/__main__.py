@@ -1,13 +1,16 @@
 """Run fuzzed programs. Different seeds give different programs, so a long run can be sharded."""
 
 import argparse
+import ctypes
 import dataclasses
 import faulthandler
 import functools
 import gc
+import importlib
+import itertools
+import multiprocessing
 import os
 import sys
-import time
 import warnings
 from pathlib import Path
 
@@ -18,7 +21,7 @@ from tests.fuzz import checking, rules
 from tests.fuzz.programs import programs
 from tests.fuzz.scripts import Script
 
-BATCH = 250  # Hypothesis remembers every example of a run.
+BATCH = 200  # Hypothesis remembers every example of a run.
 
 
 def parse_arguments(arguments=None):
@@ -56,70 +59,99 @@ def replay(path):
     return True
 
 
-def scripts_of(seed, focus, batch_size=BATCH):
-    """Yield distinct scripts without end."""
-    seen = set()
-    for batch in range(sys.maxsize):
-        drawn = []
+def scripts_of(seed, focus, count):
+    """Return up to `count` distinct scripts."""
+    drawn = {}
 
-        @hypothesis.seed(f"{seed} {batch}")
-        @hypothesis.settings(
-            max_examples=batch_size,
-            phases=[hypothesis.Phase.generate],
-            database=None,
-            deadline=None,
-            derandomize=False,
-            suppress_health_check=list(hypothesis.HealthCheck),
-        )
-        @hypothesis.given(programs(focus))
-        def collect(script):
-            drawn.append(script)  # noqa: B023
+    @hypothesis.seed(seed)
+    @hypothesis.settings(
+        max_examples=count,
+        phases=[hypothesis.Phase.generate],
+        database=None,
+        deadline=None,
+        derandomize=False,
+        suppress_health_check=list(hypothesis.HealthCheck),
+    )
+    @hypothesis.given(programs(focus))
+    def collect(script):
+        drawn[script] = None
 
-        collect()
-        for script in drawn:
-            if hash(script) not in seen and any(line.startswith("read") for line in script.lines):
-                seen.add(hash(script))
-                yield script
+    collect()
+    # Hypothesis begins every run with the same, simplest example.
+    return [script for script in list(drawn)[1:] if any(line.startswith("read") for line in script.lines)]
+
+
+class Tally(ctypes.Structure):
+    """Shared with the process that runs a batch, which a guard page or PyTorch itself may end."""
+
+    _fields_ = [(name, ctypes.c_int) for name in ("llvm", "reference", "triton", "failures", "judged")]
+
+
+def run_batch(options, batch, tally, running):
+    wanted = options.programs - tally.llvm
+    for script in scripts_of(f"{options.seed} {batch}", options.focus, min(wanted + 5, BATCH))[:wanted]:
+        number, backends = tally.llvm + 1, ["llvm"]
+        script = dataclasses.replace(script, optimized=number % options.optimize_every == 0)
+        judges = checking.judges_for(script)
+        if not judges:
+            continue
+        running.write_text(str(script))
+        tally.llvm = tally.judged = number
+        if options.reference_every and number % options.reference_every == 0:
+            backends.append("reference")
+            tally.reference += 1
+        if options.triton_every and number % options.triton_every == 0:
+            backends.append("triton-interpreter")
+            tally.triton += 1
+        found = checking.fault(script, backends, judges)
+        tally.judged = 0
+        if found:
+            tally.failures += 1
+            report(script, *found, options.folder / f"failure-{options.seed}-{number}.txt")
+        if tally.failures >= options.most_failures:
+            return
 
 
 def fuzz(options):
     options.folder.mkdir(parents=True, exist_ok=True)
-    # If a kernel touches a guard page the process dies, and this file holds the script to replay.
     running = options.folder / f"running-{options.seed}.txt"
-    print(f"seed {options.seed}; after a crash, pass --replay {running}", flush=True)
-    periods = {"llvm": 1, "reference": options.reference_every, "triton-interpreter": options.triton_every}
-    runs, failures, began = dict.fromkeys(periods, 0), 0, time.process_time()
-    drawn = scripts_of(options.seed, options.focus, min(options.programs, BATCH))
-    for number, script in zip(range(1, options.programs + 1), drawn):
-        script = dataclasses.replace(script, optimized=number % options.optimize_every == 0)
-        running.write_text(str(script))
-        backends = [backend for backend, period in periods.items() if period and number % period == 0]
-        runs |= {backend: runs[backend] + 1 for backend in backends}
-        if found := checking.fault(script, backends):
-            failures += 1
-            report(script, *found, options.folder / f"failure-{options.seed}-{number}.txt")
-        if number % 500 == 0 or number == options.programs or failures == options.most_failures:
-            tally = ", ".join(f"{count} on {backend}" for backend, count in runs.items())
-            seconds = time.process_time() - began
-            print(
-                f"{number - failures} programs ran clean, {failures} failed ({tally}; {seconds:.0f} CPU s)",
-                flush=True,
-            )
-        if failures == options.most_failures:
-            break
-    running.unlink(missing_ok=True)
-    return not failures
+    context = multiprocessing.get_context("fork")
+    tally = context.RawValue(Tally)
+    if options.triton_every:
+        importlib.import_module("braze.backends.triton.interpreter")  # Once, and not in each batch.
+    gc.freeze()
+    for batch in itertools.count():
+        child = context.Process(target=run_batch, args=(options, batch, tally, running))
+        child.start()
+        child.join()
+        if child.exitcode > 0:
+            return False  # The fuzzer itself has raised.
+        if child.exitcode and tally.judged:
+            path = running.rename(options.folder / f"failure-{options.seed}-{tally.judged}.txt")
+            print(f"signal {-child.exitcode} ended the process; pass --replay {path}")
+            tally.failures, tally.judged = tally.failures + 1, 0
+        elif child.exitcode:
+            print(f"signal {-child.exitcode} ended the process while only PyTorch was running")
+        print(
+            f"{tally.llvm - tally.failures} programs ran clean, {tally.failures} failed "
+            f"({tally.reference} also on the reference, {tally.triton} on Triton's interpreter; "
+            f"{sum(os.times()[:4]):.0f} s of CPU)",
+            flush=True,
+        )
+        if tally.llvm >= options.programs or tally.failures >= options.most_failures:
+            running.unlink(missing_ok=True)
+            return not tally.failures
 
 
 if __name__ == "__main__":
     faulthandler.enable()
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
+    torch.backends.mkldnn.enabled = False  # It compiles code for each new shape.
     arguments = parse_arguments()
     # Few kernels are met twice, and they would push the user's own out of the cache.
     os.environ["BRAZE_CACHE_DIR"] = str(arguments.folder / "cache")
     os.environ["BRAZE_CACHE_MEGABYTES"] = "16"
-    gc.freeze()
     gc.set_threshold(20_000)
     clean = [replay(path) for path in arguments.replay] if arguments.replay else [fuzz(arguments)]
     sys.exit(not all(clean))

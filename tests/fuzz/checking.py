@@ -12,9 +12,11 @@ import torch
 
 import braze
 from braze.backends.llvm import compiler
+from braze.ir.passes.plan_memory import MemoryPlan
 from braze.runtime import executors, realize, settings, threads
 from braze.runtime.cpu import executor
 from tests.fuzz import scripts
+from tests.fuzz.memory_plans import checked_offsets
 from tests.fuzz.rounding import Judge
 
 
@@ -32,6 +34,7 @@ def configured(backend, script):
         patch.setattr(settings, "guarded_side", script.guarded_side)
         patch.setattr(compiler, "level", compiler.level if script.optimized else 0)
         patch.setattr(threads, "_count", script.threads)
+        patch.setattr(MemoryPlan, "offsets", checked_offsets)
         # The tensors are small, so that threads would otherwise never share a kernel.
         patch.setattr(executor, "THREADED_WORK", 0)
         patch.setattr(executor, "GRAIN_WORK", 0)
@@ -51,9 +54,9 @@ def judges_for(script):
     return judges
 
 
-def fault(script, backends):
+def fault(script, backends, judges=None):
     """Return the first backend that gets the script wrong, and how; or None."""
-    judges = judges_for(script)
+    judges = judges or judges_for(script)
     for backend in backends:
         with configured(backend, script):
             for sizes, judge in judges:

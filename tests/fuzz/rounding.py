@@ -140,6 +140,9 @@ class Noise(TorchDispatchMode):
             elif not exact:
                 scale = self.cancelled(name, sizes, x) if cancels else 0.0
                 x.copy_(self.shaken(x, POINTWISE_NOISE if pointwise else FOLD_NOISE, scale))
+            if name == "_safe_softmax":
+                # PyTorch's attention adds -inf where a mask is false, so that a NaN there survives.
+                self.scramble(x, inputs[0].isnan().any(-1, True))
             if unruly and (wild or _is_wild(x)):
                 self.scramble(x)
         return result

@@ -292,10 +292,12 @@ def convolution(draft):
 def pooling(draft):
     rank = draft.pick(1, 1, 2, 2, 2, 2, 3)
     x = _image(draft, rank)
-    window = f"{_each(draft, rank, 2, 2, 3)}, {_each(draft, rank, 1, 2, 2, 3)}, {draft.pick(0, 0, 1)}"
+    # With both, a window may hold only padding, and PyTorch's backward then writes out of bounds.
+    padding, dilation = draft.pick((0, 1), (0, 1), (1, 1), (0, 2))
+    window = f"{_each(draft, rank, 2, 2, 3)}, {_each(draft, rank, 1, 2, 2, 3)}, {padding}"
     forms = [
         f"F.max_pool{rank}d({x}, 2)",
-        f"F.max_pool{rank}d({x}, {window}, {draft.pick(1, 1, 2)}, ceil_mode={draft.chance(0.3)})",
+        f"F.max_pool{rank}d({x}, {window}, {dilation}, ceil_mode={draft.chance(0.3)})",
         f"F.avg_pool{rank}d({x}, {window}, {draft.chance(0.3)}, {draft.chance(0.5)})",
         f"F.max_pool{rank}d({x}, {window}, return_indices=True)[{draft.pick(0, 1)}]",
         f"F.adaptive_max_pool{rank}d({x}, {_each(draft, rank, 1, 2, 3)})",
@@ -315,8 +317,11 @@ def normalization(draft):
         draft.define(f"F.batch_norm({x}, {mean}, {variance}, {affine}, {draft.chance(0.8)})")
         # PyTorch's backward reads the statistics without checking their version.
         draft.memories[mean].overlaps = draft.memories[variance].overlaps = True
+    elif kind == "layer":
+        draft.define(f"F.layer_norm({x}, {shape}, {affine})")
     else:
-        draft.define(f"F.{kind}_norm({x}, {shape if kind == 'layer' else draft.pick(1, 2)}, {affine})")
+        # PyTorch's backward crashes on an input with its channels last that needs no gradient.
+        draft.define(f"F.group_norm({x}.contiguous(), {draft.pick(1, 2)}, {affine})")
 
 
 @rule(3)
