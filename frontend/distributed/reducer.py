@@ -161,9 +161,11 @@ class Reducer:
     def _deliver(self, number: int, gradients: Sequence[Tensor], chosen: set[int]) -> None:
         for position, gradient in zip(self.buckets[number], gradients):
             parameter = self.parameters[position]
-            if position in chosen and parameter._grad is None:
+            if position not in chosen:
+                continue
+            if parameter._grad is None:
                 parameter._grad = gradient
-            elif position in chosen:
+            else:
                 overwrite([parameter._grad], [gradient])
 
     def _finish(self) -> None:

@@ -67,7 +67,8 @@ class Job:
 
     def _report(self, kind: type[BaseException], error: BaseException, frames: TracebackType | None) -> None:
         if os.getpid() != self.process:
-            return self.outer_hook(kind, error, frames)
+            self.outer_hook(kind, error, frames)
+            return
         if self.outer_hook is sys.__excepthook__:
             lines = "".join(traceback.format_exception(kind, error, frames)).splitlines(keepends=True)
             sys.stderr.write("".join(f"[rank{self.rank}]: {line}" for line in lines))

@@ -56,9 +56,9 @@ def script(tmp_path):
     return write
 
 
-@pytest.mark.parametrize("ranks", [2, 4])
-def test_every_call(ranks, tmp_path):
-    result = succeeding(ranks, HERE / "calls.py", tmp_path)
+@pytest.mark.parametrize(("ranks", "backend"), [(2, "llvm"), (4, "reference")])
+def test_every_call(ranks, backend, tmp_path):
+    result = succeeding(ranks, HERE / "calls.py", tmp_path, BRAZE_BACKEND=backend)
     assert len(list(tmp_path.glob("passed*"))) == ranks
     assert result.stderr == ""
 
@@ -79,7 +79,10 @@ def test_ranks_train_as_one_pytorch_process_does(tmp_path):
                     np.testing.assert_array_equal(other[key], first[key], err_msg=where)
 
 
-@pytest.mark.parametrize(("setting", "carrier"), [("nccl", "nccl"), ("one gpu", "host"), ("no nccl", "host")])
+@pytest.mark.parametrize(
+    ("setting", "carrier"),
+    [("nccl", "nccl"), pytest.param("one gpu", "host", marks=pytest.mark.long), ("no nccl", "host")],
+)
 def test_gpu_tensors_go_through_nccl_or_the_host(setting, carrier, tmp_path):
     source, library = HERE / "libnccl_stub.c", tmp_path / "libnccl.so.2"
     subprocess.run(["cc", "-shared", "-fPIC", "-Wl,-soname,libnccl.so.2", "-o", library, source], check=True)
@@ -220,6 +223,12 @@ def test_a_missing_extra_says_what_to_install(script, tmp_path, ranks):
     result = launch(ranks, script("dist.init_process_group()"), PYTHONPATH=str(tmp_path))
     assert result.returncode != 0
     assert "pip install '.[mpi]'" in result.stderr
+
+
+@pytest.mark.long
+def test_the_benchmark_runs_and_agrees_with_pytorch():
+    result = succeeding(None, "--steps=1", "--rounds=1", runner=("-m", "benchmarks.distributed"))
+    assert re.search(r"braze on MPI +[\d,]+ +[\d,]+ +[\d.]+x\nPyTorch on gloo", result.stdout)
 
 
 def test_the_character_model_trains_alike_on_two_ranks(tmp_path):
