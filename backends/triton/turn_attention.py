@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from braze.ir import symbolic
+from braze.ir import dtypes, symbolic
 from braze.ir.kernel import (
     Form,
     Kernel,
@@ -33,15 +33,22 @@ def turn_attention(kernel: Kernel, scalars: Scalars) -> list[Kernel]:
 
     place = symbolic.ravel([axis.index for axis in kernel.outer], tuple(axis.extent for axis in kernel.outer))
     kept = [store for store in kernel.stores if store not in over_queries]
+    needed = scalars_in_order([store.value for store in over_queries], per_query)
     new: dict[Scalar, Scalar] = {}
-    for old in scalars_in_order([store.value for store in over_queries], per_query):
-        if per_query(old):
-            kept.append(Store(Storage(old.dtype, count(kernel.outer)), place, old))
-            new[old] = scalars.load(kept[-1].storage, place)
+    for old in filter(per_query, needed):
+        kept.append(Store(Storage(old.dtype, count(kernel.outer)), place, old))
+        new[old] = scalars.load(kept[-1].storage, place)
+    # Softmax makes NaN of a row that is wholly masked, and that reaches every key.
+    undefined = [scalars.make("ne", (x, x), dtypes.bool_) for x in new.values() if x.dtype.is_floating_point]
+    for old in needed:
+        if old in new:
             continue
         operands = [new[operand] for operand in old.operands]
         if old.op == "dot" and old.detail is not query:
-            operands[:2] = operands[1], operands[0]
+            left, right, live = operands
+            for test in undefined if live.op != "constant" else ():
+                live = scalars.make("bitwise_or", (live, test), dtypes.bool_)
+            operands = [right, left, live]
         new[old] = scalars.make(old.op, operands, old.dtype, old.cost, old.detail, old.storage, old.index)
     stores = tuple(replace(store, value=new[store.value]) for store in over_queries)
     turned = Kernel(Form.ATTENTION, (*batch, key), (query,), stores)

@@ -34,6 +34,14 @@ def test_matmul_dtypes(dtype):
     compare_on_noise(*CASES["linear"], dtype=dtype)
 
 
+def test_a_wholly_masked_row_gives_every_value_a_nan_gradient():
+    q, k, v = (braze.ones(length, 4, device="cuda") for length in (100, 40, 40))
+    hidden = braze.ones(100, 40, device="cuda").tril(-70) == 0
+    scores = (q @ k.T).masked_fill(hidden, -np.inf)
+    (gradient,) = braze.autograd.grad(scores.softmax(1) @ v.requires_grad_(), v, q)
+    assert gradient.isnan().all()
+
+
 @composite
 def scatter_sum(x: Value, at: Value) -> Value:
     return ir.scatter(x, x, [at], "sum")
