@@ -136,7 +136,7 @@ def test_reading_the_loss_early_repeats_no_matmul():
         if reads:
             loss.item()
         loss.backward()
-        return braze.debug.dump(first.grad, second.grad, stage="kernels").count("dot(%")
+        return braze.debug.dump(first.grad, second.grad, stage="kernels").count("= dot")
 
     assert (products(reads=False), products(reads=True)) == (5, 3)
 

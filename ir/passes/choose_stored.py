@@ -5,6 +5,8 @@ It errs toward storing, since fusion later removes each buffer that only one ker
 
 from __future__ import annotations
 
+import itertools
+import operator
 from dataclasses import dataclass
 
 from braze.ir.graph import Graph
@@ -12,8 +14,8 @@ from braze.ir.primitives.attention import SCORES
 from braze.ir.primitives.convolution import PATCHES
 from braze.ir.primitives.markers import STORE
 from braze.ir.primitives.sources import NUMBER, PARAMETER
-from braze.ir.primitives.views import RESHAPE, same_shape
-from braze.ir.symbolic import hint
+from braze.ir.primitives.views import RESHAPE
+from braze.ir.symbolic import Shape, hint, same
 from braze.ir.value import Kind, Value
 
 INLINED_KINDS = (Kind.SOURCE, Kind.ELEMENTWISE, Kind.VIEW, Kind.PAD, Kind.GATHER, Kind.SCORES)
@@ -23,6 +25,8 @@ MOST_OPERATIONS = 72
 MOST_ARGUMENTS = 24
 # A value with several users is computed in each if it costs no more than about one exp.
 SHARED_COST = 16
+# One that would not stay in the L2 cache may cost as much as writing and reading it would.
+LARGE_BYTES, LARGE_SHARED_COST = 1 << 20, 44
 # Work that a broadcast repeats, in element-instructions, past which a kernel of its own pays.
 REPEATED_WORK = 1 << 23
 
@@ -121,10 +125,16 @@ def _worth_storing(node: Value, expression: Expression, uses: int, repeats: int)
         return True
     if uses > 1:
         read = sum(min(_bytes(source), hint(node.numel()) * source.dtype.itemsize) for source in loads)
-        return expression.cost > SHARED_COST or (
+        return expression.cost > (LARGE_SHARED_COST if _bytes(node) >= LARGE_BYTES else SHARED_COST) or (
             read > 1.5 * hint(node.numel()) * max(node.dtype.itemsize, 4) and bool(node.shape)
         )
     return False
+
+
+def _only_splits(old: Shape, new: Shape) -> bool:
+    """Whether a reshape joins no dimensions, so that whatever had strides still has."""
+    ends = list(itertools.accumulate(new, operator.mul, initial=1))
+    return all(any(same(end, x) for x in ends) for end in itertools.accumulate(old, operator.mul))
 
 
 def _strided_source(operand: Value, stored: set[Value]) -> tuple[Value, bool]:
@@ -134,7 +144,7 @@ def _strided_source(operand: Value, stored: set[Value]) -> tuple[Value, bool]:
         source = operand.operands[0]
         windowed |= operand.primitive is PATCHES
         if operand.primitive is RESHAPE:
-            regrouped |= not same_shape(*([n for n in x.shape if hint(n) != 1] for x in (operand, source)))
+            regrouped |= not _only_splits(source.shape, operand.shape)
         elif regrouped:
             break
         operand = source
