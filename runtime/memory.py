@@ -156,6 +156,16 @@ def allocate(size: int) -> Buffer:
     return size_class(size).take()
 
 
+def allocate_apart(size: int) -> Buffer:
+    """Return a buffer that goes back to the system, not to the cache. Pages cost nothing until touched."""
+    if settings.guarded_side:
+        return allocate(size)
+    buffer = Buffer()
+    buffer.block, buffer.facts = _fresh_block(size), None
+    buffer.address = buffer.block[0]
+    return buffer
+
+
 def require_room(size: int, name: str) -> None:
     """Refuse a tensor that the system would never grant. Asking for memory that stays untouched is cheap."""
     if size >= PROBED_BYTES:

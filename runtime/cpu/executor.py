@@ -81,6 +81,14 @@ class _Arena:
     buffer = memory.allocate(0)
     size = 0
 
+    @classmethod
+    def grown(cls, size: int) -> Buffer:
+        capacity = size if settings.guarded_side else memory.rounded_capacity(size)
+        buffer = memory.allocate_apart(capacity)
+        if capacity <= KEPT_ARENA_BYTES:
+            cls.buffer, cls.size = buffer, capacity
+        return buffer
+
 
 _preparers: dict[str, Launch] = {}
 
@@ -182,9 +190,7 @@ class _Launch:
             self.plan.prepare(inputs)
         layout, pool, arena = self.frame, self.pool, _Arena.buffer
         if layout.arena_bytes > _Arena.size or settings.guarded_side:
-            arena = memory.allocate(layout.arena_bytes)
-            if layout.arena_bytes <= KEPT_ARENA_BYTES:
-                _Arena.buffer, _Arena.size = arena, layout.arena_bytes
+            arena = _Arena.grown(layout.arena_bytes)
         if pool.threads != self.threads:
             pool.resize(self.threads)
         for take in self.allocators:
