@@ -5,10 +5,12 @@ import shutil
 import subprocess
 import sys
 import zipfile
+from importlib import metadata
 from importlib.util import resolve_name
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 
 ROOT = Path(__file__).parent.parent
 # Top layer first. A layer may import only itself and those below it.
@@ -49,17 +51,68 @@ def layer_of(name):
     return next((layer for layer in reversed(LAYERS) if within(name, PACKAGES[layer])), None)
 
 
-def test_wheel_holds_every_module(tmp_path):
-    # A copy, because leftovers of an earlier build could hide a package missing from pyproject.toml.
-    source = tmp_path / "source"
+@pytest.fixture(scope="module")
+def source(tmp_path_factory):
+    """A copy, because leftovers of an earlier build could hide a package missing from pyproject.toml."""
+    copy = tmp_path_factory.mktemp("source")
     for layer in LAYERS:
-        shutil.copytree(ROOT / layer, source / layer, ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ("pyproject.toml", "README.md"):
-        shutil.copy(ROOT / name, source)
-    build = "import sys, setuptools.build_meta as backend; backend.build_wheel(sys.argv[1])"
-    subprocess.run([sys.executable, "-c", build, tmp_path], cwd=source, check=True)
+        shutil.copytree(ROOT / layer, copy / layer, ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("pyproject.toml", "README.md", ".gitignore"):
+        shutil.copy(ROOT / name, copy)
+    return copy
 
-    (wheel,) = tmp_path.glob("*.whl")
+
+@pytest.fixture(scope="module")
+def wheel(source, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wheel")
+    build = "import sys, setuptools.build_meta as backend; backend.build_wheel(sys.argv[1])"
+    subprocess.run([sys.executable, "-c", build, folder], cwd=source, check=True)
+    return next(folder.glob("*.whl"))
+
+
+@pytest.fixture
+def git_url(source):
+    if not shutil.which("git"):
+        pytest.skip("git is not installed")
+    author = ["-c", "user.name=test", "-c", "user.email=test@example.org", "-c", "commit.gpgsign=false"]
+    for command in (["init", "-q"], ["add", "."], [*author, "commit", "-qm", "All"]):
+        subprocess.run(["git", *command], cwd=source, check=True)
+    return f"git+{source.as_uri()}"
+
+
+def link_requirements(distribution, extra, site):
+    """Put what a distribution declares, and nothing else, into `site`, without needing a network."""
+    for requirement in map(Requirement, distribution.requires or ()):
+        if requirement.marker is None or requirement.marker.evaluate({"extra": extra}):
+            needed = metadata.distribution(requirement.name)
+            for name in {file.parts[0] for file in needed.files} - {"..", "__pycache__"}:
+                if not (site / name).exists():
+                    (site / name).symlink_to(needed.locate_file(name))
+            link_requirements(needed, "", site)
+
+
+@pytest.mark.parametrize("origin", ["wheel", "git_url"])
+def test_an_install_trains_the_demo_and_writes_a_report(origin, request, tmp_path):
+    """The interpreter sees neither the checkout nor PyTorch, and no program is on its PATH."""
+    site, page = tmp_path / "site", tmp_path / "out.html"
+    options = ["--quiet", "--no-deps", "--no-index", "--no-build-isolation", "--no-compile", "--target", site]
+    subprocess.run(
+        [sys.executable, "-m", "pip", "install", *options, request.getfixturevalue(origin)], check=True
+    )
+    link_requirements(next(metadata.distributions(name="braze", path=[str(site)])), "demo", site)
+    assert not (site / "torch").exists()
+
+    script = shutil.copy(ROOT / "examples" / "digits.py", tmp_path)
+    command = [sys.executable, "-S", "-m", "braze", "run", "--report", page, script]
+    environment = {"PYTHONPATH": str(site), "PATH": str(tmp_path), "BRAZE_CACHE_DIR": str(tmp_path / "cache")}
+    result = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+    assert result.returncode == 0 and "accuracy: 9" in result.stdout, result.stderr
+    assert all(
+        text in page.read_text() for text in ("linear_backward", "optimizer.step()", "install Graphviz")
+    )
+
+
+def test_wheel_holds_every_module(wheel):
     with zipfile.ZipFile(wheel) as archive:
         packed = {name for name in archive.namelist() if name.endswith(".py")}
     assert packed == {installed.as_posix() for layer in LAYERS for installed in modules(layer).values()}

@@ -27,8 +27,10 @@ def cause() -> str:
     found, called = None, ""
     frame: FrameType | None = sys._getframe()
     while frame is not None and (module := frame.f_globals.get("__name__", "")).partition(".")[0] == "braze":
-        called = frame.f_code.co_name
-        found = found or CAUSES.get((module, called)) or CAUSES.get((module, None))
+        code = frame.f_code
+        found = found or CAUSES.get((module, code.co_name)) or CAUSES.get((module, None))
+        if "<locals>" not in code.co_qualname:  # A decorator's wrapper has no name that a user knows.
+            called = code.co_name
         frame = frame.f_back
     name = called if called.startswith("__") else called.strip("_").removesuffix("_method")
     return (found or "{} needs the pending work done").format(f"{name}()")
