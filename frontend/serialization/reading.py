@@ -80,7 +80,7 @@ def _with_state(tensor: Tensor, state: Any) -> Tensor:
         if part is not None and not isinstance(part, dict):
             raise RuntimeError(f"a tensor's attributes are a {type(part).__name__}, not a dictionary")
         if any(hasattr(Tensor, name) for name in part or ()):
-            raise RuntimeError(f"a tensor's attributes {list(part)} would hide Tensor's own")
+            raise RuntimeError(f"a tensor's attributes {list(part or ())} would hide Tensor's own")
         vars(tensor).update(part or {})
     return tensor
 

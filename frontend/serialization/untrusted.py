@@ -57,7 +57,7 @@ class BoundedUnpickler(pickle._Unpickler):
             return run
 
         others = (pickle.BUILD, pickle.APPEND, pickle.APPENDS, pickle.INST, pickle.OBJ)
-        self.dispatch = {**self.dispatch, pickle.BYTEARRAY8[0]: BoundedUnpickler._bytearray}  # type: ignore[misc]
+        self.dispatch = {**self.dispatch, pickle.BYTEARRAY8[0]: BoundedUnpickler._bytearray}
         for opcode in (*MEASURED, *others):
             self.dispatch[opcode[0]] = checked(opcode, self.dispatch[opcode[0]])
         return self.load()

@@ -150,8 +150,7 @@ if __name__ == "__main__":
     torch.backends.mkldnn.enabled = False  # It compiles code for each new shape.
     arguments = parse_arguments()
     # Few kernels are met twice, and they would push the user's own out of the cache.
-    os.environ["BRAZE_CACHE_DIR"] = str(arguments.folder / "cache")
-    os.environ["BRAZE_CACHE_MEGABYTES"] = "16"
+    os.environ["BRAZE_CACHE_MEGABYTES"] = "0"
     gc.set_threshold(20_000)
     clean = [replay(path) for path in arguments.replay] if arguments.replay else [fuzz(arguments)]
     sys.exit(not all(clean))

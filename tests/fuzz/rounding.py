@@ -68,12 +68,30 @@ def _is_wild(x):
     return not x.double().abs().max().item() < min(torch.finfo(x.dtype).max, 1e38) ** 0.45 * 32
 
 
+def _in_double(operation, *arguments, **options):
+    """Some of PyTorch's float32 sums add term by term, and are further from the truth than noise reaches."""
+    given = [*arguments, *options.values()]
+    if {x.dtype for x in given if isinstance(x, torch.Tensor)} != {torch.float32} or any(
+        isinstance(x, torch.dtype) for x in given
+    ):
+        return operation(*arguments, **options)
+    wide = [x.double() if isinstance(x, torch.Tensor) else x for x in given]
+    result = operation(*wide[: len(arguments)], **dict(zip(options, wide[len(arguments) :])))
+    if operation.overloadpacket.__name__ == "native_batch_norm":
+        for statistic, updated in zip(_floats(arguments[3:5]), _floats(wide[3:5])):
+            statistic.copy_(updated)
+    results = result if isinstance(result, tuple) else (result,)
+    narrow = [x.float() if getattr(x, "dtype", None) is torch.float64 else x for x in results]
+    return tuple(narrow) if isinstance(result, tuple) else narrow[0]
+
+
 class Noise(TorchDispatchMode):
     """Samples come in pairs of opposite sign, so that a jump within reach is crossed by one of them."""
 
     def __init__(self, sample):
         super().__init__()
         self.generator = torch.Generator().manual_seed(sample // 2)
+        self.precise = sample % 4 >= 2
         self.sign = 1 if sample % 2 else -1
 
     @classmethod
@@ -130,7 +148,8 @@ class Noise(TorchDispatchMode):
                 x if position < kept or position in running else self.shaken_input(x)
                 for position, x in enumerate(arguments)
             ]
-        result = operation(*arguments, **options)
+        widens = self.precise and not pointwise and not exact and not operation._schema.is_mutable
+        result = _in_double(operation, *arguments, **options) if widens else operation(*arguments, **options)
         outputs = _floats(result)
         if name == "native_batch_norm" and arguments[5]:
             outputs += _floats(arguments[3:5])
