@@ -210,3 +210,18 @@ def functional_call(
     finally:
         for holder, attribute, original in reversed(saved):
             holder[attribute] = original
+
+
+def stack_module_state(models: Sequence[Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return the parameters and the buffers of like models, stacked for `vmap` over `functional_call`."""
+    if len({(type(model), model.training) for model in models}) != 1:
+        raise RuntimeError("stack_module_state: needs one or more models, of one class and in one mode")
+
+    def stacked(tables: list[dict[str, Tensor]]) -> dict[str, Any]:
+        return {
+            name: braze.stack([table[name].detach() for table in tables]).requires_grad_(first.requires_grad)
+            for name, first in tables[0].items()
+        }
+
+    parameters = stacked([dict(model.named_parameters()) for model in models])
+    return parameters, stacked([dict(model.named_buffers()) for model in models])

@@ -162,3 +162,17 @@ def test_attention_follows_the_strides_of_its_query(lib, options):
     result = lib.nn.functional.scaled_dot_product_attention(query, key, value, **options)
     yield result, result.stride(), raised(result.transpose(1, 2).view, 2, 5, 6)
     yield lib.autograd.grad(result.square().sum(), x)
+
+
+@on_both
+def test_an_ensemble(lib):
+    models, x = [lib.nn.Linear(3, 2) for _ in range(2)], lib.randn(4, 3)
+    state = lib.func.stack_module_state(models)
+    base = copy.deepcopy(models[0]).to("meta")
+    yield state, lib.vmap(lambda *own: lib.func.functional_call(base, own, (x,)))(*state)
+
+
+@on_both
+def test_margin_ranking_wraps_as_its_integers_do(lib):
+    a, b = lib.tensor([[1, 5], [4, 2]], dtype=lib.uint8)
+    yield lib.nn.functional.margin_ranking_loss(a, b, a, 1.0, reduction="none")
