@@ -14,6 +14,7 @@ from braze.debug.pending import program_of
 from braze.debug.timings import KernelTiming, PlanTimings, counted, duration
 from braze.ir.evaluator import StepFailed
 from braze.runtime import completion, realize
+from braze.runtime.executors import executor_for
 from braze.runtime.failures import user_line
 from braze.runtime.lazy import Node
 from braze.runtime.rebuilds import Build
@@ -122,11 +123,16 @@ def _time(plan: PlanTimings, nodes: Sequence[Node]) -> str | None:
         return None
     inputs = [node.buffer for node in nodes if node.buffer is not None]
     numbers = [number for node in nodes if node.signature.number_types for number in node.numbers]
-    runs: list[Run] = []
+    program, runs = plan.bound.program, list[Run]()
     while len(runs) < 2 or (len(runs) <= TIMED_RUNS and time.perf_counter() - runs[1].began < TIMED_SECONDS):
+        own = list(inputs)
+        for position in program.donated:  # The plan overwrites these, and the tensors still need them.
+            size = program.signatures[position].type.nbytes
+            own[position] = stepper.allocate(size)
+            executor_for(program.device).copy(own[position], inputs[position], size)
         runs.append(Run(plan.bound, plan.places, began=time.perf_counter()))
         try:
-            stepper.run(list(inputs), numbers, runs[-1].spans)
+            stepper.run(own, numbers, runs[-1].spans)
         except StepFailed as failure:
             name = nodes[failure.origin].signature.name
             return f"The kernels have no times, since {name} fails: {failure.error}"
