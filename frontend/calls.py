@@ -110,6 +110,9 @@ class Call(Signature):
         self.cheap = kinds.issubset(CHEAP_KINDS)
         self.cost = 1 + sum(node.primitive.cost for node in nodes if node.shape)
         self.multiplies = Kind.MATMUL in kinds or Kind.CONVOLUTION in kinds
+        self.reduces = kinds.difference(CHEAP_KINDS) == {Kind.REDUCE}
+        batched = Kind.MATMUL in kinds and all(x.ndim >= 3 for x in inputs)
+        self.scores = batched and self.layout.numel >= sum(layout.numel for layout in self.layouts)
         self.fallible = Kind.CHECK in kinds or Kind.HOST in kinds
         # The checks that test one whole input, as (its position, the bounds, the error).
         self.index_checks: list[tuple[int, markers.Bounds, markers.Complaint]] = []

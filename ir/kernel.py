@@ -258,7 +258,7 @@ class Kernel:
         """Return how far `index` moves for a step along `axis`, or None if that is not one fixed amount."""
         for monomial in symbolic.terms_of(index):
             for atom in monomial:
-                if atom.varies and atom != axis and axis in self.axes_of(atom.index):
+                if atom.varies and type(atom) is not Axis and axis in self.axes_of(atom.index):
                     return None
             if monomial.count(axis) > 1:
                 return None

@@ -127,6 +127,8 @@ class Expr:
     def __add__(self, other: Index) -> Index:
         if not isinstance(other, (int, Expr)):
             return NotImplemented
+        if type(other) is int and other == 0:
+            return self
         terms = dict(self.terms)
         for monomial, factor in terms_of(other).items():
             terms[monomial] = terms.get(monomial, 0) + factor
@@ -135,6 +137,8 @@ class Expr:
     def __mul__(self, other: Index) -> Index:
         if not isinstance(other, (int, Expr)):
             return NotImplemented
+        if isinstance(other, int):
+            return self if other == 1 else from_terms({key: x * other for key, x in self.terms.items()})
         terms: dict[Monomial, int] = {}
         for right, scale in terms_of(other).items():
             for left, factor in self.terms.items():
@@ -229,14 +233,18 @@ def terms_of(index: Index) -> Mapping[Monomial, int]:
     return index.terms if isinstance(index, Expr) else {(): index} if index else {}
 
 
-def from_terms(terms: Mapping[Monomial, int]) -> Index:
-    kept = {monomial: factor for monomial, factor in terms.items() if factor}
+def from_terms(terms: dict[Monomial, int]) -> Index:
+    kept = (
+        {monomial: factor for monomial, factor in terms.items() if factor} if 0 in terms.values() else terms
+    )
     return Expr(kept) if len(kept) > (() in kept) else kept.get((), 0)
 
 
 def same(first: Index, second: Index) -> bool:
     """Whether two indices are equal for all sizes, as far as their form shows."""
-    return first is second or terms_of(first) == terms_of(second)
+    if type(first) is Expr:
+        return type(second) is Expr and first.terms == second.terms
+    return type(second) is not Expr and first == second
 
 
 def product(factors: Iterable[Index]) -> Index:
@@ -261,8 +269,10 @@ def varies(index: Index) -> bool:
 
 def substitute(index: Index, replace: Callable[[Atom], Index | None]) -> Index:
     """Rebuild `index`, asking `replace` for each atom that has no parts; None keeps the atom."""
+    if isinstance(index, int):
+        return index
     total: Index = 0
-    for monomial, factor in terms_of(index).items():
+    for monomial, factor in index.terms.items():
         term: Index = factor
         for atom in monomial:
             new = atom.rebuilt([substitute(p, replace) for p in atom.parts]) if atom.parts else replace(atom)

@@ -86,7 +86,7 @@ class Value:
     is None unless `provenance` is following it through the passes.
     """
 
-    __slots__ = ("attributes", "dtype", "lineage", "operands", "primitive", "shape", "weak")
+    __slots__ = ("attributes", "dtype", "kind", "lineage", "operands", "primitive", "shape", "weak")
 
     def __init__(
         self,
@@ -98,6 +98,7 @@ class Value:
         **attributes: Any,
     ) -> None:
         self.primitive = primitive
+        self.kind = primitive.kind
         self.operands = tuple(operands)
         self.shape: Shape = tuple(shape)
         self.dtype = dtype
@@ -106,7 +107,7 @@ class Value:
         self.lineage: Any = None
 
     def with_operands(self, operands: Sequence[Value]) -> Value:
-        if all(new is old for new, old in zip(operands, self.operands)):
+        if tuple(operands) == self.operands:
             return self
         twin = Value(self.primitive, operands, self.shape, self.dtype, **self.attributes)
         twin.lineage = self.lineage
@@ -117,10 +118,6 @@ class Value:
 
     def __bool__(self) -> bool:
         raise TypeError("a traced value has no truth value: its elements are not known yet")
-
-    @property
-    def kind(self) -> Kind:
-        return self.primitive.kind
 
     @property
     def ndim(self) -> int:
@@ -214,7 +211,9 @@ def in_order(roots: Iterable[Value], stop: Callable[[Value], bool] | None = None
         if node not in expanded:
             expanded[node] = False
             if stop is None or not stop(node):
-                stack.extend(operand for operand in reversed(node.operands) if operand not in expanded)
+                for operand in reversed(node.operands):
+                    if operand not in expanded:
+                        stack.append(operand)
         elif not expanded[stack.pop()]:
             expanded[node] = True
             order.append(node)

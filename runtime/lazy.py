@@ -43,6 +43,8 @@ class Signature:
     cost = 0  # Per element, if it is elementwise work that may be repeated rather than stored.
     cheap = False
     multiplies = False
+    scores = False  # A batched product that is larger than its operands, as attention's first is.
+    reduces = False  # Cheap but for its reductions, as softmax is.
     steady: tuple[int, ...] = ()  # The operands that are weights in inference.
     fallible = False
     error: Exception | None = None

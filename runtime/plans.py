@@ -8,6 +8,7 @@ import sys
 import time
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from braze.ir import Index, Value, symbolic
 from braze.ir.graph import Graph
@@ -113,7 +114,13 @@ def _family(key: Hashable) -> Family:
     return Family()
 
 
+# What an executor has built on the way to its plans, and must drop with them.
+caches: list[dict[Any, Any]] = []
+
+
 def clear() -> None:
+    for cache in caches:
+        cache.clear()
     _family.cache_clear()
     rebuilds.forget()
 

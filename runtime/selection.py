@@ -15,6 +15,9 @@ REPEATABLE_COST = 48
 REUSED_BYTES = 16 << 20
 # Settling stores every held value up to this size, so that small state never piles up.
 SETTLED_BYTES = 64 << 10
+# Attention scores from this size on are computed again for the backward pass, rather than stored.
+SCORES_BYTES = 1 << 20
+MOST_SCORE_STEPS = 10  # Without a bound, a running total of attention weights would never be stored.
 
 
 @dataclass(frozen=True)
@@ -112,12 +115,34 @@ def _related(snapshot: Snapshot) -> set[int]:
     return {position for position in range(len(held)) if groups[position] in chosen}
 
 
+def _attention_weights(snapshot: Snapshot, order: Sequence[int]) -> set[int]:
+    """Return the steps of a hand-written attention from its scores on. Its kernel does without them."""
+    signatures, operands = snapshot.signatures, snapshot.operands
+    normalized: dict[int, bool] = {}
+    steps: dict[int, int] = {}
+    for position in order:
+        signature = signatures[position]
+        if signature.scores and signature.type.nbytes >= SCORES_BYTES:
+            normalized[position], steps[position] = False, 0
+        elif steps and (signature.cheap or signature.reduces) and not signature.picks:
+            shape = signature.type.shape
+            found = [p for p in operands[position] if p in steps and signatures[p].type.shape == shape]
+            if found and (count := 1 + sum(steps[p] for p in found)) <= MOST_SCORE_STEPS:
+                normalized[position] = signature.reduces or any(normalized[p] for p in found)
+                steps[position] = count
+    weights = {position for position, done in normalized.items() if done}
+    for position in reversed(normalized):
+        weights.update(p for p in operands[position] if position in weights and p in normalized)
+    return weights
+
+
 def _choose_outputs(snapshot: Snapshot, order: Sequence[int]) -> list[int]:
     signatures, operands, held = snapshot.signatures, snapshot.operands, snapshot.held
     related = set(order) if snapshot.settling else _related(snapshot)
     targets = set(snapshot.targets)
     multiplied = {p for position in order if signatures[position].multiplies for p in operands[position]}
     reused = {p for position in range(snapshot.fresh) for p in operands[position] if p >= snapshot.fresh}
+    fleeting = _attention_weights(snapshot, order)
     cost = [0.0] * len(held)  # Of computing a node again from what will be in memory.
     pinned = [0] * len(held)  # The bytes that it alone keeps alive while pending.
     outputs = []
@@ -126,6 +151,9 @@ def _choose_outputs(snapshot: Snapshot, order: Sequence[int]) -> list[int]:
         size = signature.type.nbytes
         if signature.stored:
             pinned[position] = 0 if held[position] else size
+            continue
+        if position in fleeting and position not in targets:
+            cost[position] = float("inf")
             continue
         own_cost = signature.cost if signature.cheap else float("inf")
         cost[position] = own_cost + sum(cost[operand] for operand in operands[position])

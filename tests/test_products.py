@@ -84,7 +84,7 @@ def test_attention_never_stores_its_scores(name, queries, keys, width):
     assert_near_exact(ATTENTIONS[name], *inputs)
     text = kernels(*leaves(evaluate(braze, ATTENTIONS[name], inputs, 1)))
     assert "attention" in text
-    assert str(6 * queries * keys) not in text
+    assert f"{queries * keys}*" not in text
 
 
 def twin_layers(make):
@@ -139,3 +139,20 @@ def test_a_recurrence_has_one_product_for_its_weight_gradient():
     inputs = uniform(9, 5, 70), uniform(70, 70, low=-0.1, high=0.1), uniform(70)
     compare(recurrence, *inputs)
     assert kernels(*leaves(evaluate(braze, recurrence, inputs, 1))).count("dot(") == 8 + 8 + 1
+
+
+def test_attention_by_hand_stores_no_weights_when_its_result_is_read_first():
+    inputs = [uniform(2, 2, 300, 16, seed=seed) for seed in range(3)]
+    found = []
+    for t in (braze, torch):
+        q, k, v = (x.on(t, requires_grad=True) for x in inputs)
+        scores = q @ k.mT / 4
+        weights = scores.softmax(-1)
+        loss = (weights @ v).square().sum()
+        loss.item()
+        loss.backward()
+        if t is braze:
+            assert f"{300 * 300}*" not in kernels(q.grad, k.grad, v.grad)
+            assert kernels(q.grad, k.grad, v.grad).count(": attention") >= 1
+        found.append([q.grad, k.grad, v.grad, weights[0, 0, :2]])
+    assert_same(*found)

@@ -6,6 +6,7 @@ of reductions. One product writes the result once, where each term would read an
 
 from __future__ import annotations
 
+import collections
 from collections.abc import Hashable, Sequence
 
 from braze import ir
@@ -24,17 +25,11 @@ DEEPEST_TERM = 128
 def merge_products(graph: Graph) -> Graph:
     if sum(node.primitive is MATMUL for node in graph.nodes) < FEWEST_TERMS:
         return graph
-    outputs = set(graph.outputs)
-
-    def is_private(node: Value) -> bool:
-        return node not in outputs and graph.network.out_degree(node) == 1
+    uses = collections.Counter([*graph.outputs, *(x for node in graph.nodes for x in node.operands)])
+    summed = {x for node in graph.nodes if node.primitive is elementwise.add for x in node.operands}
 
     def is_inner_sum(node: Value) -> bool:
-        return (
-            node.primitive is elementwise.add
-            and is_private(node)
-            and graph.users(node)[0].primitive is elementwise.add
-        )
+        return node.primitive is elementwise.add and uses[node] == 1 and node in summed
 
     new: dict[Value, Value] = {}
     merged = False
@@ -48,7 +43,7 @@ def merge_products(graph: Graph) -> Graph:
             if is_inner_sum(term := stack.pop()):
                 stack += term.operands
             else:
-                kinds.setdefault(_kind(new[term]) if is_private(term) else None, []).append(new[term])
+                kinds.setdefault(_kind(new[term]) if uses[term] == 1 else None, []).append(new[term])
         if mergeable := [kind for kind, own in kinds.items() if kind and len(own) >= FEWEST_TERMS]:
             terms = [x for kind, own in kinds.items() for x in ([_merged(own)] if kind in mergeable else own)]
             new[node], merged = sum(terms[1:], terms[0]), True

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import ctypes
+import dataclasses
 import functools
 import itertools
 import struct
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from itertools import repeat
 from operator import attrgetter
 from typing import Any
 
+from braze.backends.interface import Interface, structure
 from braze.backends.llvm import compiler, microkernels
 from braze.backends.llvm.attention import attention_kernel
 from braze.backends.llvm.loops import loop_kernel
@@ -26,7 +28,7 @@ from braze.ir.passes.plan_memory import MemoryPlan
 from braze.ir.passes.split import Parallelism
 from braze.ir.printer import graph_text
 from braze.ir.symbolic import evaluate
-from braze.runtime import completion, memory, settings, threads
+from braze.runtime import completion, memory, plans, settings, threads
 from braze.runtime.cpu import plan_files
 from braze.runtime.cpu.pool import pool
 from braze.runtime.executors import Executor, Launch, Plan
@@ -43,13 +45,27 @@ PARALLELISM = Parallelism(tasks=32, task_elements=1 << 15, task_columns=4096, ta
 THREADED_WORK = 300_000
 GRAIN_WORK = 1_000_000
 LOADED_KERNELS = 4096
+GENERATED_KERNELS = 512
 LOADED_PREPARERS = 256
 KEPT_ARENA_BYTES = 1 << 30
 
 _address = attrgetter("address")
 
 
+_generated: dict[Hashable, KernelCode] = {}
+
+
 def kernel_code(kernel: Kernel, plan: MemoryPlan) -> KernelCode:
+    interface = Interface(kernel)
+    key = (structure(kernel, interface), host_target(), threads.get_num_threads(), *plan.fresh_stores(kernel))
+    if key not in _generated:
+        if len(_generated) >= GENERATED_KERNELS:
+            _generated.clear()
+        _generated[key] = _generate(kernel, plan)
+    return dataclasses.replace(_generated[key], interface=interface)
+
+
+def _generate(kernel: Kernel, plan: MemoryPlan) -> KernelCode:
     if kernel.form is Form.DOT:
         return matmul_kernel(kernel, host_target(), threads.get_num_threads())
     if kernel.form is Form.ATTENTION:
@@ -91,6 +107,7 @@ class _Arena:
 
 
 _preparers: dict[str, Launch] = {}
+plans.caches += _generated, _preparers
 
 
 def _preparer(graph: Graph) -> tuple[str, Launch]:

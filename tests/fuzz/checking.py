@@ -26,7 +26,6 @@ def configured(backend, script):
 
     def forget():
         executors.executor_for.cache_clear()
-        executor._preparers.clear()
         realize.forget_plans()
 
     with pytest.MonkeyPatch.context() as patch:
