@@ -264,7 +264,8 @@ def test_a_benchmark_computes_results_and_writes_but_not_its_arguments():
 
 def test_a_benchmark_computes_a_large_cheap_value_that_is_only_stored_away():
     x, kept = random(1 << 16), {}
-    assert [x.name for x in debug.benchmark(lambda: kept.update(y=x + 1), seconds=0).kernels] == ["add"]
+    result = debug.benchmark(lambda: kept.update(y=x + 1), seconds=0)
+    assert [kernel.name for kernel in result.kernels] == ["add"]
 
 
 def test_a_benchmark_owns_up_to_compiling_and_refuses_bad_arguments():
@@ -357,6 +358,17 @@ def test_the_check_allows_for_rounding(name):
     with debug.check_kernels() as checks:
         ROUNDING[name](x).realize()
     assert checks.checked > 0
+
+
+def test_the_check_is_not_misled_when_its_own_nudges_cancel():
+    """With two pairs of nudged runs, about one of these steps in forty raises a false alarm."""
+    with debug.check_kernels() as checks:
+        for _ in range(200):
+            layer = nn.Linear(16, 16)
+            braze.realize(*layer.parameters())
+            layer(braze.rand(8, 16)).tanh().square().sum().backward()
+            braze.optim.SGD(layer.parameters(), 0.1).step()
+    assert checks.checked >= 600
 
 
 def test_anomaly_names_the_forward_line_that_made_the_nan():

@@ -95,9 +95,8 @@ def test_a_schedule_keeps_only_the_active_steps(x, tmp_path):
                 x.sum().item()
             own.step()
     assert seen == [(4, {"ProfilerStep*": 2, "sum": 2 + 3}), (8, {"ProfilerStep*": 2, "sum": 6 + 7})]
-    assert [bool(json.load(gzip.open(path))["traceEvents"]) for path in (tmp_path / "traces").iterdir()] == [
-        True
-    ] * 2
+    traces = [json.loads(gzip.decompress(path.read_bytes())) for path in (tmp_path / "traces").iterdir()]
+    assert len(traces) == 2 and all(trace["traceEvents"] for trace in traces)
     assert realize.run_job is completion.run
 
 

@@ -25,11 +25,12 @@ from braze.ir.value import Kind, in_order
 from braze.runtime.stepping import Reader
 from braze.runtime.tracing.compilation import Bound
 
-# In units of the last place: how far an operation is nudged. The least exact of the generated math
-# functions stays within this.
+# In units of the last place: how far an operation is typically nudged. Every generated math
+# function stays within half of this.
 NUDGE = 8
-# The runs come in pairs with opposite nudges, so that one of each pair tips whatever rounding could.
-PAIRS = 2
+# The runs come in pairs with opposite nudges, so that one of each pair tips whatever rounding could. Nudges
+# may cancel by chance, so pairs are added for as long as an element is unexplained.
+MOST_PAIRS = 8
 MARGIN = 4
 SUMMING_KINDS = (Kind.REDUCE, Kind.SCAN, Kind.MATMUL, Kind.SCORES, Kind.ATTENTION, Kind.SCATTER, Kind.MIX)
 EXACT = (
@@ -81,7 +82,7 @@ def _nudged(node: Value, arrays: Sequence[Any], result: Any, noise: np.random.Ge
         longest = max(each, *(max(x.shape, default=1) for x in arrays)) if sums else 1
         limits = ml_dtypes.finfo(node.dtype.numpy if "results" not in node.attributes else np.float32)
         step = (NUDGE + min(math.sqrt(longest) / 4, 64)) * float(limits.eps) * abs(size.astype(np.float64))
-        step = np.where(np.isfinite(step), step, 0) * noise.choice([-sign, sign], exact.shape)
+        step = np.where(np.isfinite(step), step, 0) * sign * noise.standard_normal(exact.shape)
         return np.asarray(exact + step).astype(exact.dtype)
 
     return list(map(moved, result, scale)) if "results" in node.attributes else moved(result, scale)
@@ -148,12 +149,10 @@ class Comparison:
         roots = [value for value, _ in written]
         others: list[list[NDArray[Any]]] = []
         for number, ((value, actual), expected) in enumerate(zip(written, self._reference(roots))):
-            if _agree(actual, expected, []).all():
-                continue
-            others = others or [
-                self._reference(roots, seed, sign) for seed in range(PAIRS) for sign in (1, -1)
-            ]
-            wrong = ~_agree(actual, expected, [run[number] for run in others])
+            while (wrong := ~_agree(actual, expected, [run[number] for run in others])).any():
+                if (seed := len(others) // 2) == MOST_PAIRS:
+                    break
+                others += [self._reference(roots, seed, sign) for sign in (1, -1)]
             if wrong.any():
                 index = tuple(map(int, np.unravel_index(np.argmax(wrong), wrong.shape)))
                 return Difference(position, value, int(wrong.sum()), index, actual[index], expected[index])
