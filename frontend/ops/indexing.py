@@ -21,6 +21,7 @@ from braze.tensors import Tensor
 
 MASK_TYPES = (dtypes.bool_, dtypes.uint8)
 SHORT_LIST = 32
+PLAIN_KEYS = frozenset((int, slice, type(None), type(Ellipsis)))
 
 
 def _sliced(tensor: Tensor, dim: int, key: slice) -> Any:
@@ -57,13 +58,17 @@ def _split_key(tensor: Tensor, key: Any) -> tuple[Any, dict[int, Tensor]]:
     """Apply the parts of a key that give a view. Return it, and the index tensors by first dimension."""
     if type(key) is list and len(key) < SHORT_LIST and any(map(_is_axis, key)):
         key = tuple(key)
-    items = [_as_key(item, tensor._layout.device) for item in (key if isinstance(key, tuple) else (key,))]
-    widths = [0 if item is None or item is Ellipsis else item.ndim if _is_mask(item) else 1 for item in items]
-    if sum(widths) > tensor.ndim:
+    items = key if isinstance(key, tuple) else (key,)
+    if PLAIN_KEYS.issuperset(map(type, items)):
+        used = len(items) - items.count(None) - items.count(Ellipsis)
+    else:
+        items = tuple([_as_key(item, tensor._layout.device) for item in items])
+        used = sum(map(_width, items))
+    spare, dim = len(tensor._layout.shape) - used, 0
+    if spare < 0:
         raise IndexError(f"too many indices for tensor of dimension {tensor.ndim}")
-    spare, dim = tensor.ndim - sum(widths), 0
     advanced: dict[int, Tensor] = {}
-    for item, width in zip(items, widths):
+    for item in items:
         if type(item) is int:
             tensor = select(tensor, dim, item)
         elif type(item) is slice:
@@ -73,7 +78,7 @@ def _split_key(tensor: Tensor, key: Any) -> tuple[Any, dict[int, Tensor]]:
         elif item is None:
             tensor, dim = unsqueeze(tensor, dim), dim + 1
         else:
-            if not width:
+            if not (width := _width(item)):
                 tensor, item = unsqueeze(tensor, dim), unsqueeze(item, 0)
             if _is_mask(item) and item.shape != tensor.shape[dim : dim + item.ndim]:
                 raise IndexError(
@@ -83,6 +88,11 @@ def _split_key(tensor: Tensor, key: Any) -> tuple[Any, dict[int, Tensor]]:
             advanced[dim] = item
             dim += max(width, 1)
     return tensor, advanced
+
+
+def _width(item: Any) -> int:
+    """Return how many dimensions an item of a key indexes."""
+    return 0 if item is None or item is Ellipsis else int(item.ndim) if _is_mask(item) else 1
 
 
 def _is_axis(item: Any) -> bool:
