@@ -6,7 +6,7 @@ import functools
 import inspect
 import threading
 from collections.abc import Callable, Generator
-from typing import Any
+from typing import Any, Self
 
 from braze.ir import dtypes
 
@@ -35,11 +35,11 @@ class _GradMode:
 
     enabled = False
 
-    def __new__(cls, *arguments: Any, **options: Any) -> Any:
+    def __new__(cls, *arguments: Any, **options: Any) -> Self:
         self = object.__new__(cls)
         self.saved = []
         if arguments and callable(arguments[0]):
-            return self(arguments[0])
+            return self(arguments[0])  # type: ignore[return-value]  # Used as a bare decorator.
         return self
 
     saved: list[Any]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from braze.aliasing import in_place, write_out
 from braze.tensors import Tensor
@@ -47,7 +47,7 @@ def attribute(getter: Callable[[Tensor], Any]) -> Callable[[Tensor], Any]:
     return getter
 
 
-def takes_axis(operation: Callable[..., Any]) -> Callable[..., Any]:
+def takes_axis(operation: Function) -> Function:
     """Give a plain function NumPy's name for `dim`, which composites accept too."""
 
     @functools.wraps(operation)
@@ -56,7 +56,7 @@ def takes_axis(operation: Callable[..., Any]) -> Callable[..., Any]:
             options["dim"] = options.pop("axis")
         return operation(*arguments, **options)
 
-    return call
+    return cast(Function, call)
 
 
 def takes_out(operation: Callable[..., Any]) -> Callable[..., Any]:

@@ -158,8 +158,8 @@ def nadam(
     square = square.widened() * beta2 + grad * square_gain * grad
     product = product * momentum
     so_far = product.to(dtypes.float64)
-    now = (lr * (1 - momentum) / (1 - so_far)).to(grad.dtype)
-    ahead = (lr * next_momentum / (1 - so_far * next_momentum)).to(grad.dtype)
+    now = (ir.as_value(lr) * (1 - momentum) / (1 - so_far)).to(grad.dtype)
+    ahead = (ir.as_value(lr) * next_momentum / (1 - so_far * next_momentum)).to(grad.dtype)
     step = (grad * now + mean * ahead) / (ir.sqrt(square / correction) + eps)
     return *stored(parameter, parameter.widened() * shrink - step, mean, square), product
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 from braze.ir import dtypes
@@ -10,7 +11,7 @@ from braze.optim.elementwise import ElementwiseOptimizer
 from braze.optim.optimizer import Group, ParamsT
 from braze.tensors import Tensor
 
-RATE_SCALES = {
+RATE_SCALES: dict[str | None, Callable[[int, int], float]] = {
     None: lambda rows, columns: math.sqrt(max(1, rows / columns)),
     "match_rms_adamw": lambda rows, columns: 0.2 * math.sqrt(max(rows, columns)),
 }
