@@ -23,7 +23,7 @@ test-interpreted: $(VENV)/.installed-test
 # The GPU tests on the oldest versions that the cuda extra allows, and with no PyTorch.
 test-oldest-triton: $(OLDEST)/.installed
 	$(OLDEST)/bin/python -c "import importlib.util as u; assert not u.find_spec('torch')"
-	$(OLDEST)/bin/python -m pytest -n 2 tests/gpu $(ARGS)
+	$(OLDEST)/bin/python -m pytest -n 2 -m '' tests/gpu $(ARGS)
 
 $(OLDEST)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(OLDEST)

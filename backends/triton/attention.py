@@ -31,8 +31,11 @@ LEAST_TILING = (16, 16, 8, 1)
 TILINGS_TRIED = 2
 # How many of a thread's 255 registers the tiles may fill before ptxas spills.
 TILE_REGISTERS = 176
-# Without tensor cores a product is unrolled. At twice this many multiply-adds, a thread spilled.
+# Without tensor cores a product is unrolled.
+# At six times this many multiply-adds, a thread spilled 5 KB.
 UNROLLED_PRODUCTS = 1024
+# By the bytes of an element. With 128, two programs share a multiprocessor.
+REGISTERS_BY_WIDTH = {4: 128, 8: 255}
 
 
 def attention_kernels(kernel: Kernel, options: Options) -> list[TritonCode]:
@@ -96,9 +99,10 @@ class _Attention:
         for sweep in sweeps(self.kernel):
             self._sweep(sweep, lefts, *span)
         writer.store_all([store for store in self.kernel.stores if store.value not in self.products], False)
-        return writer.finish(
-            count(self.batch) * strips, warps, stages, (self.rows, self.columns, warps, stages)
-        )
+        factors = [x.operands[1].dtype for x in [*self.scores, *self.products]]
+        registers = REGISTERS_BY_WIDTH.get(max(dtype.itemsize for dtype in factors))
+        tiling = (self.rows, self.columns, warps, stages)
+        return writer.finish(count(self.batch) * strips, warps, stages, tiling, registers)
 
     def _bind_columns(self, start: str, shape: str = "[None, :]") -> None:
         self.writer.bind(

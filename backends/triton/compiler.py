@@ -53,7 +53,7 @@ def compile_source(source: TritonSource, capability: int) -> Any:
             "Triton cannot compile while TRITON_INTERPRET is set: use BRAZE_BACKEND=triton-interpreter"
         )
     attributes = {(position,): [["tt.divisibility", 16]] for position in source.aligned}
-    options = {"num_warps": source.warps, "num_stages": source.stages, **OPTIONS}
+    options = {"num_warps": source.warps, "num_stages": source.stages, "maxnreg": source.registers, **OPTIONS}
     with lock:
         tree = triton.compiler.ASTSource(
             define(source.text)["kernel"], dict(source.signature), {}, attributes

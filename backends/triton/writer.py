@@ -27,6 +27,7 @@ class TritonSource:
     aligned: tuple[int, ...]  # The arguments that are multiples of 16.
     warps: int
     stages: int
+    registers: int | None  # For each thread. Left to choose, ptxas may spill a few to fit in more programs.
 
 
 @dataclass(frozen=True)
@@ -103,7 +104,12 @@ class Writer:
         self.line(f"program = tl.program_id(0){'.to(tl.int64)' * self.wide}")
 
     def finish(
-        self, programs: Index, warps: int, stages: int = 1, tiling: tuple[int, ...] = ()
+        self,
+        programs: Index,
+        warps: int,
+        stages: int = 1,
+        tiling: tuple[int, ...] = (),
+        registers: int | None = None,
     ) -> TritonCode:
         body = "\n".join(self.lines)
         helpers = [text for name, text in operations.HELPERS.items() if re.search(rf"\b{name}\b", body)]
@@ -114,7 +120,7 @@ class Writer:
         )
         text = "\n\n".join([HEADER, *helpers, f"{head}\n{body}\n"])
         return TritonCode(
-            TritonSource(text, tuple(self.signature), aligned, warps, stages),
+            TritonSource(text, tuple(self.signature), aligned, warps, stages, registers),
             self.interface,
             programs,
             tiling,

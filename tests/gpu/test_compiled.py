@@ -124,7 +124,7 @@ SAMPLE = {
 }
 
 
-@pytest.mark.parametrize("capability", SHARED_LIMITS)
+@pytest.mark.parametrize("capability", [90, pytest.param(80, marks=pytest.mark.long)])
 @pytest.mark.parametrize("name", SAMPLE)
 def test_kernels_neither_spill_nor_overflow_shared_memory(name, capability, tmp_path):
     function, *shapes = SAMPLE[name]
@@ -160,7 +160,9 @@ def test_attention_stores_no_scores_and_sweeps_the_keys_once_forward(function, d
 
 
 @pytest.mark.parametrize(
-    ("dtype", "width", "capability"), [(braze.bfloat16, 128, 90), (braze.float32, 40, 80)], ids=str
+    ("dtype", "width", "capability"),
+    [(braze.bfloat16, 128, 90), pytest.param(braze.float32, 40, 80, marks=pytest.mark.long)],
+    ids=str,
 )
 def test_attention_and_its_gradients_fit(dtype, width, capability, tmp_path):
     plan = plan_of(*with_gradients(causal)(*stored(*[(2, 1000, width)] * 4, dtype=dtype))[1:])

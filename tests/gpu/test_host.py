@@ -49,6 +49,7 @@ def test_says_what_is_missing(what):
     assert result.stdout == "False\n" and complaint.startswith("RuntimeError") and advice in complaint
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("gpus", [0, 1])
 def test_the_hardware_command_runs_the_checkout_and_needs_a_gpu(gpus, tmp_path):
     setup = f"import sys; sys.path.append({str(ROOT)!r})\n{STAND_IN.format(f'gpus={gpus}')}\n"
