@@ -92,6 +92,8 @@ class Noise(TorchDispatchMode):
         super().__init__()
         self.generator = torch.Generator().manual_seed(sample // 2)
         self.precise = sample % 4 >= 2
+        # The epsilon of the half type that was last widened, and of the one that attention was given.
+        self.widened = self.attended = 0.0
         self.sign = 1 if sample % 2 else -1
 
     @classmethod
@@ -117,6 +119,9 @@ class Noise(TorchDispatchMode):
             return x
         return torch.empty_like(x).copy_(torch.where(x == 0, x, self.shaken(x, FOLD_NOISE)))
 
+    def rounded_weights(self, x):
+        return (x * (1 + self.uniform(x) * self.attended)).to(x.dtype)
+
     def scramble(self, x, where=True):
         junk = (self.uniform(x) * 100).to(torch.int64).to(x.dtype)
         junk = torch.full_like(x, torch.nan) if x.is_floating_point() and self.sign > 0 else junk
@@ -129,6 +134,8 @@ class Noise(TorchDispatchMode):
             result = operation(*arguments, **options)
             if name in ("_to_copy", "copy"):
                 self.spoil_cast(arguments[name == "copy"], result)
+            if name == "_to_copy" and result.dtype is torch.float32 and _floats(arguments[:1]):
+                self.widened = torch.finfo(arguments[0].dtype).eps
             return result
         inputs = _floats(arguments)
         unruly = backward or any(word in name for word in LAYERS)
@@ -148,6 +155,11 @@ class Noise(TorchDispatchMode):
                 x if position < kept or position in running else self.shaken_input(x)
                 for position, x in enumerate(arguments)
             ]
+        # One of PyTorch's paths for half attention keeps the weights in float32. The others round them.
+        if name == "_safe_softmax":
+            self.attended = max(self.attended, self.widened)
+        if name == "_softmax_backward_data":
+            arguments = [self.rounded_weights(arguments[0]), *arguments[1:]]
         widens = self.precise and not pointwise and not exact and not operation._schema.is_mutable
         result = _in_double(operation, *arguments, **options) if widens else operation(*arguments, **options)
         outputs = _floats(result)
@@ -159,6 +171,8 @@ class Noise(TorchDispatchMode):
             elif not exact:
                 scale = self.cancelled(name, sizes, x) if cancels else 0.0
                 x.copy_(self.shaken(x, POINTWISE_NOISE if pointwise else FOLD_NOISE, scale))
+            if name in ("_safe_softmax", "_softmax_backward_data"):
+                x.copy_(self.rounded_weights(x))
             if name == "_safe_softmax":
                 # PyTorch's attention adds -inf where a mask is false, so that a NaN there survives.
                 self.scramble(x, inputs[0].isnan().any(-1, True))

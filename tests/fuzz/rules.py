@@ -332,16 +332,18 @@ def attention(draft):
     q = draft.floating(*batch, rows, draft.pick(4, 8, 16, 21, 32, 64, 80, "c"))
     length = draft.pick(f"{q}.shape[-2]", f"{q}.shape[-2]", "b + 1", draft.random.randint(1, longest))
     width = f"{q}.shape[-1]"
+    masking = draft.pick("none", "causal", "causal", "bool", "added")
+    # Keys that a causal mask hides are skipped, so their values cannot make zero times infinity.
+    kinds = (None, "normal" if masking == "causal" and draft.kind == "special" else None)
     if draft[q].ndim == 4 and draft.chance(0.4):
         shape = f"[len({q}), {length}, {q}.shape[1], {width}]"
-        k, v = (f"{draft.like(q, shape)}.transpose(1, 2)" for _ in range(2))
+        k, v = (f"{draft.like(q, shape, kind=kind)}.transpose(1, 2)" for kind in kinds)
     else:
         k, v = (
-            draft.like(q, f"[*{q}.shape[:-2], {length}, {own}]")
-            for own in (width, draft.pick(width, width, 5))
+            draft.like(q, f"[*{q}.shape[:-2], {length}, {own}]", kind=kind)
+            for own, kind in zip((width, draft.pick(width, width, 5)), kinds)
         )
     square = f"[{q}.shape[-2], {length}]"
-    masking = draft.pick("none", "causal", "causal", "bool", "added")
     mask = (
         draft.like(q, square, grad=False) if masking == "added" else f"make({draft.seed()}, {square}, 'bool')"
     )
