@@ -190,6 +190,14 @@ def test_whole_modules_need_only_their_classes_allowed(writer, reader, tmp_path)
         assert reader.load(tmp_path / "x.pt")(*[reader.ones(3, 2)] * 3)[0].shape == (3, 2)
 
 
+@pytest.mark.parametrize(("writer", "reader"), DIRECTIONS)
+def test_activation_functions_are_saved_by_name(writer, reader, tmp_path):
+    writer.save([writer.nn.functional.relu, writer.nn.functional.silu], tmp_path / "x.pt")
+    functions = [reader.nn.functional.relu, reader.nn.functional.silu]
+    with reader.serialization.safe_globals(functions):
+        assert reader.load(tmp_path / "x.pt") == functions
+
+
 def test_layers_are_saved_under_pytorchs_names():
     layers = {name: kind for name, kind in vars(braze.nn).items() if isinstance(kind, type)}
     own = {

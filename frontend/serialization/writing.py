@@ -11,6 +11,7 @@ import struct
 import sys
 import zipfile
 from collections.abc import Iterator
+from types import FunctionType
 from typing import IO, Any
 
 import numpy as np
@@ -57,6 +58,8 @@ class _Pickler(pickle._Pickler):
     def save(self, item: Any, save_persistent_id: bool = True) -> None:
         if type(item) is _Global:
             self.write(item.reference)
+        elif type(item) is FunctionType and item.__module__ == "braze.nn.functional":
+            self.save_global(item)
         else:
             super().save(item, save_persistent_id)  # type: ignore[misc]
 
