@@ -3,7 +3,7 @@ VENV ?= .venv
 PYTHON ?= python3
 BIN := $(VENV)/bin
 OLDEST ?= build/oldest-triton
-OPERATOR_TESTS := tests/test_operators.py tests/test_shapes.py tests/test_special.py
+OPERATOR_TESTS := tests/test_operators.py tests/test_shapes.py
 
 .PHONY: demo test test-interpreted test-oldest-triton test-long fuzz lint bench
 

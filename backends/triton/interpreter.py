@@ -106,7 +106,7 @@ def _atomic(self: Any, operation: Any, pointers: Any, value: Any, mask: Any, *op
         return _original["create_atomic_rmw"](self, operation, pointers, value, mask, *options)
     # Kernels only ever add, and never use the old value.
     for address, addend in zip(addresses.tolist(), value.data[mask.data].view(ml_dtypes.bfloat16)):
-        np.frombuffer(ctypes.c_uint16.from_address(address), ml_dtypes.bfloat16)[:] += addend
+        np.frombuffer(memoryview(ctypes.c_uint16.from_address(address)), ml_dtypes.bfloat16)[:] += addend
     return value
 
 
