@@ -12,8 +12,9 @@ from braze.ir.notes import Notes
 from braze.ir.passes.plan_memory import MemoryPlan
 from braze.ir.primitives.markers import PICK, pick
 from braze.ir.provenance import NO_CALLS, SHARED_KINDS, Calls
-from braze.ir.value import Value, in_order
+from braze.ir.value import Kind, Value, in_order
 
+FOLDING_KINDS = (Kind.REDUCE, Kind.CHECK, Kind.MATMUL)
 PIECED = "the value is put together in pieces, and is whole only after the last"
 SPLIT = "one long reduction is cut in two, so that its parts can run side by side"
 
@@ -78,17 +79,23 @@ class Attribution:
         self.work = [self._work(step, own) for step, own in zip(plan.steps, computed)]
 
     def _roots(self, step: Kernel | HostStep) -> list[Value]:
-        finished = [x for own in step.writes for x in self._finished_from(own)]
-        return list(dict.fromkeys(self.values[storage] for storage in finished))
+        return list(dict.fromkeys(value for storage in step.writes for value in self._held(storage)))
 
-    def _finished_from(self, storage: Storage) -> list[Storage]:
+    def _held(self, storage: Storage) -> list[Value]:
+        """Return a buffer's value or, if it holds partial results, the folds that they are part of."""
         if storage in self.values:
-            return [storage]
-        return [x for reader in self.readers[storage] for x in reader.writes if x in self.values]
+            return [self.values[storage]]
+        finished = [self.values[x] for step in self.readers[storage] for x in step.writes if x in self.values]
+        behind = in_order(finished, lambda value: value in self.storages and value not in finished)
+        folds = [x for x in behind if x.kind in FOLDING_KINDS and (x in finished or x not in self.storages)]
+        return folds or finished
 
     def _computed(self, step: Kernel | HostStep) -> list[Value]:
         """Return the values that a step computes and those that it loads, operands first."""
         roots = self._roots(step)
+        # What leads up to a fold that was split belongs to the step that made the partial results.
+        partials = [storage for storage in step.reads if storage not in self.values]
+        begun = {x for storage in partials for x in self._held(storage) if x.kind in FOLDING_KINDS}
 
         def is_loaded(value: Value) -> bool:
             return value in self.storages and (value not in roots or self.storages[value] in step.reads)
@@ -97,7 +104,7 @@ class Attribution:
         for root in roots:
             pieced = root in self.storages and self.storages[root].pieced
             for start in root.operands if pieced else [root]:
-                own = in_order([start], is_loaded)
+                own = in_order([start], lambda value: is_loaded(value) or value in begun)
                 # Each piece has a step of its own.
                 if not pieced or all(self.storages[x] in step.reads for x in own if is_loaded(x)):
                     found += own
@@ -107,7 +114,7 @@ class Attribution:
     def _work(self, step: Kernel | HostStep, computed: list[Value]) -> Work:
         work, roots = Work(), self._roots(step)
         feeds: dict[Value, list[Calls | Storage]] = {}
-        loaded: set[Value] = set()  # The values that depend on memory.
+        loaded: set[Value] = set()  # The values that depend on memory or on a fold.
         edges: dict[tuple[Calls | Storage, Calls], None] = {}
         for value in computed:
             sources = [x for operand in value.operands for x in feeds.get(operand, ())]
@@ -115,7 +122,7 @@ class Attribution:
             if storage is not None and (storage in step.reads or value not in roots):
                 sources = [storage] if storage in step.reads else []
                 loaded.add(value)
-            elif not loaded.isdisjoint(value.operands):
+            elif value.kind in FOLDING_KINDS or not loaded.isdisjoint(value.operands):
                 loaded.add(value)
             if value in roots or (storage is None and self._tells(value, value in loaded)):
                 # An unread result of a primitive that has several is not in the graph.
@@ -125,8 +132,7 @@ class Attribution:
                 sources = [part]
             feeds[value] = list(dict.fromkeys(sources))
         for storage in step.writes:
-            finished = self._finished_from(storage)
-            written = feeds[self.values[finished[0]]][0] if finished else NO_CALLS
+            written = feeds[self._held(storage)[0]][0]
             assert isinstance(written, frozenset)
             work.results[storage] = written
         edges |= dict.fromkeys((x, work.parts[0]) for x in step.reads if x not in self.values)

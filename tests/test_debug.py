@@ -6,6 +6,7 @@ import inspect
 import re
 import threading
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -18,6 +19,7 @@ from braze.debug.causes import CAUSES
 from braze.ir.passes import pipeline
 from braze.runtime import completion, realize, rebuilds, settings
 from braze.runtime.lazy import Node
+from tests import processes
 
 F = nn.functional
 pytestmark = pytest.mark.skipif(settings.backend != "llvm", reason="it looks at the LLVM backend's kernels")
@@ -78,6 +80,20 @@ def test_each_kernel_has_its_calls_and_their_lines():
     assert found == [("conv2d", {0}), ("conv2d", {1}), ("matmul + softmax", {4})]
     assert [2 in own for own in lines] == ["relu" in x.name for x in trace.kernels] != [False] * len(lines)
     assert (trace.kernels[-1].name, lines[-1]) == ("sum", {5})
+
+
+def test_the_halves_of_a_split_reduction_and_the_pieces_of_a_concat_have_their_own_calls():
+    x = random(1 << 18)
+    with debug.trace() as trace:
+        x.exp().sum().sqrt().realize()
+        braze.cat([x[:9].sin(), (x[:5] * 2).realize().cos()]).realize()
+    assert [kernel.name for kernel in trace.kernels] == [
+        "exp + sum",
+        "sum + sqrt",
+        "mul",
+        "sin + cat",
+        "cos + cat",
+    ]
 
 
 def test_a_gradient_has_the_line_of_its_forward_call():
@@ -199,6 +215,38 @@ def test_changing_sizes_and_numbers_and_unlike_work_do_not_warn():
     names = "sin cos tan exp neg abs tanh floor ceil sinh cosh atan erf sign sigmoid relu square trunc"
     for name in names.split():
         getattr(x, name)().realize()
+
+
+def traced_elsewhere(device):
+    from braze import debug
+    from braze.backends import disk_cache
+
+    if device == "cuda":
+        from tests.gpu import stand_in_driver
+
+        stand_in_driver.Driver().install()
+    x = braze.arange(32.0, device=device).view(4, 8).realize()
+    with debug.trace() as trace, debug.check_kernels() as checks:
+        total = x.cumsum(1).sum().item()
+    page = trace.report(disk_cache.directory() / "out.html").read_text()
+    print(total, checks.checked, [x.name for x in trace.kernels], "@triton.jit" in page, ".version" in page)
+
+
+@pytest.mark.parametrize(
+    ("backend", "device", "seen"),
+    [
+        ("reference", "cpu", "0 [] False False"),
+        ("triton-interpreter", "cpu", "2 ['cumsum', 'sum'] True True"),
+        ("llvm", "cuda", "2 ['cumsum', 'sum'] True True"),
+    ],
+)
+def test_the_tools_work_on_the_other_backends(backend, device, seen, tmp_path):
+    """The GPU is the stand-in driver, which runs kernels on Triton's interpreter."""
+    root = Path(__file__).parent.parent
+    output = processes.run(
+        traced_elsewhere, device, BRAZE_BACKEND=backend, BRAZE_CACHE_DIR=tmp_path, PYTHONPATH=root
+    )
+    assert output == f"2064.0 {seen}\n"
 
 
 def test_nothing_is_left_behind_by_a_trace():

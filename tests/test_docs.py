@@ -19,7 +19,7 @@ MEASURED = re.compile(r"[\d.]+ ?(?:[um]?s\b|%|GFLOP/s|GB/s)|(?<=median of )\d+|\
 # Each block is saved as example.py in its turn, since messages quote the user's lines.
 DRIVER = """
 import ast, linecache, pathlib, sys
-namespace = {"__name__": "__main__"}
+namespace = {"__name__": "__main__", "braze": __import__("braze")}  # A skipped block may have imported it.
 for source in ast.literal_eval(sys.stdin.read()):
     pathlib.Path("example.py").write_text(source)
     linecache.clearcache()

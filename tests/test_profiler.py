@@ -70,7 +70,7 @@ def test_chrome_trace_separates_recording_compiling_and_running(x, tmp_path):
     assert phases == ["recording", "compiling", *["running", "recording"] * 3]
     assert all(a["ts"] + a["dur"] <= b["ts"] + 0.01 for a, b in itertools.pairwise(spans))
     assert [span["name"] for span in spans].count("exp + sum") == 3
-    assert any("item() reads the values" in span["args"].get("why", "") for span in spans)
+    assert any("item() reads the values" in span["args"].get("note", "") for span in spans)
 
 
 def test_a_plan_built_before_the_profile_is_not_compiled_in_it(x):

@@ -241,7 +241,7 @@ def _difference(
     for kind, start, end, new_start, new_end in changes:
         old, new = before[start:end], after[new_start:new_end]
         if kind != "equal":
-            yield from (_tag(name, "\n".join(own)) for name, own in (("del", old), ("ins", new)) if own)
+            yield from (_tag(name, item) for name, own in (("del", old), ("ins", new)) for item in own)
         elif len(new) <= 3 * CONTEXT:
             yield _tag("div", "\n".join(new))
         else:

@@ -169,7 +169,7 @@ class EventList(list[FunctionEvent]):
                 "Input Dims": event.input_shapes,
                 "lines": event.stack,
                 "flops": event.flops,
-                "why": event.note,
+                "note": event.note,
             }
             entries.append(
                 {"ph": "X", "name": event.name, "cat": event.category, "pid": process}

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import bisect
 import contextlib
+import dataclasses
 import enum
 import os
 import socket
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
+from operator import attrgetter
 from typing import Any, Self
 
 from braze import cuda
@@ -43,7 +46,7 @@ class _Log(Watcher):
         self.began = self.ended = time.perf_counter()
         self.thread = threading.get_native_id()
         self.runs: list[tuple[Run, str]] = []
-        self.labels: list[tuple[str, float, float, int]] = []
+        self.labels: list[FunctionEvent] = []
 
     def finished(self, run: Run | None) -> None:
         assert run is not None
@@ -65,14 +68,17 @@ class _Log(Watcher):
             found += _running(run, reason, times_gpus)
             idle_since[run.thread] = run.ended
         found += _span("[recording]", events.RECORDING, idle_since[self.thread], self.ended, self.thread)
-        counted = [event for event in found if event.stack or event.flops or event.cpu_memory_usage]
-        for name, began, ended, thread in self.labels:
-            for label in _span(name, events.LABEL, began, ended, thread):
-                inside = [x for x in counted if x.thread == thread and began * 1e6 <= x.start < ended * 1e6]
-                for total in events.TOTALS:
-                    setattr(label, total, sum(getattr(event, total) for event in inside))
-                found.append(label)
-        return sorted(found, key=lambda event: event.start)
+        running, start = [event for event in found if event.category == events.RUNNING], attrgetter("start")
+        for label in self.labels:
+            first = bisect.bisect_left(running, label.start, key=start)
+            inside = running[
+                first : bisect.bisect_left(running, label.start + label.cpu_time_total, key=start)
+            ]
+            totals = {
+                x: sum(getattr(y, x) for y in inside if y.thread == label.thread) for x in events.TOTALS
+            }
+            found.append(dataclasses.replace(label, **totals))
+        return sorted(found, key=start)
 
 
 def _span(
@@ -186,7 +192,7 @@ class profile:
                 log.detach()
                 self._log = None
         if self.schedule is not None:
-            log.labels.append(("ProfilerStep*", self._step_began, log.ended, log.thread))
+            log.labels += _span("ProfilerStep*", events.LABEL, self._step_began, log.ended, log.thread)
         if ending and recorded:
             earlier = self._events if self.acc_events and self._events else []
             self._events = EventList(
@@ -223,7 +229,9 @@ def record_function(name: str, args: str | None = None) -> Iterator[None]:
         compute_pending()
     finally:
         for log in logs:
-            log.labels.append((name, began, time.perf_counter(), threading.get_native_id()))
+            log.labels += _span(
+                name, events.LABEL, began, time.perf_counter(), threading.get_native_id(), args or ""
+            )
 
 
 def tensorboard_trace_handler(

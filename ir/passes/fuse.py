@@ -106,7 +106,7 @@ def _try_merge(earlier: _Group, later: _Group, storage: Storage, scalars: Scalar
         return refusal
     assert isinstance(first, Kernel) and isinstance(second, Kernel)
     if second.form is Form.DOT:
-        return "a matrix product takes in no other kernel, as it reads its operands from memory"
+        return "a matrix product starts a kernel of its own, which reads its operands from memory"
     if all(producer.position < earlier.position for producer in later.producers - {earlier}):
         position = earlier.position
     elif all(consumer.position > later.position for consumer in earlier.consumers - {later}):
