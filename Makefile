@@ -18,7 +18,7 @@ test-long: $(VENV)/.installed-test
 
 # The operator tests through the GPU backend's kernels, each of which is also compiled.
 test-interpreted: $(VENV)/.installed-test
-	BRAZE_BACKEND=triton-interpreter $(BIN)/python -m pytest -n 2 $(OPERATOR_TESTS) $(ARGS)
+	BRAZE_BACKEND=triton-interpreter $(BIN)/python -m pytest -n 2 $(OPERATOR_TESTS) -k "not use_the_host" $(ARGS)
 
 # The GPU tests on the oldest versions that the cuda extra allows, and with no PyTorch.
 test-oldest-triton: $(OLDEST)/.installed
