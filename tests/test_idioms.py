@@ -176,3 +176,11 @@ def test_an_ensemble(lib):
 def test_margin_ranking_wraps_as_its_integers_do(lib):
     a, b = lib.tensor([[1, 5], [4, 2]], dtype=lib.uint8)
     yield lib.nn.functional.margin_ranking_loss(a, b, a, 1.0, reduction="none")
+
+
+def test_the_older_profiler():
+    older = braze.autograd.profiler
+    with older.profile(False) as off, older.profile() as on, older.record_function("region"):
+        braze.ones(3).exp().tolist()
+    assert off is None
+    assert "region" in str(on) and "region" in on.key_averages().table()
