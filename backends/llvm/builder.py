@@ -277,6 +277,12 @@ class Builder:
             return
         name = f"scatter.{value.suffix}.v{value.width}p0" if pointer.width > 1 else f"store.{value.suffix}.p0"
         lanes = self.splat(mask or self.constant(1, "i1"), value.width)
+        if mask is not None and value.element in ("i8", "i16", "i32"):
+            # LLVM merges a `trunc` into the store. If it then sees that the mask has one lane, it stores
+            # that lane at its former width, past the element. So the mask is kept from being a constant.
+            slot = self.stack("i8")
+            self.line(f"store volatile i8 1, {slot}")
+            lanes = lanes & self.emit(f"load volatile i8, {slot}", "i8").differs(0)
         self.call(f"llvm.masked.{name}", "void", [value, pointer, self.constant(1, "i32"), lanes])
 
     def prefetch(self, pointer: Register, locality: int = 3) -> None:
