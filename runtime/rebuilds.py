@@ -60,8 +60,7 @@ def note(program: Program, began: float) -> None:
     earlier = _histories.get(alike) or _histories.get(stack)
     previous = earlier and earlier.program
     for key in (stack, alike):
-        history = _histories[key] = _histories.pop(key, None) or _History(program)
-        history.program, history.builds = program, history.builds + 1
+        history = _histories[key] = _History(program, _histories.pop(key, _History(program)).builds + 1)
     while len(_histories) > 2 * REMEMBERED_PLACES:
         del _histories[next(iter(_histories))]
     # An executor that takes no symbols compiles nothing either.

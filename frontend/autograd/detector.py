@@ -6,7 +6,6 @@ Plans stay fused. Only one whose results hold a NaN runs again, with every call'
 from __future__ import annotations
 
 import dataclasses
-import linecache
 from collections.abc import Sequence
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -34,9 +33,7 @@ def _has_nan(buffer: Buffer | None, type: TensorType) -> bool:
 def _line(place: Place | None) -> str:
     if place is None or not place.exact:
         return "at a line that ran before anomaly detection was on"
-    file, _, number = place.site.rpartition(":")
-    text = linecache.getline(file, int(number)).strip() if number.isdecimal() else ""
-    return f"at {place.site}" + (f"\n    {text}" if text else "")
+    return f"at {place.site}\n    {place.text}".rstrip()
 
 
 @dataclasses.dataclass(frozen=True)

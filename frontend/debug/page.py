@@ -6,7 +6,6 @@ import base64
 import difflib
 import hashlib
 import html
-import linecache
 from collections.abc import Iterable, Iterator, Sequence
 from importlib import resources
 from pathlib import Path
@@ -174,10 +173,8 @@ class _Page:
 
 
 def _source_line(place: Place) -> str:
-    file, _, number = place.site.rpartition(":")
-    text = linecache.getline(file, int(number)).strip() if number.isdecimal() else ""
     label = short(place) + " (backward)" * place.backward
-    return _tag("span", _tag("span", label, class_="place", title=place.site), " ", _tag("code", text))
+    return _tag("span", _tag("span", label, class_="place", title=place.site), " ", _tag("code", place.text))
 
 
 def _figure(plan: PlanTimings, prefix: str) -> str:

@@ -74,7 +74,7 @@ class _Log(Watcher):
             inside = running[
                 first : bisect.bisect_left(running, label.start + label.cpu_time_total, key=start)
             ]
-            totals = {
+            totals: dict[str, Any] = {
                 x: sum(getattr(y, x) for y in inside if y.thread == label.thread) for x in events.TOTALS
             }
             found.append(dataclasses.replace(label, **totals))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
+import linecache
 import threading
 import time
 from collections.abc import Sequence
@@ -25,6 +26,12 @@ class Place(NamedTuple):
     site: str
     backward: bool
     exact: bool = True  # False if the line is merely the first to have made such a call.
+
+    @property
+    def text(self) -> str:
+        """The line itself, if its file can be read."""
+        file, _, number = self.site.rpartition(":")
+        return linecache.getline(file, int(number)).strip() if number.isdecimal() else ""
 
 
 def places_of(calls: Sequence[Node]) -> tuple[Place | None, ...]:
