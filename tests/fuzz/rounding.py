@@ -7,6 +7,8 @@ tolerance. Operations that IEEE 754 or integer arithmetic fixes get no noise, so
 casts of exact values must match exactly. A result that PyTorch leaves unspecified is replaced at random.
 """
 
+import math
+
 import numpy as np
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -38,6 +40,7 @@ LAYERS = (
     "loss",
     "logcumsum",
 )
+PRODUCTS = ("mm", "bmm", "addmm", "baddbmm", "mv", "addmv", "dot")
 # These subtract terms as large as their inputs.
 CANCELLING = (
     "gelu",
@@ -176,6 +179,9 @@ class Noise(TorchDispatchMode):
             if name == "_safe_softmax":
                 # PyTorch's attention adds -inf where a mask is false, so that a NaN there survives.
                 self.scramble(x, inputs[0].isnan().any(-1, True))
+            if name in PRODUCTS and math.prod(map(_largest, inputs[-2:])) > 1e38:
+                # A fused multiply-add does not overflow in its product, and so may avoid inf - inf.
+                self.scramble(x, ~x.isfinite())
             if unruly and (wild or _is_wild(x)):
                 self.scramble(x)
         return result
