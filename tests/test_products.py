@@ -156,3 +156,10 @@ def test_attention_by_hand_stores_no_weights_when_its_result_is_read_first():
             assert kernels(q.grad, k.grad, v.grad).count(": attention") >= 1
         found.append([q.grad, k.grad, v.grad, weights[0, 0, :2]])
     assert_same(*found)
+
+
+@pytest.mark.parametrize("spoiled", range(3))
+def test_a_masked_infinity_still_gives_nan(spoiled):
+    inputs = [uniform(1, 2, length, 5, seed=seed) for seed, length in enumerate((3, 41, 41))]
+    inputs[spoiled].data[0, 1, -1, 2] = np.inf
+    compare(by_hand, *inputs)

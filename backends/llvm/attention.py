@@ -125,15 +125,9 @@ class _Attention:
         for score, area in keys.items():
             factor = Factor.of(self.kernel, score.operands[1], self.key, score.detail)
             depth = Span(score.detail, 0, hint(score.detail.extent))
+            layout = self.tiles.panel, self._padded(score.detail)
             packed_keys[score] = self.packer.pack(
-                point,
-                factor,
-                every_key,
-                depth,
-                area,
-                self.tiles.panel,
-                self._padded(score.detail),
-                self.staging,
+                point, factor, every_key, depth, area, *layout, self.staging
             )
         over_keys = [x for x in products if x.factor.depth is self.key]
         over_queries = [x for x in products if x.factor.depth is self.query]
@@ -142,9 +136,11 @@ class _Attention:
             with builder.loop(0, every_key.size * product.sums_row, lanes) as offset:
                 builder.store(builder.constant(0, element, lanes), builder.at(product.sums, element, offset))
 
+        skips = self._all_finite(point, Span(self.query, first, last - first), every_key)
         with builder.loop(first, last, STRIP) as top:
             queries = Span(self.query, top, builder.minimum(last - top, STRIP))
-            limit, row = self._last_live(point, queries), point.size(self.tile_row)
+            limit = builder.select(skips, self._last_live(point, queries), every_key.size)
+            row = point.size(self.tile_row)
             for score, packed in packed_keys.items():
                 self._scores(point, score, queries, limit, packed, tiles[score])
             self._rows(point, queries, limit, tiles)
@@ -175,6 +171,25 @@ class _Attention:
             )
         self.packer.copy(point, factor.load, depth, columns, product.panels, step, size)
         return [product.panels, step, size]
+
+    def _all_finite(self, point: Point, queries: Span, keys: Span) -> Register:
+        """Whether masked keys may be skipped. Their weight of zero times an infinity would give NaN."""
+        builder, lanes = self.builder, self.tiles.lanes
+        if self.scores[0].operands[2].op == "constant":
+            return builder.constant(1, "i1")
+        factors = [x for score in self.scores for x in score.operands[:2]]
+        spoiled = Variable(builder.constant(0, "i1", lanes))
+        for load in factors + [store.value.operands[1] for store in self.kernel.stores]:
+            axes = axes_in(load.index)
+            feature = next((axis for axis in self.kernel.features if axis in axes), self.kernel.features[0])
+            rows = keys if self.key in axes else queries
+            with builder.loop(0, rows.size) as line:
+                row = point.at(rows.axis, line + rows.first)
+                for ((offset, mask),) in builder.vectors(hint(feature.extent), lanes):
+                    value = row.at(feature, offset, lanes, mask).load(load.storage, load.index)
+                    spoiled.set(spoiled.get() | (value * 0.0).differs(0.0))
+        found = spoiled.get()
+        return builder.call(f"llvm.vector.reduce.or.{found.suffix}", "i1", [found]) ^ 1
 
     def _last_live(self, point: Point, queries: Span) -> Register:
         """Return how many keys a strip needs: whole vectors, at least one, up to the last unmasked key."""
