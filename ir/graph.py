@@ -48,7 +48,9 @@ class Graph:
         new: dict[Value, Value] = {}
         for node in self.nodes:
             made = new[node] = rewrite(node.with_operands([new[operand] for operand in node.operands]))
-            made.lineage = made.lineage or node.lineage
+            if node.lineage and not made.lineage:
+                for fresh in in_order([made], lambda value: value.lineage is not None):
+                    fresh.lineage = fresh.lineage or node.lineage
         checks = dict.fromkeys(new[node] for node in self.checks)
         return Graph(self.inputs, self.numbers, [new[node] for node in self.outputs], list(checks))
 

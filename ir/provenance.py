@@ -59,12 +59,11 @@ class Provenance:
         self.calls = self._calls_in(graph)
         self.names = {node: f"in{position}" for position, node in enumerate(graph.inputs)}
         self.names |= {node: f"number{position}" for position, node in enumerate(graph.numbers)}
-        taken = {None, *self.names.values()}
-        for node in graph.nodes:
-            if node not in self.names:
-                name = node.lineage and node.lineage.name
-                self.names[node] = f"%{next(self._serials)}" if name in taken else name
-                taken.add(self.names[node])
+        # Of the values that together replace one, the last takes its name.
+        heirs = {node.lineage.name: node for node in graph.nodes if node.lineage and node not in self.names}
+        given = {None, *self.names.values()}
+        self.names |= {node: name for name, node in heirs.items() if name not in given}
+        self.names |= {node: f"%{next(self._serials)}" for node in graph.nodes if node not in self.names}
         for node in graph.nodes:
             node.lineage = Lineage(self.calls[node], node, self.names[node])
         self.graph = graph

@@ -96,6 +96,11 @@ def test_the_halves_of_a_split_reduction_and_the_pieces_of_a_concat_have_their_o
     ]
 
 
+def test_what_a_pass_makes_belongs_to_the_call_it_replaces_and_not_to_its_readers():
+    row = random(1, 1, 64) @ random(64, 300)  # It becomes a reduction.
+    assert debug.explain(row, row.argmax()).startswith("kernel 0, reduce: matmul\n")
+
+
 def test_a_gradient_has_the_line_of_its_forward_call():
     x = random(8, 8).requires_grad_()
     with debug.trace() as trace:

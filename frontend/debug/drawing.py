@@ -118,7 +118,7 @@ def _plan_statements(plan: PlanTimings, prefix: str) -> Iterator[str]:
                     edges[_statement(f"{source} -> {reader}", THROUGH_MEMORY)] = None
                 else:
                     distant[reading.part].append(writer)
-        time = f" · {duration(kernel.typical.seconds)}" if kernel.runs else ""
+        time = f"\n{duration(kernel.typical.seconds)}" if kernel.runs else ""
         look = {"id": f"{prefix}{position}", "label": step_title(plan, position) + time, "labeljust": "l"}
         look |= {"style": "rounded,filled", "color": "#afb8c1", "fillcolor": "#f6f8fa"}
         yield f"subgraph cluster{position} {{ {'; '.join(_attributes(look))};"
