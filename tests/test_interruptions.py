@@ -1,5 +1,6 @@
 """Ctrl-C, late errors and failed allocations leave every tensor right, and training able to go on."""
 
+import functools
 import itertools
 import signal
 import sys
@@ -87,12 +88,16 @@ def test_an_interrupt_anywhere_in_a_plan_loses_nothing(one_kernel_at_a_time):
     assert moment > 40
 
 
-@pytest.mark.parametrize("moment", [10, 300, 3000, 10_000, 30_000, 60_000, 100_000])
-def test_an_interrupt_while_planning_loses_nothing(moment):
-    tensors = updates(braze.tensor)
-    realize.forget_plans()
-    assert interrupted_at(moment, lambda: braze.realize(*tensors))
-    assert_updated(tensors)
+def test_an_interrupt_while_planning_loses_nothing(monkeypatch):
+    monkeypatch.setenv("BRAZE_CACHE_MEGABYTES", "0")
+    for moment in (10 * 3**power for power in itertools.count()):
+        tensors = updates(braze.tensor)
+        realize.forget_plans()
+        stopped = interrupted_at(moment, functools.partial(braze.realize, *tensors))
+        assert_updated(tensors)
+        if not stopped:
+            break
+    assert moment > 30_000
 
 
 def test_an_interrupt_while_compiling_waits_for_one_kernel(monkeypatch):

@@ -146,7 +146,7 @@ def test_updates_happen_in_place():
     optimizer, addresses = braze.optim.Adam([weight]), []
     for position in range(4):
         cache[position] += 1
-        (weight @ weight).sum().backward()
+        (braze.ones(3, 50) @ weight).sum().backward()
         optimizer.step()
         addresses.append((cache.data_ptr(), weight.data_ptr()))
     assert len(set(addresses)) == 1

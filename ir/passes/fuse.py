@@ -107,6 +107,10 @@ def _try_merge(earlier: _Group, later: _Group, storage: Storage, scalars: Scalar
     assert isinstance(first, Kernel) and isinstance(second, Kernel)
     if second.form is Form.DOT:
         return "a matrix product starts a kernel of its own, which reads its operands from memory"
+    if second.overwrites and any(
+        isinstance(x.step, Kernel) and x.step.copied in first.reads for x in later.producers
+    ):
+        return "the first reads a buffer that the second may then update in place"
     if all(producer.position < earlier.position for producer in later.producers - {earlier}):
         position = earlier.position
     elif all(consumer.position > later.position for consumer in earlier.consumers - {later}):
