@@ -10,7 +10,9 @@ OPERATOR_TESTS := tests/test_operators.py tests/test_shapes.py
 demo: $(VENV)/.installed-demo
 	$(BIN)/python examples/digits.py
 
+# Many tests start Python again, which is slow where bytecode is not written on import.
 test: $(VENV)/.installed-test
+	$(BIN)/python -m compileall -q frontend ir backends runtime
 	$(BIN)/python -m pytest -n 2 $(ARGS)
 
 test-long: $(VENV)/.installed-test

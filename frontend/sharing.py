@@ -55,9 +55,7 @@ def from_array(array: Any, dtype: dtypes.dtype | None = None, device: str = "cpu
 
 
 def dtype_of(array: Any) -> dtypes.dtype:
-    dtype = dtypes.FROM_NUMPY.get(
-        array.dtype.newbyteorder("=") if array.dtype.byteorder == ">" else array.dtype
-    )
+    dtype = dtypes.from_numpy(array.dtype.newbyteorder("=") if array.dtype.byteorder == ">" else array.dtype)
     if dtype is None:
         if array.dtype.kind == "c":
             raise NotImplementedError("braze does not support complex tensors")

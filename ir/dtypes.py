@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 from contextvars import ContextVar
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 BOOLEAN, INTEGER, FLOATING = range(3)
@@ -17,20 +17,34 @@ class dtype:
     __module__ = "braze"
     is_complex = False
 
-    def __init__(self, name: str, scalar_type: Any, category: int) -> None:
+    def __init__(self, name: str, itemsize: int, category: int) -> None:
         self.name = name
-        self.numpy: np.dtype[Any] = np.dtype(scalar_type)
         self.category = category
-        self.itemsize: int = self.numpy.itemsize
+        self.itemsize = itemsize
         self.is_floating_point = category == FLOATING
         self.is_signed = name not in ("bool", "uint8")
         self.is_half = self.is_floating_point and self.itemsize == 2
         self.lowest: float
         self.highest: float
         if category == INTEGER:
-            self.lowest, self.highest = int(np.iinfo(scalar_type).min), int(np.iinfo(scalar_type).max)
+            self.lowest, self.highest = int(np.iinfo(name).min), int(np.iinfo(name).max)
         else:
             self.lowest, self.highest = (-np.inf, np.inf) if self.is_floating_point else (False, True)
+
+    @functools.cached_property
+    def numpy(self) -> np.dtype[Any]:
+        if self.name != "bfloat16":
+            return np.dtype(self.name)
+        import ml_dtypes  # It can take longer to import than all of braze.
+
+        return np.dtype(ml_dtypes.bfloat16)
+
+    def float_limits(self) -> Any:
+        if self.name != "bfloat16":
+            return np.finfo(self.name)
+        import ml_dtypes
+
+        return ml_dtypes.finfo(self.numpy)  # type: ignore[no-untyped-call]
 
     def __repr__(self) -> str:
         return f"braze.{self.name}"
@@ -39,24 +53,28 @@ class dtype:
         return self.name
 
 
-bool_ = dtype("bool", np.bool_, BOOLEAN)
-uint8 = dtype("uint8", np.uint8, INTEGER)
-int8 = dtype("int8", np.int8, INTEGER)
-int16 = dtype("int16", np.int16, INTEGER)
-int32 = dtype("int32", np.int32, INTEGER)
-int64 = dtype("int64", np.int64, INTEGER)
-float16 = dtype("float16", np.float16, FLOATING)
-bfloat16 = dtype("bfloat16", ml_dtypes.bfloat16, FLOATING)
-float32 = dtype("float32", np.float32, FLOATING)
-float64 = dtype("float64", np.float64, FLOATING)
+bool_ = dtype("bool", 1, BOOLEAN)
+uint8 = dtype("uint8", 1, INTEGER)
+int8 = dtype("int8", 1, INTEGER)
+int16 = dtype("int16", 2, INTEGER)
+int32 = dtype("int32", 4, INTEGER)
+int64 = dtype("int64", 8, INTEGER)
+float16 = dtype("float16", 2, FLOATING)
+bfloat16 = dtype("bfloat16", 2, FLOATING)
+float32 = dtype("float32", 4, FLOATING)
+float64 = dtype("float64", 8, FLOATING)
 
 ALL = (bool_, uint8, int8, int16, int32, int64, float16, bfloat16, float32, float64)
-FROM_NUMPY = {member.numpy: member for member in ALL}
+_FROM_NUMPY = {member.numpy: member for member in ALL if member is not bfloat16}
 OF_NUMBER = {bool: bool_, int: int64, float: float64}
 
 _process_default = float32
 # A call is compiled later than it was made, and must see the default of the time it was made.
 replayed_default: ContextVar[dtype | None] = ContextVar("replayed_default", default=None)
+
+
+def from_numpy(given: np.dtype[Any]) -> dtype | None:
+    return _FROM_NUMPY.get(given) or (bfloat16 if given.name == "bfloat16" else None)
 
 
 def default_float() -> dtype:

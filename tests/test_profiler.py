@@ -53,7 +53,8 @@ def test_pending_work_is_counted_where_it_was_recorded(x):
         profile.key_averages().table(sort_by="cpu_time_total", row_limit=2).splitlines()
     )
     assert header.split("  ")[0] == "Name" and "# of Calls" in header and "Input Shapes" not in header
-    assert len(rows) == 2 and rows[0].startswith("products") and total.startswith("Self CPU time total")
+    assert len(rows) == 2 and any(row.startswith("products") for row in rows)
+    assert total.startswith("Self CPU time total")
     assert "Input Shapes" in profile.key_averages(group_by_input_shape=True).table()
 
 

@@ -4,6 +4,8 @@ import argparse
 import copy
 import io
 import pickle
+import subprocess
+import sys
 import zipfile
 
 import pytest
@@ -206,3 +208,13 @@ def test_layers_are_saved_under_pytorchs_names():
         if "Parallel" not in name
     }
     assert own == {name: getattr(torch.nn, name).__module__ for name in own}
+
+
+def test_a_fresh_process_reads_bfloat16_safetensors(tmp_path):
+    path = tmp_path / "half.safetensors"
+    safetensors.torch.save_file({"x": torch.tensor([1.5], dtype=torch.bfloat16)}, path)
+    program = """
+import sys, braze.utils.safetensors as files
+print("ml_dtypes" in sys.modules, files.load_file(sys.argv[1])["x"].tolist())
+"""
+    assert subprocess.check_output([sys.executable, "-c", program, path], text=True) == "False [1.5]\n"

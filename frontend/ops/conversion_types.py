@@ -6,7 +6,6 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from braze import formats, ir
@@ -46,7 +45,7 @@ class finfo(_Limits):
         type = formats.checked_dtype(type, dtypes.default_float())
         if not type.is_floating_point:
             raise TypeError(f"finfo() requires a floating point type, not {type}; use iinfo()")
-        limits = ml_dtypes.finfo(type.numpy)  # type: ignore[no-untyped-call]
+        limits = type.float_limits()
         self.min, self.max, self.eps = float(limits.min), float(limits.max), float(limits.eps)
         self.tiny = self.smallest_normal = float(limits.tiny)
         self.resolution, self.bits, self.dtype = 10.0 ** -int(limits.precision), 8 * type.itemsize, type.name

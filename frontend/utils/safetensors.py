@@ -24,6 +24,8 @@ def save_file(
 
 
 def load_file(filename: str | os.PathLike[str], device: DeviceLike = "cpu") -> dict[str, Tensor]:
+    import ml_dtypes  # noqa: F401 - it teaches NumPy the name bfloat16.
+
     where = device_name(device)
     return {
         name: sharing.from_array(array, device=where)

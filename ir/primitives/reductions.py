@@ -22,7 +22,7 @@ def identity(combine: str, dtype: dtypes.dtype) -> float:
 
 
 def _exactly(x: Any) -> Any:
-    return x.astype(np.float64) if dtypes.FROM_NUMPY[x.dtype].is_floating_point else x
+    return x.astype(np.float64) if x.dtype.kind not in "biu" else x
 
 
 def _reduce_reference(node: Value, x: Any) -> Any:

@@ -14,6 +14,7 @@ import shlex
 import signal
 import sys
 import threading
+import time
 from collections.abc import Iterator
 from typing import NoReturn
 
@@ -25,6 +26,7 @@ RANK_VARIABLES = ("PMI_RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK")
 SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
 # Launchers send these to a rank's whole process group, so the rank gets its own.
 GROUP_SIGNALS = (signal.SIGINT, signal.SIGUSR1, signal.SIGUSR2)
+FORWARDING_SECONDS = 0.3  # For the launcher to pass a message on.
 
 
 def _from_launcher(variables: tuple[str, ...]) -> int | None:
@@ -86,6 +88,12 @@ def _end(rank: int | None, supervisor: int, how: str, status: int) -> NoReturn:
     if os.getpgrp() == supervisor:
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
         os.killpg(supervisor, signal.SIGTERM)
+    # Hydra, MPICH's launcher, can miss that closing, so it is also told in the words of the PMI-1 protocol.
+    if "PMI_FD" in os.environ:
+        time.sleep(FORWARDING_SECONDS)
+        with contextlib.suppress(OSError):
+            os.write(int(os.environ["PMI_FD"]), f"cmd=abort exitcode={status}\n".encode())
+        time.sleep(FORWARDING_SECONDS)
     os._exit(status)
 
 

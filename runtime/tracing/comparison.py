@@ -12,7 +12,6 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -64,6 +63,8 @@ def _concrete(item: Any, sizes: Mapping[str, int]) -> Any:
 
 
 def _limits(dtype: Any) -> Any:
+    import ml_dtypes
+
     return ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
 
 

@@ -16,16 +16,6 @@ HERE = Path(__file__).parent
 MPIEXEC = Path(sys.executable).with_name("mpiexec")
 
 
-@pytest.fixture(scope="module", autouse=True)
-def bytecode_cache(tmp_path_factory):
-    """Where bytecode is not kept, compiling braze's source would take most of each rank's time."""
-    with pytest.MonkeyPatch.context() as patch:
-        if sys.dont_write_bytecode:
-            patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
-            patch.setenv("PYTHONPYCACHEPREFIX", str(tmp_path_factory.mktemp("bytecode")))
-        yield
-
-
 def launch(ranks, *arguments, runner=("-m", "braze", "run"), **variables):
     """Run a script, with no `mpiexec` if `ranks` is None. A job that hangs is ended, and fails the test."""
     launcher = [] if ranks is None else [MPIEXEC, "-n", str(ranks)]
