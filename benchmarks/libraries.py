@@ -111,8 +111,8 @@ class Compile(Eager):
     def build(self, workload: Workload) -> Step:
         # Workloads share code objects, and past its recompile limit torch.compile falls back to eager.
         self.module.compiler.reset()
-        # Without this the graph breaks at backward() and autograd.grad().
-        import_module("torch._dynamo").config.trace_autograd_ops = True
+        # Without this the graph breaks at backward(). With it, gradients stop at any earlier break.
+        import_module("torch._dynamo").config.trace_autograd_ops = not workload.breaks_graph
         # By default a size becomes dynamic once it has changed, and the others stay specialised.
         dynamic = None if workload.drive else False
         compiled: Step = self.module.compile(super().build(workload), dynamic=dynamic)

@@ -13,6 +13,8 @@ from benchmarks.workload import Workload
 ROUNDS = 7
 # A step this long hides the cost of waking the threads, so its turns need no call to warm up.
 LONG_STEP_SECONDS = 0.1
+# Leaving a peer out for its rounding would flatter braze, so peers get this many times braze's tolerance.
+PEER_SLACK = 10
 
 
 @dataclass
@@ -62,7 +64,8 @@ def measure(
             if checked and worker.library == "eager":
                 expected = worker.call(Runner.results)
             elif expected is not None and comparable(workload, worker):
-                check(worker.call(Runner.results), expected, workload.tolerance)
+                slack = 1 if worker.library == "braze" else PEER_SLACK
+                check(worker.call(Runner.results), expected, workload.tolerance * slack)
             estimates[worker.library] = worker.call(Runner.turn, 2)
 
     for _ in range(ROUNDS):

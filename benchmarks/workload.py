@@ -34,6 +34,8 @@ class Workload:
     # Returns the Python loop around the step, which torch.compile does not see.
     drive: Callable[[Step, Step], Step] | None = None
     draws_random_numbers: bool = False
+    # torch.compile cannot trace all of the step, as with an LSTM.
+    breaks_graph: bool = False
     # What one step makes, for a workload that is also reported as a rate.
     unit: str | None = None
     # The largest error allowed, as a share of the largest expected magnitude.

@@ -18,6 +18,7 @@ import inspect
 import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, overload
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -328,7 +329,33 @@ def _dispatcher(definition: Composite) -> Callable[..., Any]:
             return definition.slow_call(arguments, options, whole)
         return definition.slow_call(arguments, options)
 
+    _definitions[dispatch] = definition
     return functools.wraps(definition.function)(dispatch)
+
+
+_definitions: WeakKeyDictionary[Callable[..., Any], Composite] = WeakKeyDictionary()
+
+
+def as_operator(
+    function: Callable[..., Any], general: Callable[..., Any], reflected: bool
+) -> Callable[..., Any]:
+    """Return a method like `general`, which calls `function` on two operands, but quicker on plain ones."""
+    if (definition := _definitions.get(function)) is None:
+        return general
+    find, autocasts = definition.shortcuts.get, definition.autocast
+
+    def method(self: Tensor, other: Any) -> Any:
+        kind = type(other)
+        if autocasts and modes.autocast:
+            pass
+        elif kind is float or (kind is int and -(1 << 63) <= other < 1 << 63):
+            if call := find((0, kind, self._layout) if reflected else (0, self._layout, kind)):
+                return apply(call, (self,), (other,))
+        elif not reflected and isinstance(other, Tensor) and (call := find((0, self._layout, other._layout))):
+            return apply(call, (self, other), ())
+        return general(self, other)
+
+    return method
 
 
 @overload

@@ -48,6 +48,8 @@ def apply(call: Call, tensors: Sequence[Tensor], numbers: tuple[Any, ...]) -> An
         node.site = user_line()
     if recorded.picks:
         results = list(map(from_node, record_picks(node), recorded.result_layouts))
+    elif derivative is None and call.pack is None:
+        return from_node(node, recorded.layout)
     else:
         results = [from_node(node, recorded.layout)]
     if derivative is not None:

@@ -12,6 +12,7 @@ from typing import Any
 
 from braze.ir import Index, Value, symbolic
 from braze.ir.graph import Graph
+from braze.ir.passes.fix_head_widths import fix_head_widths
 from braze.ir.passes.inline import inline
 from braze.ir.passes.simplify import simplify
 from braze.ir.primitives import markers, sources
@@ -29,6 +30,8 @@ PLANS_PER_FAMILY = 16
 # those, and all sizes up to SMALL_SIZE count as alike.
 SIZE_SPREAD = 16
 SMALL_SIZE = 256
+# A large product loses a quarter of its speed to blocks that were cut for a small one.
+LARGE_PRODUCT_BYTES, LARGE_PRODUCT_SPREAD = 1 << 20, 2
 # A program with fewer nodes builds about as quickly as it would load from disk.
 KEPT_NODES = 16
 
@@ -85,7 +88,7 @@ class Variant:
     """A plan, and a function that gives its symbols' values for some sizes, or None if they do not fit."""
 
     plan: Plan
-    match: Callable[[Sequence[int]], dict[str, int] | None]
+    match: Callable[[Sequence[int], int], dict[str, int] | None]
     pattern: Sequence[Index]  # The sizes that it was built for.
 
 
@@ -135,8 +138,10 @@ def variant_for(program: Program) -> tuple[Variant, dict[str, int]]:
     families = tuple(signature.family for signature in program.signatures)
     family = _family((program.device, families, program.operands, program.outputs, program.donated))
     sizes = sizes_of(program)
+    large = any(x.multiplies and x.type.nbytes >= LARGE_PRODUCT_BYTES for x in program.signatures)
+    spread = LARGE_PRODUCT_SPREAD if large else SIZE_SPREAD
     for variant in family.variants:
-        if (values := variant.match(sizes)) is not None:
+        if (values := variant.match(sizes, spread)) is not None:
             return variant, values
     family.observe(sizes)
     began = time.perf_counter()
@@ -169,6 +174,8 @@ def _build(program: Program, family: Family, sizes: tuple[int, ...]) -> tuple[Va
             scope.guards.clear()
             scope.equalities.clear()
             graph = inline(recorded_graph(program, pattern))
+            if sources_of:
+                fix_head_widths(graph)
             if not _eliminate(scope.equalities, pattern, sources_of):
                 break
         graph = optimized(graph)
@@ -198,20 +205,21 @@ def _eliminate(equalities: Sequence[Index], pattern: list[Index], sources_of: di
 
 def _matcher(
     pattern: Sequence[Index], sources_of: dict[str, int], scope: symbolic.Scope
-) -> Callable[[Sequence[int]], dict[str, int] | None]:
+) -> Callable[[Sequence[int], int], dict[str, int] | None]:
     if not sources_of:
-        return lambda sizes: {} if list(sizes) == pattern else None
+        return lambda sizes, spread: {} if list(sizes) == pattern else None
     conditions = []
     for name in sources_of:
         typical = max(scope.hints[name], SMALL_SIZE)
-        lowest = typical // SIZE_SPREAD if typical > SMALL_SIZE * SIZE_SPREAD // 4 else 2
-        conditions.append(f"{lowest} <= {name} <= {typical * SIZE_SPREAD}")
+        conditions.append(f"{name} >= 2 and {name} < {typical} * spread")
+        if typical > SMALL_SIZE:
+            conditions.append(f"max({name}, {SMALL_SIZE // 4}) * spread > {typical}")
     # The text holds nothing but braze's own symbols and integers.
     conditions += [*scope.guards, f"tuple(sizes) == ({''.join(f'{size}, ' for size in pattern)})"]
     test = compile(" and ".join(conditions), "<guards>", "eval")
 
-    def match(sizes: Sequence[int]) -> dict[str, int] | None:
+    def match(sizes: Sequence[int], spread: int) -> dict[str, int] | None:
         values = {name: sizes[position] for name, position in sources_of.items()}
-        return values if eval(test, {"sizes": sizes}, values) else None
+        return values if eval(test, {"sizes": sizes, "spread": spread}, values) else None
 
     return match

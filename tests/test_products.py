@@ -163,3 +163,26 @@ def test_a_masked_infinity_still_gives_nan(spoiled):
     inputs = [uniform(1, 2, length, 5, seed=seed) for seed, length in enumerate((3, 41, 41))]
     inputs[spoiled].data[0, 1, -1, 2] = np.inf
     compare(by_hand, *inputs)
+
+
+@pytest.mark.parametrize("name", ["causal", "by hand"])
+def test_attention_stays_one_kernel_when_its_width_changes(name):
+    for shape in [(1, 4, 300, 16), (2, 3, 270, 24), (3, 2, 280, 8)]:
+        inputs = [uniform(*shape, seed=seed) for seed in range(3)]
+        result = ATTENTIONS[name](braze, *(x.on(braze) for x in inputs))
+        with counted() as change:
+            result.realize()
+        assert change.launched == 1
+        assert_same(result, ATTENTIONS[name](torch, *(x.on(torch) for x in inputs)))
+
+
+def test_a_large_product_gets_blocks_of_its_own():
+    braze.runtime.realize.forget_plans()
+    built = []
+    for size in (64, 100, 200, 600, 700, 1300):
+        left, right = (braze.rand(size, size).realize() for _ in range(2))
+        with counted() as change:
+            product = (left @ right).realize()
+        built.append(change.plans)
+        np.testing.assert_allclose(product.numpy(), left.numpy() @ right.numpy(), rtol=2e-5)
+    assert built == [1, 1, 0, 1, 0, 1]

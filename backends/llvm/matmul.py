@@ -76,9 +76,13 @@ class _Matmul:
         panels = self._panels(point, columns, depth)
         if self.tabled:
             self.packer.offsets(point, self.a, depth, areas["depth_offsets"])
+        # Sums wait for the next block of depth, if there is one; if not, each strip reuses the first's room.
+        kept_row = builder.select(
+            builder.integer(point.size(self.depth.extent)) > blocks.block_depth, self.c_row, 0
+        )
         with builder.loop(0, rows.size, self.strip) as row:
             strip = Span(rows.axis, row + rows.first, builder.minimum(rows.size - row, self.strip))
-            sums = areas["sums"] if self.one_block else builder.at(areas["sums"], element, row * self.c_row)
+            sums = areas["sums"] if self.one_block else builder.at(areas["sums"], element, row * kept_row)
             broadcast = self._strip(point, strip, depth)
             call_multiply(
                 builder,

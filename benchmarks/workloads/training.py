@@ -96,6 +96,7 @@ def lstm(batch: int, length: int, width: int, layers: int, vocabulary: int) -> W
         lambda random: list(random.integers(vocabulary, size=(2, batch, length))),
         flops=6 * batch * length * weights,
         minimum_bytes=24 * (weights + vocabulary * width),
+        breaks_graph=True,
         input_sets=BATCHES,
         needs_autograd=True,
         tolerance=ADAM_TOLERANCE,

@@ -50,7 +50,7 @@ class Derivative:
         except NotImplementedError as error:
             self.failure = error
         self.result_count = len(self.call.results)
-        self.changed = not all(self.unchanged)
+        self.changed, self.passes_on = not all(self.unchanged), any(self.unchanged)
         every = (*self.call.layouts, *self.call.result_layouts)
         self.saved_layouts = [every[position] for position in self.saved]
         self.usual: Call | None = None

@@ -170,21 +170,27 @@ def _usual_step(entry: Entry, rule: Derivative, gradient: Node) -> Sequence[Node
         return (gradient,) * len(entry.edges)
     if entry.saved is None:
         raise RuntimeError(FREED)
-    operands, starts = [gradient], ()
-    for tensor, version, layout in zip(entry.saved, entry.versions, rule.saved_layouts):
-        node = tensor._cell.node
-        if node is None or tensor._layout is not layout or tensor._counter.version != version:
+    operands: tuple[Node, ...] = (gradient,)
+    starts: tuple[int, ...] = ()
+    position = 0  # Counting is quicker than `zip` for the one or two tensors that are saved.
+    for tensor in entry.saved:
+        node, layout = tensor._cell.node, rule.saved_layouts[position]
+        if (
+            node is None
+            or tensor._layout is not layout
+            or tensor._counter.version != entry.versions[position]
+        ):
             return _general_step(entry, [gradient], False)
-        operands.append(node)
+        operands += (node,)
         starts += tensor._starts
+        position += 1  # noqa: SIM113
     call = rule.usual or rule.usual_call()
-    node = record(call, tuple(operands), starts + entry.numbers)
-    return _with_unchanged(rule, record_picks(node) if call.picks else [node], gradient)
+    node = record(call, operands, starts + entry.numbers)
+    computed = record_picks(node) if call.picks else [node]
+    return _with_unchanged(rule, computed, gradient) if rule.passes_on else computed
 
 
 def _with_unchanged(rule: Derivative, computed: list[Any], gradient: Any) -> list[Any]:
-    if len(computed) == len(rule.unchanged):
-        return computed
     return [gradient if same else computed.pop(0) for same in rule.unchanged]
 
 

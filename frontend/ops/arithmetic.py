@@ -9,7 +9,7 @@ import numpy as np
 
 from braze import ir, sharing
 from braze.aliasing import in_place
-from braze.composite import composite
+from braze.composite import as_operator, composite
 from braze.ir import Operand, Value, dtypes
 from braze.registry import publish, takes_out
 from braze.tensors import Tensor
@@ -221,7 +221,7 @@ def _operator(function: Callable[..., Any], reflected: bool = False) -> Callable
             other = sharing.from_array(other)
         return function(other, self) if reflected else function(self, other)
 
-    return method
+    return as_operator(function, method, reflected)
 
 
 def define_operator(
