@@ -37,7 +37,8 @@ class dtype:
             return np.dtype(self.name)
         import ml_dtypes  # It can take longer to import than all of braze.
 
-        return np.dtype(ml_dtypes.bfloat16)
+        found: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+        return found
 
     def float_limits(self) -> Any:
         if self.name != "bfloat16":
