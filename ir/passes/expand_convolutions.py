@@ -10,7 +10,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from braze import ir
+import braze.ir as ir
 from braze.ir import Index, Value, Windows
 from braze.ir.graph import Graph
 from braze.ir.passes import winograd

@@ -11,7 +11,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from braze import ir
+import braze.ir as ir
 from braze.ir import Value
 from braze.ir.graph import Graph
 from braze.ir.primitives import elementwise, views

@@ -9,7 +9,7 @@ from __future__ import annotations
 import collections
 from collections.abc import Hashable, Sequence
 
-from braze import ir
+import braze.ir as ir
 from braze.ir import Value
 from braze.ir.graph import Graph
 from braze.ir.passes.simplify import simplify

@@ -10,7 +10,7 @@ import collections
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from braze import ir
+import braze.ir as ir
 from braze.ir import Value
 from braze.ir.graph import Graph
 from braze.ir.primitives.convolution import is_patches

@@ -12,7 +12,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.polynomial import polynomial
 
-from braze import ir
+import braze.ir as ir
 from braze.ir import Index, Value, Windows, dtypes
 from braze.ir.primitives.convolution import mix, patches
 from braze.ir.primitives.reductions import product_of

@@ -12,7 +12,9 @@ import sys
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from braze import backends, ir, runtime
+import braze.backends as backends
+import braze.ir as ir
+import braze.runtime as runtime
 from braze.backends import disk_cache
 from braze.backends.llvm.points import KernelCode
 from braze.backends.llvm.target import host_target
