@@ -18,15 +18,15 @@ from braze.layout import (
     Layout,
     Step,
     dense,
-    remember,
     remember_view,
     strided,
     write_through,
-)  # fmt: skip
+)
 from braze.modes import modes
-from braze.recording import edge_of, storage_call, track_only
+from braze.recording import edge_of, frozen, storage_call, track_only
+from braze.runtime.bounded import remember
 from braze.runtime.realize import record
-from braze.tensors import Tensor, alias, from_node
+from braze.tensors import Tensor, alias
 
 _new = object.__new__
 
@@ -250,17 +250,6 @@ def _track_write(target: Tensor, source: Tensor, takes_over: bool) -> None:
         old.hooks.pop("retain")
         base.retains_grad = False
         base.retain_grad()
-
-
-def frozen(tensor: Tensor) -> Tensor:
-    """Return a stand-in with the tensor's history, which later writes to the tensor do not reach."""
-    if sharing.is_shared(tensor._cell):
-        copy = sharing.private_copy(tensor)
-    else:
-        copy = from_node(tensor._cell.node, tensor._layout)
-        copy._starts = tensor._starts
-    copy._edge = edge_of(tensor)
-    return copy
 
 
 def in_place(function: Callable[..., Tensor], name: str) -> Callable[..., Tensor]:

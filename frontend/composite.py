@@ -26,10 +26,10 @@ from braze.aliasing import write_out
 from braze.calls import Call
 from braze.ir import Index, Value, dtypes
 from braze.ir.symbolic import Expr
-from braze.layout import remember
 from braze.modes import modes
 from braze.precision import FLOAT32_ONLY_ON
 from braze.recording import apply
+from braze.runtime.bounded import remember
 from braze.runtime.memory import require_room
 from braze.tensors import Tensor
 

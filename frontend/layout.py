@@ -6,7 +6,6 @@ The chain, rather than the strides, goes into the IR, so that sizes can be symbo
 from __future__ import annotations
 
 import collections
-import contextlib
 import math
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, TypeAlias
@@ -313,14 +312,6 @@ def strided(root: TensorType, shape: Sequence[int], strides: Sequence[int]) -> L
         remember_view(whole, key, flat.stepped((STRIDED, tuple(strides), tuple(shape))))
     layout: Layout = whole.views[key]
     return layout
-
-
-def remember(cache: dict[Any, Any], key: Hashable, value: Any, limit: int = 1024) -> None:
-    """Add to a bounded cache. A plain dictionary keeps the lookup, which every call makes, at its fastest."""
-    if len(cache) >= limit:
-        with contextlib.suppress(RuntimeError):  # Another thread changed it, and has made room.
-            cache.pop(next(iter(cache)), None)
-    cache[key] = value
 
 
 _views: collections.deque[tuple[Layout, Hashable]] = collections.deque()

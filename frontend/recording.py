@@ -10,8 +10,9 @@ from braze.autograd.derivative import Derivative, derivative_of
 from braze.autograd.tape import Edge, Entry, next_rank, output_edge
 from braze.calls import Call
 from braze.ir import Index, Value
-from braze.layout import Layout, read_through, remember, write_through
+from braze.layout import Layout, read_through, write_through
 from braze.modes import modes
+from braze.runtime.bounded import remember
 from braze.runtime.failures import user_line
 from braze.runtime.realize import realize, record, record_picks
 from braze.tensors import Tensor, alias, from_node
@@ -82,9 +83,12 @@ def track(
     entry.saved = saved = []
     entry.versions = versions = []
     for position in derivative.saved:
-        # A result is saved as an alias: the tensor itself would close a reference cycle.
         count = derivative.input_count
-        tensor = tensors[position] if position < count else alias(results[position - count])
+        if position in derivative.unguarded:
+            tensor = frozen(tensors[position] if position < count else results[position - count])
+        else:
+            # A result is saved as an alias: the tensor itself would close a reference cycle.
+            tensor = tensors[position] if position < count else alias(results[position - count])
         saved.append(tensor)
         versions.append(tensor._counter.version)
     if derivative.result_count == 1:
@@ -94,6 +98,17 @@ def track(
     for position, differentiable in enumerate(derivative.call.differentiable):
         if differentiable:
             results[position]._edge = output_edge(entry, position)
+
+
+def frozen(tensor: Tensor) -> Tensor:
+    """Return a stand-in with the tensor's history, which later writes to the tensor do not reach."""
+    if sharing.lies_outside(tensor._cell):
+        copy = sharing.private_copy(tensor)
+    else:
+        copy = from_node(tensor._cell.node, tensor._layout)
+        copy._starts = tensor._starts
+    copy._edge = tensor._edge if tensor._base is None else edge_of(tensor)
+    return copy
 
 
 def track_only(

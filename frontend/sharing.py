@@ -48,6 +48,11 @@ def is_shared(cell: Cell) -> bool:
     return cell.node is None
 
 
+def lies_outside(cell: Cell) -> bool:
+    """Whether a cell's memory is shared, even if it is just now `lent`."""
+    return is_shared(cell) or hasattr(cell, "shared")
+
+
 def from_array(array: Any, dtype: dtypes.dtype | None = None, device: str = "cpu") -> Tensor:
     """Return a tensor that holds a copy of a NumPy array, converted to `dtype` if one is given."""
     type = checked_type(array.shape, dtype or dtype_of(array), device)

@@ -20,6 +20,7 @@ from weakref import ref
 
 from braze.ir.evaluator import StepFailed
 from braze.runtime import completion, failures, plans, settings
+from braze.runtime.bounded import remember
 from braze.runtime.executors import executor_for
 from braze.runtime.lazy import Node, Signature, TensorType, stored_node, this_thread
 from braze.runtime.selection import Program, Snapshot, dependency_order, extract, select
@@ -221,20 +222,13 @@ def _prepare(nodes: Sequence[Node], key: Key) -> tuple[list[Job], list[int]]:
     # A step that differs from an earlier one only a little in its sizes makes the same choices.
     signatures, likeness = key[0], (*map(_kin, key[0]), *key[1:])
     if likeness not in _selections:
-        _remember(_selections, likeness, select(_snapshot(nodes, key)))
+        remember(_selections, likeness, select(_snapshot(nodes, key)), CACHED_STEPS)
     programs, staying = _selections[likeness]
     jobs = [
         Job(dataclasses.replace(program, signatures=(*map(signatures.__getitem__, members),)), members)
         for program, members in programs
     ]
-    _remember(_steps, key, (jobs, staying))
-    return jobs, staying
-
-
-def _remember(cache: dict[Hashable, Any], key: Hashable, value: Any) -> None:
-    if len(cache) >= CACHED_STEPS:
-        del cache[next(iter(cache))]
-    cache[key] = value
+    return remember(_steps, key, (jobs, staying), CACHED_STEPS)
 
 
 def program_for(targets: Sequence[Node]) -> Program | None:

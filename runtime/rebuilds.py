@@ -12,6 +12,7 @@ from types import FrameType
 
 from braze.ir import dtypes
 from braze.runtime import settings
+from braze.runtime.bounded import remember
 from braze.runtime.executors import executor_for
 from braze.runtime.lazy import Signature, TensorType
 from braze.runtime.selection import Program
@@ -60,9 +61,8 @@ def note(program: Program, began: float) -> None:
     earlier = _histories.get(alike) or _histories.get(stack)
     previous = earlier and earlier.program
     for key in (stack, alike):
-        history = _histories[key] = _History(program, _histories.pop(key, _History(program)).builds + 1)
-    while len(_histories) > 2 * REMEMBERED_PLACES:
-        del _histories[next(iter(_histories))]
+        history = _History(program, _histories.pop(key, _History(program)).builds + 1)
+        remember(_histories, key, history, 2 * REMEMBERED_PLACES)
     # An executor that takes no symbols compiles nothing either.
     warns = history.builds >= BUILDS_BEFORE_WARNING and executor_for(program.device).takes_symbols
     warns = warns and bool(stack) and stack[0] not in _warned

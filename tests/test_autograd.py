@@ -4,8 +4,11 @@ import gc
 import weakref
 
 import pytest
+import torch
 
 import braze
+from tests import oracle
+from tests.operator_table import DIFFERENTIABLE, INPUTS
 from tests.scenarios import leaf, on_both, raised
 
 
@@ -237,6 +240,52 @@ def test_version_errors_where_pytorch_has_them(lib, name, written):
     result = OPERATIONS[name](x, constant)
     {"input": x, "constant": constant, "output": result}[written].mul_(2)
     yield raised(result.sum().backward), source.grad
+
+
+def _after_a_write(lib, function, inputs, position):
+    """Return the gradients after one of the inputs and results has been zeroed, or None if that raises."""
+    leaves = [x.on(lib, requires_grad=True) for x in inputs]
+    tensors = [x.clone() for x in leaves]
+    results = [x for x in oracle.leaves(function(lib, *tensors)) if isinstance(x, lib.Tensor)]
+    roots = [x * 1 for x in results if x.requires_grad]
+    if position is not None:
+        [*tensors, *results][position].detach().zero_()
+    seeds = [oracle.uniform(*x.shape, dtype=oracle.name_of(x.dtype)).on(lib) for x in roots]
+    try:
+        lib.autograd.backward(roots, seeds)
+    except RuntimeError as error:
+        assert "modified by an inplace operation" in str(error)
+        return None
+    return [lib.zeros_like(x) if x.grad is None else x.grad for x in leaves]
+
+
+READING_OTHER_TENSORS = oracle.rows("""
+    t.nn.functional.layer_norm(x, [5]); t.nn.functional.instance_norm(cube); t.nn.functional.rms_norm(x, [5])
+    t.nn.functional.batch_norm(x, None, None, training=True); t.nn.functional.cross_entropy(x, picks)
+    t.nn.functional.scaled_dot_product_attention(cube, cube.flip(0), cube.flip(1)); x.cummax(1); x.topk(2)
+    t.nn.functional.l1_loss(x, y); h.exp(); h.tanh(); 2 / x; t.nn.functional.linear(boxes.mT, x)
+""")
+
+
+@pytest.mark.parametrize("source", READING_OTHER_TENSORS)
+def test_a_write_that_pytorch_allows_leaves_the_gradient_right(source):
+    function, *inputs = oracle.expression(source, INPUTS)
+    wanted = _after_a_write(torch, function, inputs, None)
+    for position in range(len(inputs) + 1):
+        got = _after_a_write(braze, function, inputs, position)
+        if got is None:
+            assert _after_a_write(torch, function, inputs, position) is None
+        else:
+            oracle.assert_same(got, wanted)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_no_operator_objects_to_a_write_that_pytorch_allows():
+    for source in DIFFERENTIABLE:
+        function, *inputs = oracle.expression(source, INPUTS)
+        for position in range(len(inputs) + 1):
+            if _after_a_write(braze, function, inputs, position) is None:
+                assert _after_a_write(torch, function, inputs, position) is None, (source, position)
 
 
 @on_both

@@ -22,6 +22,9 @@ from tests.fuzz.programs import programs
 from tests.fuzz.scripts import Script
 
 BATCH = 200  # Hypothesis remembers every example of a run.
+BATCHES_PER_PROCESS = 5  # A new process compiles the shared routines and common kernels again.
+# What the libraries import on first use.
+IMPORTED_LATE = ("ml_dtypes", "torch.fx.experimental.symbolic_shapes", "braze.runtime.cpu.executor")
 
 
 def parse_arguments(arguments=None):
@@ -87,9 +90,14 @@ class Tally(ctypes.Structure):
     _fields_ = [(name, ctypes.c_int) for name in ("llvm", "reference", "triton", "failures", "judged")]
 
 
-def run_batch(options, batch, tally, running):
-    wanted = options.programs - tally.llvm
-    for script in scripts_of(f"{options.seed} {batch}", options.focus, min(wanted + 5, BATCH))[:wanted]:
+def drawn_scripts(options, process, tally):
+    for batch in range(process * BATCHES_PER_PROCESS, (process + 1) * BATCHES_PER_PROCESS):
+        if (wanted := options.programs - tally.llvm) > 0:
+            yield from scripts_of(f"{options.seed} {batch}", options.focus, min(wanted + 5, BATCH))[:wanted]
+
+
+def run_batches(options, process, tally, running):
+    for script in drawn_scripts(options, process, tally):
         number, backends = tally.llvm + 1, ["llvm"]
         script = dataclasses.replace(script, optimized=number % options.optimize_every == 0)
         judges = checking.judges_for(script)
@@ -117,11 +125,11 @@ def fuzz(options):
     running = options.folder / f"running-{options.seed}.txt"
     context = multiprocessing.get_context("fork")
     tally = context.RawValue(Tally)
-    if options.triton_every:
-        importlib.import_module("braze.backends.triton.interpreter")  # Once, and not in each batch.
+    for module in IMPORTED_LATE + ("braze.backends.triton.interpreter",) * bool(options.triton_every):
+        importlib.import_module(module)
     gc.freeze()
-    for batch in itertools.count():
-        child = context.Process(target=run_batch, args=(options, batch, tally, running))
+    for process in itertools.count():
+        child = context.Process(target=run_batches, args=(options, process, tally, running))
         child.start()
         child.join()
         if child.exitcode > 0:

@@ -84,6 +84,8 @@ class Draft:
         if shape is None:
             shape = "[" + ", ".join(self.size() for _ in range(self.pick(0, 1, 1, 2, 2, 2, 2, 3, 3, 4))) + "]"
         dtype = dtype or (self.dtype if self.chance(0.85) else self.pick(*DTYPES))
+        if math.prod(eval(shape, self.names)) > MOST_ELEMENTS:
+            raise Rejected  # Before the values are drawn, which may take seconds.
         grad = grad and self.differentiates and dtype in FLOATS and self.chance(0.8)
         name = self.define(f"make({self.seed()}, {shape}, {dtype!r}, {kind or self.kind!r}{', True' * grad})")
         self.leaves += [name] * grad

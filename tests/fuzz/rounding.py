@@ -95,6 +95,8 @@ class Noise(TorchDispatchMode):
         super().__init__()
         self.generator = torch.Generator().manual_seed(sample // 2)
         self.precise = sample % 4 >= 2
+        # Noise never lands on zero or makes a tie, as another way of rounding may. Coarse rounding does.
+        self.coarse = sample >= 8 and sample % 8 >= 6
         # The epsilon of the half type that was last widened, and of the one that attention was given.
         self.widened = self.attended = 0.0
         self.sign = 1 if sample % 2 else -1
@@ -112,7 +114,11 @@ class Noise(TorchDispatchMode):
         floor = facts.tiny * (facts.eps if x.dtype is torch.float16 else 1)
         wide = x.double()
         # The largest finite value stands in for an overflow that a slightly smaller result would avoid.
-        moved = wide + self.uniform(x) * (step * (wide.abs() + scale) + floor)
+        reach = step * (wide.abs() + scale) + floor
+        moved = wide + self.uniform(x) * reach
+        if self.coarse:
+            quantum = (2 * reach).log2().floor().exp2()
+            moved = (wide / quantum).round() * quantum
         return torch.where(wide.isfinite(), moved, wide).to(x.dtype)
 
     def shaken_input(self, x):

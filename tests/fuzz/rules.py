@@ -91,7 +91,10 @@ FOLDS = table("""
 def fold(draft):
     x = draft.tensor(1)
     dims = draft.random.sample(range(draft[x].ndim), min(draft.pick(1, 1, 2, 3), draft[x].ndim))
-    draft.define(draft.pick(*FOLDS).format(x=x, dims=dims, d=draft.dim(x), keep=draft.chance(0.5)))
+    form = draft.pick(*FOLDS)
+    if "softmax" in form and not draft[x].is_floating_point():
+        raise Rejected  # PyTorch refuses these too, unless they are empty.
+    draft.define(form.format(x=x, dims=dims, d=draft.dim(x), keep=draft.chance(0.5)))
 
 
 def _subscript(draft, x):
@@ -348,9 +351,6 @@ def attention(draft):
         draft.like(q, square, grad=False) if masking == "added" else f"make({draft.seed()}, {square}, 'bool')"
     )
     if draft.chance(0.5):
-        # Whether PyTorch's backward lets these be written to depends on which of its paths it takes.
-        for name in draft.used if draft.differentiates else ():
-            draft.memories[name].overlaps = True
         option = {"none": "", "causal": ", is_causal=True"}.get(masking, f", {mask}")
         draft.define(
             f"F.scaled_dot_product_attention({q}, {k}, {v}{option}{', scale=0.3' * draft.chance(0.2)})"

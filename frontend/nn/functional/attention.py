@@ -49,7 +49,8 @@ def _attention(
     if grouped:
         key, value = _shared_heads(key, query.shape[-3]), _shared_heads(value, query.shape[-3])
     products = ir.matmul(query, key.mT, rounded=False, recomputed=True)
-    scores = products * (1 / ir.sqrt(query.shape[-1]) if scale is None else scale)
+    width = 1 if query.shape[-1] == 0 else query.shape[-1]
+    scores = products * (1 / ir.sqrt(width) if scale is None else scale)
     if causal:
         row, column = ir.coordinates(scores.shape[-2:])
         scores = ir.where(column <= row, scores, -math.inf)
