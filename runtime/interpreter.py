@@ -16,10 +16,7 @@ from braze.runtime.frames import Frame
 from braze.runtime.stepping import Stepper
 
 
-class InterpretedPlan:
-    def __init__(self, graph: Graph, donated: Sequence[int]) -> None:
-        self.memory, self.codes = triton_plans.generate(graph, donated)
-
+class InterpretedPlan(triton_plans.TritonPlan):
     def bind(self, sizes: Mapping[str, int]) -> Launch:
         return self.stepper(sizes).run
 

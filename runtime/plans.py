@@ -12,7 +12,7 @@ from typing import Any
 
 from braze.ir import Index, Value, symbolic
 from braze.ir.graph import Graph
-from braze.ir.passes.fix_head_widths import fix_head_widths
+from braze.ir.head_widths import head_widths
 from braze.ir.passes.inline import inline
 from braze.ir.passes.simplify import simplify
 from braze.ir.primitives import markers, sources
@@ -174,8 +174,8 @@ def _build(program: Program, family: Family, sizes: tuple[int, ...]) -> tuple[Va
             scope.guards.clear()
             scope.equalities.clear()
             graph = inline(recorded_graph(program, pattern))
-            if sources_of:
-                fix_head_widths(graph)
+            for width in head_widths(graph) if sources_of else ():
+                int(width)  # This leaves an equality in the scope.
             if not _eliminate(scope.equalities, pattern, sources_of):
                 break
         graph = optimized(graph)

@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 import importlib.util
-import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from braze.backends.triton.forms import DIVIDERS, EMITTERS
 from braze.backends.triton.writer import Options, TritonCode
 from braze.ir.graph import Graph
+from braze.ir.hardware import Hardware
 from braze.ir.kernel import HostStep, Kernel
-from braze.ir.kernel_printer import kernels_text
 from braze.ir.passes.pipeline import to_kernels
 from braze.ir.passes.plan_memory import MemoryPlan, plan_memory
-from braze.ir.passes.split import Parallelism
 from braze.runtime import settings
+from braze.runtime.kernel_plans import KernelPlan
 
-PARALLELISM = Parallelism(tasks=1024, task_elements=1 << 13, task_columns=64, task_rows=128)
+HARDWARE = Hardware(
+    tasks=1024, task_elements=1 << 13, task_columns=64, task_rows=128,
+    multiplies_halves=True, uses_winograd=False, panel=None,
+)  # fmt: skip
 ALIGNMENT = 256
 LISTED_CAPABILITY = 90
 
@@ -39,7 +41,7 @@ def require_extra(*modules: str) -> None:
 
 
 def kernels_for(graph: Graph, donated: Sequence[int]) -> MemoryPlan:
-    plan = to_kernels(graph, donated, PARALLELISM)
+    plan = to_kernels(graph, donated, HARDWARE)
     schedule = plan.schedule
     steps: list[Kernel | HostStep] = []
     for step in schedule.steps:
@@ -60,22 +62,28 @@ def kernel_code(kernel: Kernel, plan: MemoryPlan, tuner: Tuner | None = None) ->
     return codes[0] if tuner is None or len(codes) == 1 else tuner(kernel, codes)
 
 
-def generate(
-    graph: Graph, donated: Sequence[int], tuner: Tuner | None = None
-) -> tuple[MemoryPlan, dict[Kernel, TritonCode]]:
-    plan = kernels_for(graph, donated)
-    codes = {step: kernel_code(step, plan, tuner) for step in plan.steps if isinstance(step, Kernel)}
-    if settings.debug_level >= 2:
-        sources = [code.source.text for code in codes.values()] if settings.debug_level >= 3 else []
-        print(kernels_text(plan), *sources, sep="\n", file=sys.stderr)
-    return plan, codes
-
-
-def listing(kernel: Kernel, plan: MemoryPlan, title: str, assembled: bool) -> str:
-    source = kernel_code(kernel, plan).source
-    if not assembled:
-        return f"# {title}\n{source.text}"
+def _ptx(code: TritonCode, capability: int) -> str:
     require_extra("triton")
     from braze.backends.triton.compiler import compile_source
 
-    return f"// {title}\n{compile_source(source, LISTED_CAPABILITY).asm['ptx']}"
+    return str(compile_source(code.source, capability).asm["ptx"])
+
+
+def listing(kernel: Kernel, plan: MemoryPlan, title: str, assembled: bool) -> str:
+    code = kernel_code(kernel, plan)
+    return f"// {title}\n{_ptx(code, LISTED_CAPABILITY)}" if assembled else f"# {title}\n{code.source.text}"
+
+
+class TritonPlan(KernelPlan):
+    capability = LISTED_CAPABILITY
+
+    def __init__(self, graph: Graph, donated: Sequence[int], tuner: Tuner | None = None) -> None:
+        self.memory = plan = kernels_for(graph, donated)
+        self.codes = {step: kernel_code(step, plan, tuner) for step in plan.steps if isinstance(step, Kernel)}
+        self.log()
+
+    def source(self, kernel: Kernel) -> str:
+        return self.codes[kernel].source.text
+
+    def assembly(self, kernel: Kernel) -> str:
+        return _ptx(self.codes[kernel], self.capability)

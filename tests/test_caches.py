@@ -17,7 +17,7 @@ from braze.backends import disk_cache
 from braze.backends.llvm import compiler
 from braze.backends.llvm.target import host_target
 from braze.runtime import lazy, memory, plans, realize
-from braze.runtime.cpu import executor
+from braze.runtime.cpu import kernels
 from tests import processes
 
 KEY = disk_cache.key_of("key")
@@ -37,7 +37,7 @@ def kernels_compiled():
     """Compute as a new process would, check the result, and count what was not found on disk."""
     realize.settle()
     realize.forget_plans()
-    executor._loaded.cache_clear()
+    kernels.load.cache_clear()
     before, start = braze.debug.counters().kernels_compiled, np.arange(35.0).reshape(5, 7)
     got, want = braze.tensor(start), start
     for _ in range(40):  # Long enough for the plan to be kept too.
@@ -184,7 +184,7 @@ def test_caches_in_memory_are_bounded(monkeypatch):
     types, objects = run(range(1000, 1200))
     later_types, later_objects = run(range(1200, 1500))
     assert later_types <= types + 20 and later_objects <= objects + 600
-    assert plans._family.cache_info().maxsize and executor._loaded.cache_info().maxsize
+    assert plans._family.cache_info().maxsize and kernels.load.cache_info().maxsize
 
 
 def test_code_is_unloaded_once_no_plan_uses_it(monkeypatch):

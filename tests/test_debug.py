@@ -340,13 +340,13 @@ def faulty(monkeypatch, tmp_path):
 
 
 def test_the_check_names_the_first_kernel_with_wrong_code(faulty):
-    from braze.runtime.cpu import executor
+    from braze.runtime.cpu import kernels
 
-    def miscompile(kernel, plan, compile=executor.kernel_code):
+    def miscompile(kernel, plan, compile=kernels.kernel_code):
         code = compile(kernel, plan)
         return dataclasses.replace(code, text=code.text.replace(" fsub ", " fadd "))
 
-    faulty.setattr(executor, "kernel_code", miscompile)
+    faulty.setattr(kernels, "kernel_code", miscompile)
     x, state = random(16, 16), random(16, 16)
     with pytest.raises(debug.KernelMismatch) as caught, debug.check_kernels():
         y = x.cumsum(0)

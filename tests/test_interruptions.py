@@ -13,7 +13,7 @@ import braze.nn.functional as F
 from braze import nn
 from braze.backends.llvm import compiler
 from braze.runtime import completion, memory, realize
-from braze.runtime.cpu import executor
+from braze.runtime.cpu import kernels
 from tests import processes
 
 
@@ -108,7 +108,7 @@ def test_an_interrupt_while_compiling_waits_for_one_kernel(monkeypatch):
 
     tensors, begun = updates(braze.tensor), []
     realize.forget_plans()
-    executor._loaded.cache_clear()
+    kernels.load.cache_clear()
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setenv("BRAZE_CACHE_MEGABYTES", "0")
         patch.setattr(compiler, "_emit", emit)

@@ -155,8 +155,10 @@ class _Page:
         kernel, step = plan.kernels[position], plan.compilation.steps[position]
         views = {"IR": _tag("pre", block)}
         if isinstance(step, Kernel):
-            if (source := plan.compilation.source(step)) not in self.codes:
-                self.codes[source] = len(self.codes), plan.compilation.assembly(step)
+            compiled = plan.compilation.plan
+            assert compiled is not None
+            if (source := compiled.source(step)) not in self.codes:
+                self.codes[source] = len(self.codes), compiled.assembly(step)
             views |= {
                 x: _tag("pre", data_text=f"{x.lower()}{self.codes[source][0]}")
                 for x in ("Source", "Assembly")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Sequence
 
 import networkx as nx
@@ -11,7 +12,6 @@ from braze.ir.graph import Graph
 from braze.ir.kernel import Kernel
 from braze.ir.kernel_printer import kernels_text
 from braze.ir.passes.inline import inline
-from braze.ir.passes.pipeline import to_kernels
 from braze.ir.printer import graph_text, labelled_network
 from braze.runtime import plans, realize
 from braze.runtime.lazy import Node
@@ -19,7 +19,7 @@ from braze.runtime.selection import Program
 from braze.tensors import Tensor
 
 STAGES = ("recorded", "optimized", "kernels", "source", "asm")
-BACKENDS = ("llvm", "triton")
+BACKENDS = {"llvm": "braze.runtime.cpu.kernels", "triton": "braze.runtime.triton_plans"}
 
 
 def program_of(tensors: Sequence[Tensor]) -> tuple[Program | None, list[Node]]:
@@ -66,15 +66,11 @@ def dump(*tensors: Tensor, stage: str = "optimized", backend: str | None = None)
     optimized = plans.optimized(inline(recorded))
     if stage == "optimized":
         return graph_text(optimized)
-    if backend == "llvm":
-        from braze.runtime.cpu.executor import PARALLELISM, listing
-
-        plan = to_kernels(optimized, (), PARALLELISM)
-    else:
-        from braze.runtime.triton_plans import kernels_for, listing
-
-        plan = kernels_for(optimized, ())
+    generator = importlib.import_module(BACKENDS[backend])  # Compilers are slow to import.
+    plan = generator.kernels_for(optimized, ())
     if stage == "kernels":
         return kernels_text(plan)
     steps = [(position, step) for position, step in enumerate(plan.steps) if isinstance(step, Kernel)]
-    return "\n".join(listing(step, plan, f"kernel {position}", stage == "asm") for position, step in steps)
+    return "\n".join(
+        generator.listing(x, plan, f"kernel {position}", stage == "asm") for position, x in steps
+    )

@@ -11,6 +11,14 @@ from braze.optim.optimizer import Group, ParamsT, StepCount
 from braze.tensors import Tensor
 
 
+def moments(
+    grad: Value, mean: Value, square: Value, mean_gain: Operand, beta2: Operand, square_gain: Operand
+) -> tuple[Value, Value]:
+    """Return the running means of the gradient and of its square, one step on."""
+    mean = mean.widened() + (grad - mean.widened()) * mean_gain
+    return mean, square.widened() * beta2 + grad * square_gain * grad
+
+
 @composite(keeps_layout=True)
 def adam(
     parameter: Value,
@@ -29,8 +37,7 @@ def adam(
     maximize: int,
 ) -> tuple[Value | None, ...]:
     grad = descent(grad, parameter, weight_decay, maximize)
-    mean = mean.widened() + (grad - mean.widened()) * mean_gain
-    square = square.widened() * beta2 + grad * square_gain * grad
+    mean, square = moments(grad, mean, square, mean_gain, beta2, square_gain)
     if largest is not None:
         largest = ir.maximum(largest.widened(), square)
     spread = ir.sqrt(square if largest is None else largest) * correction + eps

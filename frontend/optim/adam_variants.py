@@ -7,6 +7,7 @@ from typing import Any
 from braze import ir
 from braze.composite import composite
 from braze.ir import Operand, Value, dtypes
+from braze.optim.adam import moments
 from braze.optim.elementwise import ElementwiseOptimizer, counted, descent, penalty_and_sign, stored, write
 from braze.optim.optimizer import Group, ParamsT
 from braze.tensors import Tensor
@@ -79,10 +80,16 @@ def radam(
     maximize: int,
 ) -> tuple[Value | None, ...]:
     grad = descent(grad, parameter, weight_decay, maximize)
-    mean = mean.widened() + (grad - mean.widened()) * mean_gain
-    square = square.widened() * beta2 + grad * square_gain * grad
+    mean, square = moments(grad, mean, square, mean_gain, beta2, square_gain)
     direction = ir.where(ir.lt(0, rectifier), mean * rectifier / (ir.sqrt(square) + eps), mean)
     return stored(parameter, parameter.widened() * shrink - direction * step_size, mean, square)
+
+
+def _settings(group: Group, lr: float, beta1: float, beta2: float) -> tuple[Any, ...]:
+    """Return the last arguments of `radam` and `nadam`, which all of a group's parameters share."""
+    decay, maximize = penalty_and_sign(group)
+    decays = (1 - lr * decay, None) if decay and group["decoupled_weight_decay"] else (1.0, decay)
+    return 1 - beta1, beta2, 1 - beta2, float(group["eps"]), *decays, maximize
 
 
 def _rectifier(beta2: float, step: float) -> float:
@@ -119,9 +126,7 @@ class RAdam(ElementwiseOptimizer):
 
     def _update(self, group: Group, parameters: list[Tensor]) -> None:
         lr, beta1, beta2 = map(float, (group["lr"], *group["betas"]))
-        decay, maximize = penalty_and_sign(group)
-        decays = (1 - lr * decay, None) if decay and group["decoupled_weight_decay"] else (1.0, decay)
-        settings = (1 - beta1, beta2, 1 - beta2, float(group["eps"]), *decays, maximize)
+        settings = _settings(group, lr, beta1, beta2)
         for parameter in parameters:
             state = counted(self.state[parameter], parameter, ("exp_avg", "exp_avg_sq"))
             targets = (parameter, state["exp_avg"], state["exp_avg_sq"])
@@ -154,8 +159,7 @@ def nadam(
     maximize: int,
 ) -> tuple[Value | None, ...]:
     grad = descent(grad, parameter, weight_decay, maximize)
-    mean = mean.widened() + (grad - mean.widened()) * mean_gain
-    square = square.widened() * beta2 + grad * square_gain * grad
+    mean, square = moments(grad, mean, square, mean_gain, beta2, square_gain)
     product = product * momentum
     so_far = product.to(dtypes.float64)
     now = (ir.as_value(lr) * (1 - momentum) / (1 - so_far)).to(grad.dtype)
@@ -188,9 +192,7 @@ class NAdam(ElementwiseOptimizer):
 
     def _update(self, group: Group, parameters: list[Tensor]) -> None:
         lr, beta1, beta2 = map(float, (group["lr"], *group["betas"]))
-        decay, maximize = penalty_and_sign(group)
-        decays = (1 - lr * decay, None) if decay and group["decoupled_weight_decay"] else (1.0, decay)
-        settings = (1 - beta1, beta2, 1 - beta2, float(group["eps"]), *decays, maximize)
+        settings = _settings(group, lr, beta1, beta2)
         for parameter in parameters:
             state = counted(self.state[parameter], parameter, ("exp_avg", "exp_avg_sq"))
             if "mu_product" not in state:

@@ -13,6 +13,7 @@ from dataclasses import dataclass, replace
 import braze.ir as ir
 from braze.ir import Index, Value, Windows
 from braze.ir.graph import Graph
+from braze.ir.hardware import Hardware
 from braze.ir.passes import winograd
 from braze.ir.passes.simplify import simplify
 from braze.ir.primitives.convolution import CONVOLVE, CONVOLVE_TRANSPOSED, patches
@@ -32,8 +33,7 @@ FEWEST_POSITIONS = 256
 Respond = Callable[[Value, Value, Windows], Value]
 
 
-def expand_convolutions(graph: Graph, on_cpu: bool) -> Graph:
-    """On the CPU, half-precision images become float32 as they are padded, and Winograd's way is open."""
+def expand_convolutions(graph: Graph, hardware: Hardware) -> Graph:
     if all(node.kind is not Kind.CONVOLUTION for node in graph.nodes):
         return graph
     leaving = set(in_order(graph.outputs, lambda node: node.kind is not Kind.ELEMENTWISE))
@@ -43,11 +43,11 @@ def expand_convolutions(graph: Graph, on_cpu: bool) -> Graph:
         row_major = next(leaves)
         if node.kind is not Kind.CONVOLUTION:
             return node
-        first, second = (x.widened() if on_cpu else x for x in node.operands)
+        first, second = (x if hardware.multiplies_halves else x.widened() for x in node.operands)
         windows, groups = node.attributes["windows"], node.attributes["groups"]
 
         def respond(image: Value, weight: Value, windows: Windows) -> Value:
-            if on_cpu and winograd.suits(image, weight.shape[0], windows, groups):
+            if hardware.uses_winograd and winograd.suits(image, weight.shape[0], windows, groups):
                 return winograd.response(image, weight, windows)
             if row_major and groups == 1 and hint(ir.product(windows.counts)) >= FEWEST_POSITIONS:
                 return _response_by_image(image, weight, windows)
@@ -57,7 +57,7 @@ def expand_convolutions(graph: Graph, on_cpu: bool) -> Graph:
             return respond(first, second, windows)
         if node.primitive is CONVOLVE_TRANSPOSED:
             return _image(first, second, windows, groups, respond)
-        if on_cpu and winograd.suits(first, second.shape[1], windows, groups):
+        if hardware.uses_winograd and winograd.suits(first, second.shape[1], windows, groups):
             return winograd.weight(first, second, windows)
         return _weight(first, second, windows, groups)
 

@@ -15,14 +15,13 @@ import braze.ir as ir
 from braze.ir import Value
 from braze.ir.graph import Graph
 from braze.ir.primitives import elementwise, views
-from braze.ir.primitives.attention import ATTENTION, OVER_KEYS, SCORES
+from braze.ir.primitives.attention import ATTENTION, OVER_KEYS, SCORES, WIDEST_HEAD
 from braze.ir.primitives.convolution import is_patches
 from braze.ir.primitives.markers import several
 from braze.ir.primitives.reductions import MATMUL, REDUCE
 from braze.ir.primitives.sources import CONSTANT
 from braze.ir.value import Kind, in_order
 
-WIDEST_HEAD = 256
 MOST_OPERATIONS = 96
 MOST_ORIGINS = 4
 

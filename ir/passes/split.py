@@ -5,33 +5,23 @@ The cut depends on the sizes alone, so results do not change with the number of 
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from braze.ir import symbolic
+from braze.ir.hardware import Hardware
 from braze.ir.kernel import Form, HostStep, Kernel, Scalar, Scalars, Schedule, Storage, Store, count, new_axis
 from braze.ir.symbolic import hint
 
 
-@dataclass(frozen=True)
-class Parallelism:
-    """What keeps a device busy."""
-
-    tasks: int  # Independent tasks wanted.
-    task_elements: int  # The least work that is worth a task.
-    task_columns: int  # How many neighbouring results one task takes, when they lie along memory.
-    task_rows: int  # The fewest rows that such a task should then fold.
-    panel: int | None = None  # The columns in a panel of the CPU's matmul; None on a GPU.
-
-
-def split(schedule: Schedule, device: Parallelism) -> Schedule:
+def split(schedule: Schedule, hardware: Hardware) -> Schedule:
     steps: list[Kernel | HostStep] = []
     for step in schedule.steps:
-        chunk = _chunk(step, device) if isinstance(step, Kernel) else None
+        chunk = _chunk(step, hardware) if isinstance(step, Kernel) else None
         steps += _in_two(step, chunk, schedule.scalars) if chunk and isinstance(step, Kernel) else [step]
     return replace(schedule, steps=steps)
 
 
-def _chunk(kernel: Kernel, device: Parallelism) -> int | None:
+def _chunk(kernel: Kernel, hardware: Hardware) -> int | None:
     """Return how much of the first inner axis each part takes, or None to leave the kernel whole."""
     if kernel.form is not Form.REDUCE or len(kernel.passes) > 1 or not kernel.passes[0][0]:
         return None
@@ -40,10 +30,10 @@ def _chunk(kernel: Kernel, device: Parallelism) -> int | None:
     if kernel.fastest in kernel.outer:
         width = hint(kernel.outer[-1].extent)
         tasks, most = (
-            results // width * -(-width // device.task_columns),
-            min(extent, row // device.task_rows),
+            results // width * -(-width // hardware.task_columns),
+            min(extent, row // hardware.task_rows),
         )
-    parts = min(device.tasks // tasks, results * row // tasks // device.task_elements, most)
+    parts = min(hardware.tasks // tasks, results * row // tasks // hardware.task_elements, most)
     if parts < 2:
         return None
     grain = 256 if kernel.inner[0] is kernel.fastest else 8 if extent >= 16 * parts else 1

@@ -10,6 +10,8 @@ from typing import Any
 from braze.ir.primitives.reductions import MATMUL, REDUCE
 from braze.ir.value import Kind, Primitive, Value
 
+WIDEST_HEAD = 256
+
 
 def _product(node: Value, left: Any, right: Any, *live: Any) -> Any:
     assert MATMUL.reference is not None

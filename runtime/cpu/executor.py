@@ -1,94 +1,41 @@
-"""Plans on the CPU: compiled kernels, and a table that runs each stretch of them in one native call."""
+"""Plans on the CPU: a table runs each stretch of their kernels in one native call."""
 
 from __future__ import annotations
 
 import ctypes
-import dataclasses
-import functools
 import itertools
 import struct
-import sys
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import repeat
 from operator import attrgetter
 from typing import Any
 
-from braze.backends.interface import Interface, structure
-from braze.backends.llvm import compiler, microkernels
-from braze.backends.llvm.attention import attention_kernel
-from braze.backends.llvm.loops import loop_kernel
-from braze.backends.llvm.matmul import matmul_kernel
 from braze.backends.llvm.points import KernelCode
-from braze.backends.llvm.target import host_target
 from braze.ir.graph import Graph
-from braze.ir.kernel import Form, HostStep, Kernel
-from braze.ir.kernel_printer import kernels_text
-from braze.ir.passes.pipeline import to_kernels
+from braze.ir.kernel import HostStep, Kernel
 from braze.ir.passes.plan_memory import MemoryPlan
-from braze.ir.passes.split import Parallelism
 from braze.ir.printer import graph_text
 from braze.ir.symbolic import evaluate
 from braze.runtime import completion, memory, plans, settings, threads
-from braze.runtime.cpu import plan_files
+from braze.runtime.bounded import remember
+from braze.runtime.cpu import kernels, plan_files
 from braze.runtime.cpu.pool import pool
 from braze.runtime.executors import Executor, Launch, Plan
 from braze.runtime.frames import Frame
 from braze.runtime.host_steps import run_host_step
+from braze.runtime.kernel_plans import KernelPlan
 from braze.runtime.memory import Buffer
 from braze.runtime.settings import counters
 from braze.runtime.stepping import Stepper
 
-PANEL = microkernels.tiles_for(host_target(), "float").panel
-PARALLELISM = Parallelism(tasks=32, task_elements=1 << 15, task_columns=4096, task_rows=64, panel=PANEL)
 # In element-instructions, of which a core does about 100 a nanosecond: the least work that pays for
 # waking other threads, and the work that a thread takes at a time.
 THREADED_WORK = 300_000
 GRAIN_WORK = 1_000_000
-LOADED_KERNELS = 4096
-GENERATED_KERNELS = 512
 LOADED_PREPARERS = 256
 KEPT_ARENA_BYTES = 1 << 30
 
 _address = attrgetter("address")
-
-
-_generated: dict[Hashable, KernelCode] = {}
-
-
-def kernel_code(kernel: Kernel, plan: MemoryPlan) -> KernelCode:
-    interface = Interface(kernel)
-    key = (structure(kernel, interface), host_target(), threads.get_num_threads(), *plan.fresh_stores(kernel))
-    if key not in _generated:
-        if len(_generated) >= GENERATED_KERNELS:
-            _generated.clear()
-        _generated[key] = _generate(kernel, plan)
-    return dataclasses.replace(_generated[key], interface=interface)
-
-
-def _generate(kernel: Kernel, plan: MemoryPlan) -> KernelCode:
-    if kernel.form is Form.DOT:
-        return matmul_kernel(kernel, host_target(), threads.get_num_threads())
-    if kernel.form is Form.ATTENTION:
-        return attention_kernel(kernel, host_target(), threads.get_num_threads())
-    return loop_kernel(kernel, host_target(), plan.fresh_stores(kernel))
-
-
-def listing(kernel: Kernel, plan: MemoryPlan, title: str, assembled: bool) -> str:
-    text = kernel_code(kernel, plan).text
-    return f"# {title}\n{compiler.assembly(text, host_target())}" if assembled else f"; {title}\n{text}"
-
-
-@functools.cache
-def _microkernel(routine: str) -> compiler.Loaded:
-    return compiler.load(microkernels.library(host_target(), routine), host_target(), [routine], {})
-
-
-@functools.lru_cache(LOADED_KERNELS)
-def _loaded(text: str, routines: tuple[str, ...]) -> compiler.Loaded:
-    imports = {routine: _microkernel(routine).addresses[routine] for routine in routines}
-    loaded = compiler.load(text, host_target(), ["kernel"], imports)
-    counters.kernels_compiled += loaded.compiled
-    return loaded
 
 
 class _Arena:
@@ -107,32 +54,34 @@ class _Arena:
 
 
 _preparers: dict[str, Launch] = {}
-plans.caches += _generated, _preparers
+plans.caches.append(_preparers)
 
 
 def _preparer(graph: Graph) -> tuple[str, Launch]:
     """Return a name for what `graph` computes from a weight, and its launch. Like layers share both."""
     name = graph_text(graph)
     if name not in _preparers:
-        if len(_preparers) >= LOADED_PREPARERS:
-            _preparers.clear()
-        _preparers[name] = _compile(graph, ()).bind({})
+        remember(_preparers, name, _compile(graph, ()).bind({}), LOADED_PREPARERS)
     return name, _preparers[name]
 
 
-class CpuPlan:
+class CpuPlan(KernelPlan):
     def __init__(self, memory: MemoryPlan, codes: dict[Kernel, KernelCode]) -> None:
         self.memory, self.codes = memory, codes
-        if settings.debug_level >= 2:
-            sources = [code.text for code in self.codes.values()] if settings.debug_level >= 3 else []
-            print(kernels_text(self.memory), *sources, sep="\n", file=sys.stderr)
-        self.loaded = {step: _loaded(code.text, code.routines) for step, code in self.codes.items()}
+        self.log()
+        self.loaded = {step: kernels.load(code.text, code.routines) for step, code in self.codes.items()}
         self.fixed_entries: dict[Kernel, tuple[int, bytes]] = {}
         self.latest_layout: object = None
         self.preparations = [(x.position, *_preparer(x.graph)) for x in self.memory.preparations]
 
     def bind(self, sizes: Mapping[str, int]) -> Launch:
         return _Launch(self, sizes).run
+
+    def source(self, kernel: Kernel) -> str:
+        return self.codes[kernel].text
+
+    def assembly(self, kernel: Kernel) -> str:
+        return kernels.assembly(self.codes[kernel])
 
     def prepare(self, inputs: list[Buffer]) -> None:
         for position, name, prepare in self.preparations:
@@ -142,7 +91,7 @@ class CpuPlan:
 
     def stepper(self, sizes: Mapping[str, int]) -> Stepper:
         launch = _Launch(self, sizes)
-        pool, tables = launch.pool, {kernel: launch._table([kernel]) for kernel in self.codes}
+        pool, tables = launch.pool, {kernel: launch.table([kernel]) for kernel in self.codes}
 
         def prepare(inputs: list[Buffer]) -> None:
             self.prepare(inputs)
@@ -157,8 +106,8 @@ class CpuPlan:
 
 
 def _compile(graph: Graph, donated: Sequence[int]) -> CpuPlan:
-    plan = to_kernels(graph, donated, PARALLELISM)
-    return CpuPlan(plan, {step: kernel_code(step, plan) for step in plan.steps if isinstance(step, Kernel)})
+    plan = kernels.kernels_for(graph, donated)
+    return CpuPlan(plan, {x: kernels.kernel_code(x, plan) for x in plan.steps if isinstance(x, Kernel)})
 
 
 class _Launch:
@@ -182,9 +131,9 @@ class _Launch:
             plan.fixed_entries, plan.latest_layout = fixed, layout
         checked, rest = completion.stretches(plan.memory.steps, lambda kernel: self.entries[kernel][0])
         self.actions: list[tuple[bytes | None, Any]] = [
-            (None, s[0]) if isinstance(s[0], HostStep) else (self._table(s), s) for s in checked
+            (None, s[0]) if isinstance(s[0], HostStep) else (self.table(s), s) for s in checked
         ]
-        self.rest, self.rest_kernels = list(map(self._table, rest)), sum(map(len, rest))
+        self.rest, self.rest_kernels = list(map(self.table, rest)), sum(map(len, rest))
 
     def _entry(self, kernel: Kernel) -> tuple[int, bytes]:
         """Return a kernel's work, and its words in a table."""
@@ -199,8 +148,8 @@ class _Launch:
         words += itertools.chain.from_iterable(arguments)
         return items * work, struct.pack(f"{len(words)}q", *words)
 
-    def _table(self, kernels: Sequence[Kernel]) -> bytes:
-        return struct.pack("2q", len(kernels), self.scratch) + b"".join([self.entries[x][1] for x in kernels])
+    def table(self, steps: Sequence[Kernel]) -> bytes:
+        return struct.pack("2q", len(steps), self.scratch) + b"".join([self.entries[x][1] for x in steps])
 
     def run(self, inputs: list[Buffer], numbers: Sequence[Any]) -> list[Buffer]:
         if self.plan.preparations:

@@ -55,12 +55,13 @@ class CudaExecutor(Executor):
         return self.memory.read(buffer.address, type.nbytes).view(type.dtype.numpy).reshape(type.shape)
 
 
-class CudaPlan:
+class CudaPlan(triton_plans.TritonPlan):
     def __init__(self, executor: CudaExecutor, graph: Graph, donated: Sequence[int]) -> None:
         from braze.runtime.cuda import launches
 
         self.device_memory, self.gpu, self.stretch = executor.memory, executor.gpu, launches.Stretch
-        self.memory, self.codes = triton_plans.generate(graph, donated, executor.tuner)
+        self.capability = self.gpu.capability
+        super().__init__(graph, donated, executor.tuner)
         self.functions = {step: launches.load(self.gpu, code.source) for step, code in self.codes.items()}
 
     def bind(self, sizes: Mapping[str, int]) -> Launch:

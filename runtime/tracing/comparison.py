@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from braze.ir import Value
+from braze.ir import Value, dtypes
 from braze.ir.evaluator import evaluate_node
 from braze.ir.kernel import HostStep, Storage
 from braze.ir.primitives import elementwise
@@ -62,12 +62,6 @@ def _concrete(item: Any, sizes: Mapping[str, int]) -> Any:
     return item
 
 
-def _limits(dtype: Any) -> Any:
-    import ml_dtypes
-
-    return ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
-
-
 def _is_floating(array: NDArray[Any]) -> bool:
     return array.dtype.kind not in "biu"
 
@@ -85,7 +79,7 @@ def _nudged(node: Value, arrays: Sequence[Any], result: Any, noise: np.random.Ge
             return exact
         each = terms / max(exact.size, 1) if node.kind in (Kind.REDUCE, Kind.SCATTER) else 1
         longest = max(each, *(max(x.shape, default=1) for x in arrays)) if sums else 1
-        limits = _limits(node.dtype.numpy if "results" not in node.attributes else np.float32)
+        limits = (dtypes.float32 if "results" in node.attributes else node.dtype).float_limits()
         step = (NUDGE + min(math.sqrt(longest) / 4, 64)) * float(limits.eps) * abs(size.astype(np.float64))
         step = np.where(np.isfinite(step), step, 0) * sign * noise.standard_normal(exact.shape)
         return np.asarray(exact + step).astype(exact.dtype)
@@ -174,7 +168,9 @@ def _agree(actual: NDArray[Any], expected: NDArray[Any], others: Sequence[NDArra
         for run in others:
             agree |= run != expected
         return agree
-    limits, wide = _limits(actual.dtype), expected.astype(np.float64)
+    dtype = dtypes.from_numpy(actual.dtype)
+    assert dtype is not None
+    limits, wide = dtype.float_limits(), expected.astype(np.float64)
     allowed = (1 if actual.itemsize < 4 else NUDGE) * float(limits.eps) * abs(wide) + float(limits.tiny)
     allowed = np.where(np.isfinite(wide), allowed, 0)
     for run in others:

@@ -20,8 +20,8 @@ from braze.ir.provenance import Provenance
 from braze.ir.symbolic import evaluate
 from braze.runtime import plans
 from braze.runtime.executors import executor_for
+from braze.runtime.kernel_plans import KernelPlan
 from braze.runtime.selection import Program
-from braze.runtime.stepping import Stepper
 
 
 @dataclass(frozen=True)
@@ -45,11 +45,12 @@ class Compilation:
         self._observe("simplify", plans.optimized(self.provenance.graph))
         token = notes.listener.set(self.notes)
         try:
-            self.plan: Any = executor_for(program.device).plan(self.provenance.graph, program.donated)
+            plan = executor_for(program.device).plan(self.provenance.graph, program.donated)
         finally:
             notes.listener.reset(token)
         # The reference backend and the meta device run no kernels.
-        self.memory: MemoryPlan | None = getattr(self.plan, "memory", None)
+        self.plan = plan if isinstance(plan, KernelPlan) else None
+        self.memory = None if self.plan is None else self.plan.memory
         if self.memory is not None and self.memory is not self.stages[-1].result:
             self.stages.append(Stage("backend", self.memory, {}))
         self.steps = [] if self.memory is None else self.memory.steps
@@ -83,31 +84,13 @@ class Compilation:
         names = {x: named[values[x]].replace("%", "value") for x in storages if values.get(x) in named}
         return names | {x: f"spare{i}" for i, x in enumerate(x for x in storages if x not in names)}
 
-    def source(self, kernel: Kernel) -> str:
-        code = self.plan.codes[kernel]
-        text: str = getattr(code, "source", code).text
-        return text
-
-    def assembly(self, kernel: Kernel) -> str:
-        code = self.plan.codes[kernel]
-        if hasattr(code, "source"):
-            from braze.backends.triton.compiler import compile_source
-            from braze.runtime.triton_plans import LISTED_CAPABILITY
-
-            capability = self.plan.gpu.capability if hasattr(self.plan, "gpu") else LISTED_CAPABILITY
-            return str(compile_source(code.source, capability).asm["ptx"])
-        from braze.backends.llvm import compiler
-        from braze.backends.llvm.target import host_target
-
-        return compiler.assembly(code.text, host_target())
-
 
 class Bound:
     """A compilation with values for its symbols. `program` is the one that has those sizes."""
 
     def __init__(self, compilation: Compilation, program: Program, sizes: Mapping[str, int]) -> None:
         self.compilation, self.program, self.sizes = compilation, program, sizes
-        self.stepper: Stepper | None = None if compilation.memory is None else compilation.plan.stepper(sizes)
+        self.stepper = None if compilation.plan is None else compilation.plan.stepper(sizes)
 
     @cached_property
     def costs(self) -> list[tuple[int, int]]:

@@ -1,19 +1,21 @@
-"""Require of a large attention that its heads keep their width, as its kernel needs."""
+"""Find the sizes that must stay constants for a large attention to get its kernel."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from braze.ir.graph import Graph
-from braze.ir.passes.find_attention import WIDEST_HEAD
 from braze.ir.primitives import elementwise
+from braze.ir.primitives.attention import WIDEST_HEAD
 from braze.ir.primitives.reductions import MATMUL
 from braze.ir.primitives.views import same_shape
-from braze.ir.symbolic import hint
+from braze.ir.symbolic import Index, hint
 
 FEWEST_SCORES = 1 << 18
 
 
-def fix_head_widths(graph: Graph) -> None:
-    """Leave an equality in the scope of each width that is a symbol; the plan's builder then solves it."""
+def head_widths(graph: Graph) -> Iterator[Index]:
+    """Judge by shapes alone: `find_attention` only sees attention once these sizes are constants."""
     powers = [x for x in graph.nodes if x.primitive is elementwise.exp and x.ndim >= 3]
     large = [x.shape for x in powers if hint(x.numel()) >= FEWEST_SCORES]
     for node in graph.nodes if large else ():
@@ -22,4 +24,4 @@ def fix_head_widths(graph: Graph) -> None:
             for matrix, width in ((node, left.shape[-1]), (left, node.shape[-1])):
                 narrow = hint(width) <= min(WIDEST_HEAD, hint(matrix.shape[-1]) // 2)
                 if narrow and any(same_shape(matrix.shape, shape) for shape in large):
-                    int(width)
+                    yield width
