@@ -218,7 +218,7 @@ def test_a_missing_extra_says_what_to_install(script, tmp_path, ranks):
 @pytest.mark.long
 def test_the_benchmark_runs_and_agrees_with_pytorch():
     result = succeeding(None, "--steps=1", "--rounds=1", runner=("-m", "benchmarks.distributed"))
-    assert re.search(r"braze on MPI +[\d,]+ +[\d,]+ +[\d.]+x\nPyTorch on gloo", result.stdout)
+    assert re.search(r"braze on MPI +[\d,]+ +[\d,]+ +[\d.]+x +[\d.]+x\nPyTorch on gloo", result.stdout)
 
 
 def test_the_character_model_trains_alike_on_two_ranks(tmp_path):
