@@ -72,11 +72,10 @@ def _is_wild(x):
 
 
 def _in_double(operation, *arguments, **options):
-    """Some of PyTorch's float32 sums add term by term, and are further from the truth than noise reaches."""
+    """Some of PyTorch's sums add term by term, and are further from the truth than noise reaches."""
     given = [*arguments, *options.values()]
-    if {x.dtype for x in given if isinstance(x, torch.Tensor)} != {torch.float32} or any(
-        isinstance(x, torch.dtype) for x in given
-    ):
+    dtype, *others = {x.dtype for x in given if isinstance(x, torch.Tensor)} or {torch.bool}
+    if others or not dtype.is_floating_point or any(isinstance(x, torch.dtype) for x in given):
         return operation(*arguments, **options)
     wide = [x.double() if isinstance(x, torch.Tensor) else x for x in given]
     result = operation(*wide[: len(arguments)], **dict(zip(options, wide[len(arguments) :])))
@@ -84,7 +83,7 @@ def _in_double(operation, *arguments, **options):
         for statistic, updated in zip(_floats(arguments[3:5]), _floats(wide[3:5])):
             statistic.copy_(updated)
     results = result if isinstance(result, tuple) else (result,)
-    narrow = [x.float() if getattr(x, "dtype", None) is torch.float64 else x for x in results]
+    narrow = [x.to(dtype) if getattr(x, "dtype", None) is torch.float64 else x for x in results]
     return tuple(narrow) if isinstance(result, tuple) else narrow[0]
 
 
@@ -119,6 +118,7 @@ class Noise(TorchDispatchMode):
         if self.coarse:
             quantum = (2 * reach).log2().floor().exp2()
             moved = (wide / quantum).round() * quantum
+            moved = torch.where(moved == 0, 0 * self.uniform(x), moved)
         return torch.where(wide.isfinite(), moved, wide).to(x.dtype)
 
     def shaken_input(self, x):
