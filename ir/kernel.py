@@ -342,5 +342,10 @@ class Schedule:
     scalars: Scalars = field(default_factory=Scalars)
 
 
+def awaited(step: Kernel | HostStep) -> list[Storage]:
+    """Return the buffers whose earlier writers must run before a step."""
+    return step.reads + (step.writes if isinstance(step, Kernel) and step.overwrites else [])
+
+
 def is_fallible(step: Kernel | HostStep) -> bool:
     return isinstance(step, HostStep) or step.check is not None

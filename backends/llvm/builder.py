@@ -85,6 +85,11 @@ class Register:
     equals, differs = _comparison("eq", "oeq"), _comparison("ne", "une")
 
 
+def _unaligned(pointer: Register) -> Register:
+    """Return a pointer as an argument of a masked intrinsic, with the attribute that gives its alignment."""
+    return Register(pointer.builder, f"align 1 {pointer.name}", pointer.element, pointer.width)
+
+
 class Variable:
     """A value that changes in a loop. The one pass that braze runs moves it into a register."""
 
@@ -266,9 +271,7 @@ class Builder:
         zeros = self.constant(0, element, width)
         name = f"gather.{zeros.suffix}.v{width}p0" if pointer.width > 1 else f"load.{zeros.suffix}.p0"
         lanes = self.splat(mask or self.constant(1, "i1"), width)
-        return self.call(
-            f"llvm.masked.{name}", element, [pointer, self.constant(1, "i32"), lanes, zeros], width
-        )
+        return self.call(f"llvm.masked.{name}", element, [_unaligned(pointer), lanes, zeros], width)
 
     def store(self, value: Operand, pointer: Register, mask: Register | None = None) -> None:
         value = self.integer(value)
@@ -283,7 +286,7 @@ class Builder:
             slot = self.stack("i8")
             self.line(f"store volatile i8 1, {slot}")
             lanes = lanes & self.emit(f"load volatile i8, {slot}", "i8").differs(0)
-        self.call(f"llvm.masked.{name}", "void", [value, pointer, self.constant(1, "i32"), lanes])
+        self.call(f"llvm.masked.{name}", "void", [value, _unaligned(pointer), lanes])
 
     def prefetch(self, pointer: Register, locality: int = 3) -> None:
         flags = [self.constant(flag, "i32") for flag in (0, locality, 1)]

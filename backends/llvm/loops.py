@@ -146,7 +146,7 @@ class Nest:
             else:
                 self._run(point, lane, firsts[lane], run, firsts[run], length)
         if self.streamed:
-            builder.line("fence seq_cst")
+            builder.call("llvm.x86.sse.sfence", "void", [])  # LLVM's own fences need not order such stores.
         work = (3 + _cost(kernel.scalars)) * (1 if kernel.fastest else self.width // 2) * self.row
         sides = [symbolic.minimum(axis.extent, block) for axis, block in blocks.items() if block > 1]
         return symbolic.product(spans), work * symbolic.product(sides)

@@ -96,7 +96,7 @@ def cast(value: Register, source: dtypes.dtype, target: dtypes.dtype) -> Registe
             value = value.to("fpext" if element == "double" else "fptrunc", element)
         return from_memory(to_memory(value, target), target)
     if source.is_floating_point:
-        # Out of range the conversion is poison; freezing it gives the hardware's answer, as C code gets.
+        # Out of range the conversion is poison, which could spread to an address. Frozen, it is some number.
         raw = value.to("fptosi", "i64" if target in (dtypes.int64, dtypes.uint8) else "i32")
         value = value.builder.emit(f"freeze {raw}", raw.element, raw.width)
     if value.element == element:

@@ -11,7 +11,18 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from braze.ir import notes, symbolic
-from braze.ir.kernel import Form, HostStep, Kernel, Scalar, Scalars, Schedule, Storage, count, new_axis
+from braze.ir.kernel import (
+    Form,
+    HostStep,
+    Kernel,
+    Scalar,
+    Scalars,
+    Schedule,
+    Storage,
+    awaited,
+    count,
+    new_axis,
+)
 from braze.ir.symbolic import Axis, Index, exact_quotient, hint, same
 
 FUSABLE_FORMS = (Form.MAP, Form.REDUCE, Form.DOT)
@@ -46,10 +57,7 @@ def fuse(schedule: Schedule) -> Schedule:
     readers: dict[Storage, list[_Group]] = {}
     for position, step in enumerate(schedule.steps):
         group = _Group(step, position)
-        overwritten = step.writes if isinstance(step, Kernel) and step.overwrites else []
-        group.producers = {
-            x.current() for storage in step.reads + overwritten for x in writers.get(storage, ())
-        }
+        group.producers = {x.current() for storage in awaited(step) for x in writers.get(storage, ())}
         for producer in group.producers:
             producer.consumers.add(group)
         candidates = [

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import networkx as nx
 
-from braze.ir.kernel import HostStep, Kernel, Schedule, Storage, is_fallible
+from braze.ir.kernel import HostStep, Kernel, Schedule, Storage, awaited, is_fallible
 from braze.ir.passes.plan_memory import overwritable
 
 
@@ -21,10 +21,7 @@ def order(schedule: Schedule) -> Schedule:
     writers: dict[Storage, list[int]] = {}
     readers: dict[Storage, set[int]] = {}
     for position, step in enumerate(steps):
-        overwritten = step.writes if isinstance(step, Kernel) and step.overwrites else []
-        needs.add_edges_from(
-            (x, position) for storage in step.reads + overwritten for x in writers.get(storage, ())
-        )
+        needs.add_edges_from((x, position) for storage in awaited(step) for x in writers.get(storage, ()))
         for storage in step.writes:
             writers.setdefault(storage, []).append(position)
         for storage in step.reads:
