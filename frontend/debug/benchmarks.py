@@ -11,7 +11,7 @@ from typing import Any
 
 from braze.debug.timings import KernelTiming, counted, duration, kernel_table
 from braze.debug.traces import Trace
-from braze.ops.conversion import realize
+from braze.ops.reading import realize
 from braze.runtime.settings import counters
 from braze.tracing import compute_pending
 from braze.utils.nested import tensors_in

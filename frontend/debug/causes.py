@@ -18,7 +18,7 @@ CAUSES: dict[tuple[str, str | None], str] = {
     ("braze.sharing", "replace_shared"): "a write to shared memory cannot wait",
     ("braze.sharing", "own_buffer"): "{} hands out the tensor's memory",
     ("braze.sharing", "read"): "{} reads the values",
-    ("braze.ops.conversion", "realize"): "{} asks for the values",
+    ("braze.ops.reading", "realize"): "{} asks for the values",
     ("braze.tracing", "compute_pending"): "the measured block ends",
 }
 

@@ -8,9 +8,9 @@ from braze.linalg.matrices import LinAlgError
 from braze.linalg.orthogonal import (
     eig, eigh, eigvals, eigvalsh, householder_product, lstsq, matrix_rank, pinv, qr, svd, svdvals,
 )  # fmt: skip
+from braze.linalg.symmetric import cholesky, cholesky_ex, ldl_factor, ldl_factor_ex, ldl_solve
 from braze.linalg.systems import (
-    cholesky, cholesky_ex, det, inv, inv_ex, ldl_factor, ldl_factor_ex, ldl_solve, lu, lu_factor,
-    lu_factor_ex, lu_solve, slogdet, solve, solve_ex, solve_triangular,
+    det, inv, inv_ex, lu, lu_factor, lu_factor_ex, lu_solve, slogdet, solve, solve_ex, solve_triangular,
 )  # fmt: skip
+from braze.ops.norms import vector_norm
 from braze.ops.products import matmul
-from braze.ops.reductions import vector_norm

@@ -14,8 +14,8 @@ from braze.linalg.matrices import check_matrices, identity_like
 from braze.linalg.orthogonal import svdvals
 from braze.linalg.systems import inv, inv_ex, solve
 from braze.ops import products
-from braze.ops.elementwise import require_floating
-from braze.ops.reductions import accumulated, dropped, vector_norm
+from braze.ops.norms import vector_norm
+from braze.ops.values import accumulated, dropped, require_floating
 from braze.registry import takes_out
 from braze.tensors import Tensor
 

@@ -11,6 +11,8 @@ from braze import ir
 from braze.ir import Index, Value, dtypes
 from braze.tensors import Tensor
 
+SINGULAR = "The diagonal element {} is zero, so the matrix is singular."
+
 
 class LinAlgError(RuntimeError):
     """A matrix is singular or not positive definite, or an algorithm did not converge."""
@@ -28,6 +30,17 @@ def check_matrices(*operands: Value | Tensor, square: bool = False) -> None:
             raise RuntimeError(f"expected float32 or float64 throughout, not {x.dtype}")
     if square and first.shape[-1] != first.shape[-2]:
         raise RuntimeError(f"expected square matrices, not shape {list(first.shape)}")
+
+
+def check_system(a: Value, b: Value, left: bool = True) -> None:
+    check_matrices(a, b, square=True)
+    if a.shape[-1] != b.shape[-2 if left else -1]:
+        raise RuntimeError(f"shapes {list(a.shape)} and {list(b.shape)} do not make a linear system")
+
+
+def check_pivots(packed: Value, pivots: Value) -> None:
+    if pivots.dtype is not dtypes.int32 or pivots.shape != (*packed.shape[:-2], min(packed.shape[-2:])):
+        raise RuntimeError(f"{pivots} are not the int32 pivots of factors of shape {list(packed.shape)}")
 
 
 def raise_failures(name: str, info: Tensor, message: str) -> None:

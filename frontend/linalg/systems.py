@@ -1,4 +1,4 @@
-"""Triangular, LU, Cholesky and LDL factors, and the linear systems and determinants that they give."""
+"""Triangular systems, LU factors, and the solutions, inverses and determinants that those give."""
 
 from __future__ import annotations
 
@@ -12,8 +12,11 @@ from braze import ir, return_types
 from braze.composite import composite
 from braze.ir import Value, dtypes
 from braze.linalg.matrices import (
+    SINGULAR,
     broadcast_batches,
     check_matrices,
+    check_pivots,
+    check_system,
     diagonal_matrix,
     diagonal_of,
     identity_like,
@@ -24,14 +27,6 @@ from braze.linalg.matrices import (
 )
 from braze.registry import takes_out
 from braze.tensors import Tensor
-
-SINGULAR = "The diagonal element {} is zero, so the matrix is singular."
-
-
-def _check_system(a: Value, b: Value, left: bool = True) -> None:
-    check_matrices(a, b, square=True)
-    if a.shape[-1] != b.shape[-2 if left else -1]:
-        raise RuntimeError(f"shapes {list(a.shape)} and {list(b.shape)} do not make a linear system")
 
 
 def substitute(a: Value, b: Value, upper: bool, unit: bool = False) -> Value:
@@ -54,7 +49,7 @@ def substitute(a: Value, b: Value, upper: bool, unit: bool = False) -> Value:
 def solve_triangular(
     A: Value, B: Value, *, upper: bool, left: bool = True, unitriangular: bool = False
 ) -> Value:
-    _check_system(A, B, left)
+    check_system(A, B, left)
     return (
         substitute(A, B, upper, unitriangular)
         if left
@@ -151,15 +146,10 @@ def lu_unpack(LU_data: Value, LU_pivots: Value, unpack_data: bool = True, unpack
     if unpack_data:
         lower, upper = _triangles(LU_data)
     if unpack_pivots:
-        _check_pivots(LU_data, LU_pivots)
+        check_pivots(LU_data, LU_pivots)
         rows = LU_data.shape[-2]
         permutation = ir.eq(_row_order(LU_pivots, rows).unsqueeze(-2), ir.iota((rows, 1))).to(LU_data.dtype)
     return return_types.lu_unpack(ir.detach(permutation), lower, upper)
-
-
-def _check_pivots(packed: Value, pivots: Value) -> None:
-    if pivots.dtype is not dtypes.int32 or pivots.shape != (*packed.shape[:-2], min(packed.shape[-2:])):
-        raise RuntimeError(f"{pivots} are not the int32 pivots of factors of shape {list(packed.shape)}")
 
 
 @composite(name="linalg_lu")
@@ -169,8 +159,8 @@ def lu(A: Value, *, pivot: bool = True) -> Any:
 
 @composite(name="linalg_lu_solve")
 def lu_solve(LU: Value, pivots: Value, B: Value, *, left: bool = True, adjoint: bool = False) -> Any:
-    _check_system(LU, B, left)
-    _check_pivots(LU, pivots)
+    check_system(LU, B, left)
+    check_pivots(LU, pivots)
     if not left:
         return lu_solve(LU, pivots, B.mT, adjoint=not adjoint).mT
     if adjoint:
@@ -191,7 +181,7 @@ def _solution(a: Value, b: Value) -> tuple[Value, Value]:
 def _solve(A: Value, B: Value, left: bool) -> Any:
     vectors = B.ndim == 1 or B.shape == A.shape[:-1]
     b = B.unsqueeze(-1) if vectors else B
-    _check_system(A, b, left)
+    check_system(A, b, left)
     x, info = _solution(A, b) if left else _solution(A.mT, b.mT)
     return return_types.linalg_solve_ex(x.squeeze(-1) if vectors else x if left else x.mT, info)
 
@@ -265,102 +255,3 @@ def slogdet(A: Value) -> Any:
 def logdet(input: Value) -> Value:
     sign, size = slogdet(input)
     return ir.where(sign < 0, math.nan, size)
-
-
-@composite(name="linalg_cholesky")
-def _cholesky(A: Value, upper: bool) -> Any:
-    def run(lapack: Any, a: Any) -> list[Any]:
-        factor, info = lapack("potrf")(a, lower=True)
-        # Not every LAPACK reports NaN.
-        broken = np.flatnonzero(np.isnan(factor.diagonal()))
-        return [factor, info or (broken[0] + 1 if broken.size else 0)]
-
-    def gradient(grad: Value, out: Value, a: Value) -> list[Value]:
-        middle = lower_part(out.mT @ grad)
-        middle = (middle + lower_part(middle, True).mT) / 2
-        return [substitute(out.mT, substitute(out.mT, middle, True).mT, True)]
-
-    check_matrices(A, square=True)
-    a = A.mT if upper else A
-    factor, info = per_matrix("cholesky", run, [a], lambda m, n: [(m, n), ()], [a.dtype, dtypes.int32])
-    factor = ir.with_gradient(factor, [a], gradient)
-    return return_types.linalg_cholesky_ex(factor.mT if upper else factor, info)
-
-
-@takes_out
-def cholesky_ex(A: Tensor, *, upper: bool = False, check_errors: bool = False) -> Any:
-    result = _cholesky(A, upper)
-    if check_errors:
-        raise_failures(
-            "linalg.cholesky", result.info, "The leading minor of order {} is not positive-definite."
-        )
-    return result
-
-
-@takes_out
-def cholesky(A: Tensor, *, upper: bool = False) -> Any:
-    return cholesky_ex(A, upper=upper, check_errors=True).L
-
-
-@composite
-def cholesky_solve(input: Value, input2: Value, upper: bool = False) -> Value:
-    def gradient(grad: Value, out: Value, b: Value, factor: Value) -> list[Value]:
-        by_b = cholesky_solve(grad, factor)
-        outer = by_b @ out.mT
-        return [by_b, -(outer + outer.mT) @ factor]
-
-    _check_system(input2, input)
-    factor = input2.mT if upper else input2
-    return ir.with_gradient(
-        substitute(factor.mT, substitute(factor, input, False), True), [input, factor], gradient
-    )
-
-
-@composite
-def cholesky_inverse(input: Value, upper: bool = False) -> Any:
-    check_matrices(input, square=True)
-    return cholesky_solve(identity_like(input), input, upper)
-
-
-@composite(name="linalg_ldl_factor")
-def _ldl_factor(A: Value) -> Any:
-    check_matrices(A, square=True)
-    types = [A.dtype, dtypes.int32, dtypes.int32]
-    packed, pivots, info = per_matrix(
-        "ldl_factor",
-        lambda lapack, a: lapack("sytrf")(a, lower=True),
-        [A],
-        lambda m, n: [(m, n), (n,), ()],
-        types,
-    )
-    return return_types.linalg_ldl_factor_ex(ir.detach(lower_part(packed)), pivots, info)
-
-
-@takes_out
-def ldl_factor_ex(A: Tensor, *, hermitian: bool = False, check_errors: bool = False) -> Any:
-    result = _ldl_factor(A)
-    if check_errors:
-        raise_failures("linalg.ldl_factor", result.info, SINGULAR)
-    return result
-
-
-@takes_out
-def ldl_factor(A: Tensor, *, hermitian: bool = False) -> Any:
-    return return_types.linalg_ldl_factor(*ldl_factor_ex(A, check_errors=True)[:2])
-
-
-@composite(name="linalg_ldl_solve")
-def ldl_solve(LD: Value, pivots: Value, B: Value, *, hermitian: bool = False) -> Value:
-    def run(lapack: Any, packed: Any, pivots: Any, b: Any) -> list[Any]:
-        # LAPACK trusts its pivots: each must name a row, and negative ones come in pairs.
-        swaps = pivots[0]
-        paired = np.flatnonzero(swaps < 0)
-        in_range = ((swaps != 0) & (swaps >= -len(swaps)) & (swaps <= len(swaps))).all()
-        if not in_range or not np.array_equal(paired[::2] + 1, paired[1::2]):
-            raise RuntimeError(f"linalg.ldl_solve: {swaps.tolist()} are not pivots from ldl_factor")
-        return [lapack("sytrs")(packed, swaps, b, lower=True)[0]]
-
-    _check_system(LD, B)
-    _check_pivots(LD, pivots.to(None if pivots.dtype.is_floating_point else dtypes.int32))
-    operands = [LD, pivots.to(dtypes.int32).unsqueeze(-2), B]
-    return ir.detach(per_matrix("ldl_solve", run, operands, lambda *sizes: [sizes[-2:]], [B.dtype])[0])

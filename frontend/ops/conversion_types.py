@@ -1,9 +1,8 @@
-"""Questions about types, and the legacy constructors such as `FloatTensor`."""
+"""The limits and defaults of dtypes, and the legacy constructors such as `FloatTensor`."""
 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,9 @@ from braze.devices import DeviceLike
 from braze.ir import dtypes
 from braze.ir.primitives.sources import parameter
 from braze.ops.conversion import LEGACY_NAMES
-from braze.ops.creation import empty, plain_number, set_default_device, tensor
+from braze.ops.creation import empty
+from braze.ops.factory_arguments import plain_number, set_default_device
+from braze.ops.from_data import as_tensor, tensor
 from braze.recording import edge_of
 from braze.registry import functions, method, publish
 from braze.size import Size
@@ -95,7 +96,7 @@ def _construct(arguments: tuple[Any, ...], dtype: dtypes.dtype, device: DeviceLi
     if isinstance(data, TypedStorage):
         return empty(0, dtype=dtype, device=device).set_(data)
     if isinstance(data, np.ndarray) and data.dtype == dtype.numpy:
-        return functions["as_tensor"](data, device=device)
+        return as_tensor(data, device=device)
     if isinstance(data, Tensor) and data.dtype is not dtype:
         raise TypeError(f"expected a tensor of {dtype}, not of {data.dtype}")
     return data[...] if isinstance(data, Tensor) else tensor(data, dtype=dtype, device=device)
@@ -113,6 +114,14 @@ def _new(cls: type[Tensor], *arguments: Any, device: DeviceLike = None) -> Any:
     if len(arguments) == 1 and isinstance(arguments[0], Tensor):
         return as_subclass(arguments[0], cls)
     return alias(_construct(arguments, dtypes.default_float(), device), cls)
+
+
+def _make_subclass(cls: type[Tensor], data: Tensor, require_grad: bool = False) -> Any:
+    return alias(data, cls).requires_grad_(require_grad)
+
+
+setattr(Tensor, "__new__", staticmethod(_new))  # noqa: B010
+setattr(Tensor, "_make_subclass", staticmethod(_make_subclass))  # noqa: B010
 
 
 @method
@@ -172,62 +181,13 @@ def typename(obj: Any) -> Any:
     return f"{named.__module__}.{named.__qualname__}".removeprefix("builtins.")
 
 
-def _refusal(name: str, kind: str) -> Callable[..., Any]:
-    def refuse(*arguments: Any, **options: Any) -> Any:
-        raise NotImplementedError(f"{name}: braze does not support {kind} tensors")
-
-    return refuse
-
-
-_REFUSED = {
-    "complex": "complex polar view_as_complex view_as_real cfloat cdouble chalf stft istft",
-    "sparse": "sparse_coo_tensor sparse_csr_tensor sparse_csc_tensor spmm to_sparse to_sparse_csr",
-    "quantised": "quantize_per_tensor quantize_per_channel",
-}
-for _kind, _names in _REFUSED.items():
-    for _name in _names.split():
-        publish(_name, function=_name not in formats.CONSTANTS)(_refusal(_name, _kind))
-
-publish("conj", "conj_physical", "resolve_conj", "resolve_neg")(lambda input: input)
-publish("is_complex", "is_conj", "is_neg", "is_inference")(lambda input: False)
-publish("is_floating_point")(lambda input: input.dtype.is_floating_point)
-publish("is_signed")(lambda input: input.dtype.is_signed)
-publish("is_same_size")(lambda input, other: input.shape == other.shape)
-publish("get_device")(lambda input: input.device.index if input.is_cuda else -1)
-publish("numel", "nelement")(Tensor.numel)
-# Host memory is never pinned.
-publish("pin_memory", "to_dense", "conj_physical_", function=False)(lambda self: self)
-publish("is_pinned", function=False)(lambda self: False)
-_MEMBERS: dict[str, Any] = {
-    "__new__": staticmethod(_new),
-    "_make_subclass": staticmethod(
-        lambda cls, data, require_grad=False: alias(data, cls).requires_grad_(require_grad)
-    ),
-    "element_size": lambda self: self.dtype.itemsize,
-    "ndimension": Tensor.dim,
-    "__rdiv__": lambda self, other: other / self,
-    "itemsize": property(lambda self: self.dtype.itemsize),
-    "nbytes": property(lambda self: self._layout.type.nbytes),
-    "is_cpu": property(lambda self: self._layout.device == "cpu"),
-    "is_cuda": property(lambda self: self._layout.device.startswith("cuda")),
-    "is_meta": property(lambda self: self._layout.device == "meta"),
-    "real": property(lambda self: self),
-    "layout": formats.strided,
-    **{f"is_{kind}": False for kind in ("sparse", "sparse_csr", "quantized", "mps", "xpu", "nested")},
-}
-for _name, _member in _MEMBERS.items():
-    setattr(Tensor, _name, _member)
 functions.update({name: kind for name, kind in LEGACY_TYPES.items() if kind.device_type == "cpu"})
 functions.update(
     TypedStorage=TypedStorage,
     UntypedStorage=UntypedStorage,
     can_cast=dtypes.can_cast,
-    detach=lambda input: input.detach(),
     finfo=finfo,
     get_default_dtype=dtypes.default_float,
     iinfo=iinfo,
-    is_storage=lambda obj: isinstance(obj, TypedStorage),
-    is_tensor=lambda obj: isinstance(obj, Tensor),
     promote_types=dtypes.promote_types,
-    real=lambda input: input,
 )

@@ -9,10 +9,10 @@ from typing import Any
 from braze import ir, return_types
 from braze.composite import composite
 from braze.ir import Index, Operand, Value, dtypes
-from braze.ops.elementwise import is_nan, require_floating
 from braze.ops.indexing import true_positions
-from braze.ops.scatter import flat, gather, index_select
+from braze.ops.scatter import gather, index_select
 from braze.ops.sorting import order_of, sort
+from braze.ops.values import flat, is_nan, require_floating
 from braze.registry import publish, takes_axis, takes_out
 from braze.tensors import Tensor
 

@@ -1,127 +1,30 @@
-"""Making tensors from data or by a rule. The latter stay pending, and fuse into whatever reads them."""
+"""Making tensors by a rule. They stay pending, and fuse into whatever reads them."""
 
 from __future__ import annotations
 
-import functools
-import itertools
 import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
-from braze import formats, ir, sharing
-from braze.aliasing import assign, write_out
+from braze import formats, ir
+from braze.aliasing import assign
 from braze.composite import composite
-from braze.devices import DeviceLike, current, device_name
-from braze.devices import device as Device
+from braze.devices import DeviceLike, device_name
 from braze.ir import Index, Operand, Shape, Value, dtypes
-from braze.layout import MAXIMUM_RANK, strided
+from braze.layout import strided
 from braze.ops.conversion import memory_order, permuted_layout
-from braze.ops.dlpack import from_cuda_array
+from braze.ops.factory_arguments import (
+    check_fits,
+    element_type,
+    finish,
+    natural_type,
+    placement,
+    plain_number,
+    shape_from,
+)
 from braze.registry import method, publish
 from braze.tensors import Tensor
-
-_default_device = "cpu"
-_ONLY_INT = frozenset([int])
-
-
-@publish(method=False)
-def set_default_device(device: DeviceLike) -> None:
-    global _default_device
-    _default_device = device_name(device)
-
-
-@publish(method=False)
-def get_default_device() -> Device:
-    return Device(placement(None, {}))
-
-
-def placement(device: DeviceLike, options: dict[str, Any]) -> str:
-    """Return where a factory's result goes: `device`, or that of its `out=`, or the default."""
-    if device is not None:
-        return "cpu" if device == "cpu" else device_name(device)
-    if options and options.get("out") is not None:
-        return str(options["out"]._layout.device)
-    return current.entered[-1] if current.entered else _default_device
-
-
-def element_type(dtype: Any, default: dtypes.dtype, options: dict[str, Any]) -> dtypes.dtype:
-    if dtype is None and options and options.get("out") is not None:
-        dtype = options["out"].dtype
-    return formats.checked_dtype(dtype, default)
-
-
-def integer(given: Any) -> int:
-    if isinstance(given, bool):
-        raise TypeError("expected an integer, not a bool")
-    return operator.index(given)
-
-
-def shape_from(sizes: Sequence[Any], options: dict[str, Any]) -> tuple[int, ...]:
-    """Accept sizes given one by one, as one sequence, or as `size=`."""
-    if not sizes:
-        if "size" not in options:
-            raise TypeError("missing the required argument 'size'")
-        sizes = options.pop("size")
-    elif len(sizes) == 1 and isinstance(sizes[0], (tuple, list)):
-        sizes = sizes[0]
-    shape = tuple(sizes) if _ONLY_INT.issuperset(map(type, sizes)) else tuple(map(integer, sizes))
-    if shape and min(shape) < 0:
-        raise RuntimeError(f"Trying to create tensor with negative dimension {min(shape)}: {list(shape)}")
-    return shape
-
-
-def finish(result: Any, name: str, options: dict[str, Any]) -> Any:
-    """Apply the keyword arguments that all factories share."""
-    if not options:
-        return result
-    for option in options.keys() - {"out", "layout", "names", "pin_memory", "requires_grad"}:
-        raise TypeError(f"{name}() got an unexpected keyword argument {option!r}")
-    if options.get("layout") not in (None, formats.strided):
-        raise NotImplementedError(f"{name}: braze does not support sparse tensors ({options['layout']})")
-    if options.get("out") is not None:
-        if options["out"].dtype is not result.dtype:
-            raise RuntimeError(f"{name}: dtype {result.dtype} does not match out's {options['out'].dtype}")
-        result = write_out(options["out"], result, name)
-    if options.get("names") is not None:
-        result.rename_(*options["names"])
-    return result.requires_grad_() if options.get("requires_grad") else result
-
-
-def plain_number(value: Any, name: str) -> Any:
-    if isinstance(value, np.generic) or (isinstance(value, Tensor) and value.numel() == 1):
-        value = value.item()
-    if isinstance(value, complex):
-        raise NotImplementedError(f"{name}: braze does not support complex numbers")
-    if not isinstance(value, (int, float)):
-        raise TypeError(f"{name}: expected a number, not {type(value).__name__}")
-    return value
-
-
-def natural_type(value: Any) -> dtypes.dtype:
-    if isinstance(value, float):
-        return dtypes.default_float()
-    return dtypes.bool_ if isinstance(value, bool) else dtypes.int64
-
-
-_LARGEST = {
-    dtypes.float16: 65504.0,
-    dtypes.bfloat16: 3.3895313892515355e38,
-    dtypes.float32: 3.4028234663852886e38,
-}
-
-
-def check_fits(value: Any, dtype: dtypes.dtype, name: str) -> None:
-    if dtype.is_floating_point:
-        fits = not _LARGEST.get(dtype, math.inf) < abs(value) < math.inf
-    else:
-        # A small negative integer wraps into uint8.
-        lowest = -255 if dtype is dtypes.uint8 and isinstance(value, int) else dtype.lowest
-        fits = dtype is dtypes.bool_ or lowest <= value <= dtype.highest
-    if not fits:
-        raise RuntimeError(f"{name}: value {value} cannot be converted to type {dtype} without overflow")
 
 
 @composite(name="full")
@@ -410,103 +313,3 @@ def eye(n: int, m: int | None = None, *, dtype: Any = None, device: DeviceLike =
     shape = shape_from((n, n if m is None else m), options)
     dtype = element_type(dtype, dtypes.default_float(), options)
     return finish(_identity(shape, dtype, device=placement(device, options)), "eye", options)
-
-
-_PLAIN_NUMBERS = frozenset((bool, int, float))
-_NESTINGS = frozenset((list, tuple))
-
-
-def _leaf_types(data: Any) -> set[type]:
-    """Return the types at the first depth of nested lists that holds anything but lists."""
-    level = [data]
-    for _ in range(MAXIMUM_RANK + 1):
-        types = set(map(type, level))
-        if not types or not types <= _NESTINGS:
-            return types
-        level = level[0] if len(level) == 1 else list(itertools.chain.from_iterable(level))
-    raise ValueError(f"tensor: the data nests more than {MAXIMUM_RANK} deep")
-
-
-def _unwrapped(data: Any, seen: set[dtypes.dtype]) -> Any:
-    """Return mixed data as lists, arrays and numbers, and note the dtype of each part."""
-    if isinstance(data, Tensor):
-        if data.numel() != 1:
-            raise ValueError("only one element tensors can be converted to Python scalars; use stack()")
-        seen.add(data.dtype)
-        return data.item()
-    if isinstance(data, (np.ndarray, np.generic)):
-        seen.add(sharing.dtype_of(data))
-        return data
-    if isinstance(data, (int, float, complex)):
-        seen.add(natural_type(plain_number(data, "tensor")))
-        return data
-    if isinstance(data, (str, bytes)):
-        raise TypeError(f"tensor: invalid data type {type(data).__name__!r}")
-    if isinstance(data, dict) or not (hasattr(data, "__len__") and hasattr(data, "__getitem__")):
-        raise RuntimeError(f"tensor: could not infer dtype of {type(data).__name__}")
-    return [_unwrapped(item, seen) for item in data]
-
-
-def _from_python(data: Any, dtype: dtypes.dtype | None, device: str) -> Tensor:
-    types = _leaf_types(data)
-    if types <= _PLAIN_NUMBERS:
-        found = dtypes.int64 if int in types else dtypes.bool_
-        if float in types or not types:
-            found = dtypes.default_float()
-    else:
-        seen: set[dtypes.dtype] = set()
-        data = _unwrapped(data, seen)
-        found = functools.reduce(dtypes.promote_types, seen or [dtypes.default_float()])
-    dtype = dtype or found
-    wide = np.float64 if found.is_floating_point or dtype.is_floating_point else np.int64
-    try:
-        array = np.array(data, wide)
-    except OverflowError:
-        raise ValueError("tensor: an integer in the data overflows int64") from None
-    except ValueError as error:
-        raise ValueError(f"tensor: expected nested sequences of equal length: {error}") from None
-    if dtype.category == dtypes.INTEGER and array.dtype != dtype.numpy and array.size:
-        check_fits(array.min().item(), dtype, "tensor")
-        check_fits(array.max().item(), dtype, "tensor")
-    return sharing.from_array(array, dtype, device)
-
-
-@publish(method=False)
-def tensor(data: Any, *, dtype: Any = None, device: DeviceLike = None, **options: Any) -> Any:
-    """Copy numbers, nested sequences, an array or a tensor into a new tensor."""
-    if dtype is not None:
-        dtype = formats.checked_dtype(dtype, dtypes.float32)
-    if isinstance(data, Tensor):
-        result = data.detach().to(device=device, dtype=dtype, copy=True)
-    elif isinstance(data, (np.ndarray, np.generic)):
-        result = sharing.from_array(np.asarray(data), dtype, placement(device, options))
-    else:
-        result = _from_python(data, dtype, placement(device, options))
-    return finish(result, "tensor", options)
-
-
-@method
-def new_tensor(
-    self: Tensor, data: Any, *, dtype: Any = None, device: DeviceLike = None, **options: Any
-) -> Any:
-    return tensor(data, dtype=dtype or self.dtype, device=device_name(device, self._layout.device), **options)
-
-
-@publish(method=False)
-def from_numpy(array: Any) -> Tensor:
-    """Return a tensor that shares an array's memory. A read-only array is copied."""
-    if not isinstance(array, np.ndarray):
-        raise TypeError(f"expected np.ndarray (got {type(array).__name__})")
-    return sharing.import_array(array if array.flags.writeable else array.copy("K"))
-
-
-@publish(method=False)
-def as_tensor(data: Any, dtype: Any = None, device: DeviceLike = None) -> Any:
-    """Convert to a tensor, sharing memory and history where possible."""
-    if isinstance(data, np.ndarray):
-        return from_numpy(data).to(device=placement(device, {}), dtype=dtype)
-    if isinstance(data, Tensor):
-        return data.to(device=device, dtype=dtype)
-    if hasattr(data, "__cuda_array_interface__"):
-        return from_cuda_array(data).to(device=device, dtype=dtype)
-    return tensor(data, dtype=dtype, device=device)

@@ -9,7 +9,7 @@ from typing import Any
 from braze import ir
 from braze.composite import composite
 from braze.ir import Index, Value
-from braze.ops.reductions import accumulated
+from braze.ops.values import accumulated
 from braze.registry import publish, takes_out
 from braze.tensors import Tensor
 

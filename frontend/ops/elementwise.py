@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -12,53 +11,19 @@ from braze.composite import composite
 from braze.ir import Operand, Value, dtypes
 from braze.ops.arithmetic import elementwise, power
 from braze.ops.indexing import true_positions
+from braze.ops.values import (
+    LARGEST_FINITE,
+    converted,
+    float_type,
+    in_floats,
+    is_infinite,
+    is_nan,
+    reject_bool,
+    require_floating,
+    truth,
+)
 from braze.registry import publish, takes_out
 from braze.tensors import Tensor
-
-
-def float_type(*operands: Operand) -> dtypes.dtype:
-    """Return the result type of a function that turns integers into floats."""
-    dtype = ir.result_type(*operands)
-    return dtype if dtype.is_floating_point else dtypes.default_float()
-
-
-def converted(operand: Operand, dtype: dtypes.dtype) -> Value:
-    """Return an operand in the type that arithmetic on `dtype` runs in. Numbers are not rounded first."""
-    value = ir.as_value(operand)
-    return (value if value.weak else value.to(dtype)).to(dtypes.computed_in(dtype))
-
-
-def in_floats(function: Callable[..., Value]) -> Callable[..., Value]:
-    """Run a function with its first argument as a wide float, and round the result once."""
-
-    @functools.wraps(function)
-    def call(input: Value, *rest: Any) -> Value:
-        dtype = float_type(input)
-        return function(converted(input, dtype), *rest).to(dtype)
-
-    return call
-
-
-def require_floating(x: Value | Tensor, error: type[Exception] = RuntimeError) -> None:
-    if not x.dtype.is_floating_point:
-        raise error(f"expected a floating point tensor, not {x.dtype}")
-
-
-def reject_bool(x: Value | Tensor) -> None:
-    if x.dtype is dtypes.bool_:
-        raise NotImplementedError("not defined for bool tensors")
-
-
-def is_nan(x: Value) -> Value:
-    return ir.ne(x, x)
-
-
-def is_infinite(x: Value) -> Value:
-    return ir.eq(ir.abs(x), math.inf) if x.dtype.is_floating_point else ir.full(x.shape, False, dtypes.bool_)
-
-
-def truth(x: Operand) -> Value:
-    return ir.as_value(x).to(dtypes.bool_)
 
 
 def unary(name: str, function: Callable[[Value], Value]) -> Callable[..., Any]:
@@ -138,7 +103,7 @@ def _reciprocal(x: Value) -> Value:
     return ir.with_gradient(1 / x, [x], lambda grad, out, x: [-grad.widened() * out * out])
 
 
-def sign_bit(x: Value) -> Value:
+def _sign_bit(x: Value) -> Value:
     return (ir.copysign(1.0, x) if x.dtype.is_floating_point else x) < 0
 
 
@@ -258,7 +223,7 @@ OPERATIONS = {
             "isposinf": lambda x: is_infinite(x) & (x > 0),
             "isneginf": lambda x: is_infinite(x) & (x < 0),
             "isreal": lambda x: ir.full(x.shape, True, dtypes.bool_),
-            "signbit": sign_bit,
+            "signbit": _sign_bit,
             "angle": in_floats(_angle),
         },
         inplace=False,
@@ -422,13 +387,6 @@ def addcdiv(input: Value, tensor1: Value, tensor2: Value, *, value: Operand = 1)
     return (base + scale * left / right).to(dtype)
 
 
-def largest_finite(dtype: dtypes.dtype) -> float:
-    digits, exponent = {"float16": (11, 15), "bfloat16": (8, 127), "float32": (24, 127)}.get(
-        dtype.name, (53, 1023)
-    )
-    return math.ldexp(2 - 2.0 ** (1 - digits), exponent)
-
-
 @publish(inplace=True)
 @elementwise
 def nan_to_num(
@@ -436,7 +394,7 @@ def nan_to_num(
 ) -> Value:
     if not input.dtype.is_floating_point:
         return input
-    limit = largest_finite(input.dtype)
+    limit = LARGEST_FINITE[input.dtype]
     result = ir.where(is_nan(input), 0 if nan is None else nan, input)
     result = ir.where(ir.eq(input, math.inf), limit if posinf is None else posinf, result)
     return ir.where(ir.eq(input, -math.inf), -limit if neginf is None else neginf, result)

@@ -13,7 +13,7 @@ from braze.composite import composite
 from braze.ir import Value, dtypes
 from braze.layout import NARROW, RESHAPE
 from braze.ops.creation import filled
-from braze.ops.creation import tensor as make_tensor
+from braze.ops.from_data import tensor as make_tensor
 from braze.ops.views import select, unsqueeze
 from braze.registry import method, publish
 from braze.runtime.settings import counters

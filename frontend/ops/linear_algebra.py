@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from braze import linalg, return_types
-from braze.linalg import orthogonal, systems
+from braze.linalg import orthogonal, symmetric, systems
 from braze.registry import publish, takes_out
 from braze.tensors import Tensor
 
@@ -15,8 +15,8 @@ for _name, _function in {
     "logdet": systems.logdet,
     "matrix_power": linalg.matrix_power,
     "matrix_exp": linalg.matrix_exp,
-    "cholesky_solve": systems.cholesky_solve,
-    "cholesky_inverse": systems.cholesky_inverse,
+    "cholesky_solve": symmetric.cholesky_solve,
+    "cholesky_inverse": symmetric.cholesky_inverse,
     "geqrf": orthogonal.geqrf,
     "orgqr": linalg.householder_product,
 }.items():

@@ -8,7 +8,7 @@ from braze import ir
 from braze.composite import composite
 from braze.ir import Operand, Value, dtypes
 from braze.ops.arithmetic import define_operator
-from braze.ops.elementwise import converted, reject_bool
+from braze.ops.values import converted, reject_bool
 from braze.registry import publish
 
 product = composite(autocast="low")

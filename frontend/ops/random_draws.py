@@ -4,34 +4,34 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from braze import generators, ir, philox, sharing
-from braze.aliasing import assign, check_writable
-from braze.composite import composite
 from braze.devices import DeviceLike
-from braze.generators import Generator, draw_chances, draw_double_words, draw_words, generator_for
-from braze.ir import Value, dtypes
-from braze.layout import checked_type
-from braze.ops.conversion import memory_order, permuted_layout
-from braze.ops.creation import element_type, finish, placement, plain_number, shape_from
+from braze.generators import Generator, draw_chances, draw_double_words, draw_words
+from braze.ir import dtypes
+from braze.ops.conversion import memory_order
+from braze.ops.creation import empty, full_like
+from braze.ops.factory_arguments import element_type, finish, placement, plain_number, shape_from
+from braze.ops.random_streams import (
+    Array,
+    Draw,
+    Source,
+    drawn,
+    normals,
+    normals_in_turn,
+    on_gpu,
+    refill,
+    require_floating_draw,
+    uniforms,
+    with_zero_gradient,
+)
+from braze.ops.values import DIGITS
 from braze.registry import functions, method, publish, takes_out
-from braze.runtime.memory import require_room
-from braze.runtime.settings import counters
 from braze.tensors import Tensor
-
-Array: TypeAlias = NDArray[Any]
-Source: TypeAlias = Generator | None
-# Takes a count, a dtype, a device and a generator, and gives that many numbers.
-Draw: TypeAlias = Callable[[int, dtypes.dtype, str, Source], Array]
-
-NORMAL_BLOCK = 16
-# The bits of each floating type's significand: it holds every integer up to two to this power.
-DIGITS = {dtypes.float16: 11, dtypes.bfloat16: 8, dtypes.float32: 24, dtypes.float64: 53}
 
 functions.update(
     Generator=Generator,
@@ -44,97 +44,9 @@ functions.update(
 )
 
 
-def uniforms(count: int, dtype: dtypes.dtype, device: str, generator: Source) -> Array:
-    """Return numbers in [0, 1): float64 ones for that dtype, and otherwise float32."""
-    if dtype is dtypes.float64:
-        result: Array = (draw_double_words(count, device, generator) & (1 << 53) - 1).view(
-            np.int64
-        ) * 2.0**-53
-        return result
-    words = draw_words(count, device, generator).astype(np.int32)
-    words &= (1 << 24) - 1
-    return np.multiply(words, 2.0**-24, dtype=np.float32)
-
-
-def few_uniforms(count: int, device: str, generator: Source) -> Iterator[float]:
-    """`uniforms` in float64 for a Python loop, which a handful of NumPy calls would slow."""
-    words = iter(draw_words(2 * count, device, generator).tolist())
-    return (((high & (1 << 21) - 1) << 32 | low) * 2.0**-53 for high, low in zip(words, words))
-
-
-def _normals_in_turn(count: int, device: str, generator: Source) -> Array:
-    stream = generator_for(device, generator)
-    numbers = [] if stream.spare_normal is None else [stream.spare_normal]
-    pairs = few_uniforms((count - len(numbers) + 1) // 2 * 2, device, generator)
-    for turn, length in zip(pairs, pairs):
-        radius, angle = math.sqrt(-2 * math.log1p(-length)), math.tau * turn
-        numbers += (radius * math.cos(angle), radius * math.sin(angle))
-    stream.spare_normal = numbers.pop() if len(numbers) > count else None
-    return np.array(numbers)
-
-
-def _normals(count: int, dtype: dtypes.dtype, device: str, generator: Source) -> Array:
-    if count < NORMAL_BLOCK:
-        return _normals_in_turn(count, device, generator)
-    # A ragged end is drawn again as a whole block. Half types skip the first attempt.
-    ragged = count % NORMAL_BLOCK
-    first = count - ragged if dtype.is_half else count
-    numbers = uniforms(first + NORMAL_BLOCK * (ragged > 0), dtype, device, generator)
-    if ragged:
-        numbers = np.concatenate([numbers[: count - ragged], numbers[first:]])
-    blocks = numbers.reshape(-1, 2, NORMAL_BLOCK // 2)
-    radius, angle = np.sqrt(-2 * np.log(1 - blocks[:, 0])), math.tau * blocks[:, 1]
-    blocks[:, 0], blocks[:, 1] = radius * np.cos(angle), radius * np.sin(angle)
-    if ragged:
-        numbers[count - NORMAL_BLOCK : count] = numbers[-NORMAL_BLOCK:]
-    return numbers[:count]
-
-
-def _on_gpu(draw: Draw, sample: Callable[..., Any], *parameters: float) -> Draw:
-    """Name the Philox kernel that stands in for a draw on a GPU. Rarer draws have none, and are copied."""
-    draw.in_kernel = (sample, *parameters)  # type: ignore[attr-defined]
-    return draw
-
-
-_on_gpu(_normals, philox.normal, 0.0, 1.0)
-
-
-def drawn(draw: Draw, shape: Sequence[int], dtype: dtypes.dtype, device: str, generator: Source) -> Tensor:
-    size = checked_type(shape, dtype, device).nbytes
-    if device == "cpu":
-        require_room(size, "a random draw")
-    if device != "cpu" and hasattr(draw, "in_kernel"):
-        draw(0, dtype, device, generator)  # Draws nothing, and makes its checks.
-        sample, *parameters = draw.in_kernel
-        key = draw_double_words(1, device, generator).view(np.int64).item()
-        result: Tensor = sample(tuple(shape), dtype, key, *parameters, device=device)
-        return result
-    counters.host_calls += 1
-    return sharing.from_array(draw(math.prod(shape), dtype, device, generator).reshape(shape), dtype, device)
-
-
-def _refill(tensor: Tensor, draw: Draw, generator: Source, name: str) -> Tensor:
-    """Overwrite a tensor with a draw, in the order of its memory."""
-    layout = tensor._layout
-    check_writable(tensor, name)
-    if layout.contiguous:
-        result = drawn(draw, layout.type.shape, layout.dtype, layout.device, generator)
-    else:
-        order = memory_order(layout)
-        result = drawn(draw, [layout.shape[dim] for dim in order], layout.dtype, layout.device, generator)
-        result._layout = permuted_layout(result._layout, order)
-    assign(tensor, result, name)
-    return tensor
-
-
-def require_floating(dtype: dtypes.dtype, name: str) -> None:
-    if not dtype.is_floating_point:
-        raise NotImplementedError(f"{name}: not implemented for {dtype}; it draws floating point numbers")
-
-
 def _uniform(low: float, high: float) -> Draw:
     def draw(count: int, dtype: dtypes.dtype, device: str, generator: Source) -> Array:
-        require_floating(dtype, "uniform")
+        require_floating_draw(dtype, "uniform")
         numbers = uniforms(count, dtype, device, generator)
         if low == 0 and high == 1 and not dtype.is_half:
             return numbers
@@ -143,18 +55,18 @@ def _uniform(low: float, high: float) -> Draw:
         numbers = (numbers * np.float64(last - first) + first).astype(numbers.dtype).astype(dtype.numpy)
         return np.asarray(np.where(numbers == last, first, numbers))
 
-    return _on_gpu(draw, philox.uniform, float(low), float(high))
+    return on_gpu(draw, philox.uniform, float(low), float(high))
 
 
 _unit_uniform = _uniform(0.0, 1.0)
 
 
-def _define_factory(name: str, draw: Draw, refill: str) -> Callable[..., Any]:
+def _define_factory(name: str, draw: Draw, in_place: str) -> Callable[..., Any]:
     def create(
         *size: Any, generator: Source = None, dtype: Any = None, device: DeviceLike = None, **options: Any
     ) -> Any:
         shape, dtype = shape_from(size, options), element_type(dtype, dtypes.default_float(), options)
-        require_floating(dtype, name)
+        require_floating_draw(dtype, name)
         return finish(drawn(draw, shape, dtype, placement(device, options), generator), name, options)
 
     def like(
@@ -166,8 +78,8 @@ def _define_factory(name: str, draw: Draw, refill: str) -> Callable[..., Any]:
         memory_format: Any = None,
         **options: Any,
     ) -> Any:
-        result = functions["empty_like"](input, dtype=dtype, device=device, memory_format=memory_format)
-        return finish(getattr(result, refill)(generator=generator), f"{name}_like", options)
+        result = full_like(input, 0, dtype=dtype, device=device, memory_format=memory_format)
+        return finish(getattr(result, in_place)(generator=generator), f"{name}_like", options)
 
     publish(f"{name}_like", method=False)(like)
     return publish(name, method=False)(create)
@@ -175,7 +87,7 @@ def _define_factory(name: str, draw: Draw, refill: str) -> Callable[..., Any]:
 
 rand, randn = (
     _define_factory("rand", _unit_uniform, "uniform_"),
-    _define_factory("randn", _normals, "normal_"),
+    _define_factory("randn", normals, "normal_"),
 )
 
 
@@ -188,26 +100,26 @@ def uniform_(
         raise TypeError(f"uniform_() got an unexpected keyword argument {next(iter(bound))!r}")
     if not -math.inf < low <= high < math.inf:
         raise RuntimeError(f"uniform_ expects a finite range [from, to), but found from={low} and to={high}")
-    return _refill(self, _uniform(low, high), generator, "uniform_")
+    return refill(self, _uniform(low, high), generator, "uniform_")
 
 
 @method
 def normal_(self: Tensor, mean: float = 0.0, std: float = 1.0, *, generator: Source = None) -> Tensor:
     mean, std = plain_number(mean, "normal_"), plain_number(std, "normal_")
-    require_floating(self.dtype, "normal_")
+    require_floating_draw(self.dtype, "normal_")
     if not std >= 0:
         raise RuntimeError(f"normal expects std >= 0.0, but found std {std}")
 
     def draw(count: int, dtype: dtypes.dtype, device: str, generator: Source) -> Array:
         in_blocks = self._layout.contiguous
         numbers = (
-            _normals(count, dtype, device, generator)
+            normals(count, dtype, device, generator)
             if in_blocks
-            else _normals_in_turn(count, device, generator)
+            else normals_in_turn(count, device, generator)
         )
         return numbers if mean == 0 and std == 1 else numbers * std + mean
 
-    return _refill(self, _on_gpu(draw, philox.normal, float(mean), float(std)), generator, "normal_")
+    return refill(self, on_gpu(draw, philox.normal, float(mean), float(std)), generator, "normal_")
 
 
 @publish(method=False)
@@ -218,9 +130,7 @@ def normal(
     given = [x for x in (mean, std) if isinstance(x, Tensor)]
     if size is not None or not given:
         late = {name: options.pop(name) for name in ("requires_grad",) if name in options}
-        return finish(
-            normal_(functions["empty"](size, **options), mean, std, generator=generator), "normal", late
-        )
+        return finish(normal_(empty(size, **options), mean, std, generator=generator), "normal", late)
     result = given[0].new_empty(ir.broadcast_shapes(*(x.shape for x in given)))
     if isinstance(std, Tensor):
         if std.numel() and not std.min() >= 0:
@@ -230,20 +140,6 @@ def normal(
         normal_(result, 0.0, std, generator=generator)
     result = (result + (mean.detach() if isinstance(mean, Tensor) else mean)).to(given[0].dtype)
     return finish(with_zero_gradient(result, given), "normal", options)
-
-
-@composite(name="sample")
-def _constant_in(result: Value, parameters: Sequence[Value]) -> Value:
-    def rule(grad: Value, out: Value, result: Value, *parameters: Value) -> list[Value | None]:
-        return [None, *(ir.full_like(x, 0) for x in parameters)]
-
-    return ir.with_gradient(result, [result, *parameters], rule)
-
-
-def with_zero_gradient(result: Tensor, parameters: Sequence[Tensor]) -> Any:
-    """A sample requires grad if its parameters do, and gives them a gradient of zero."""
-    tracked = [x for x in parameters if x.requires_grad]
-    return _constant_in(result, tracked) if tracked else result
 
 
 def _integers(low: int, high: int, name: str) -> Draw:
@@ -265,7 +161,7 @@ def _integers(low: int, high: int, name: str) -> Draw:
         result: Array = (words % span).astype(np.int64) + low
         return result
 
-    return _on_gpu(draw, philox.integers, low, high - low) if high - low < 1 << 62 else draw
+    return on_gpu(draw, philox.integers, low, high - low) if high - low < 1 << 62 else draw
 
 
 @publish(method=False)
@@ -294,7 +190,7 @@ def randint_like(
     memory_format: Any = None,
     **options: Any,
 ) -> Any:
-    result = functions["empty_like"](input, dtype=dtype, device=device, memory_format=memory_format)
+    result = full_like(input, 0, dtype=dtype, device=device, memory_format=memory_format)
     random_(result, *((int(low),) if high is None else (low, high)), generator=generator)
     return finish(result, "randint_like", options)
 
@@ -310,10 +206,10 @@ def random_(self: Tensor, *bounds: Any, generator: Source = None, **named: Any) 
         high = 1 + (1 << DIGITS[dtype] if dtype.is_floating_point else int(dtype.highest))
     draw = _integers(low, high, "random_")
     if not given and dtype is dtypes.int32:
-        return _refill(
+        return refill(
             self, lambda count, _, *source: draw_words(count, *source) % np.int64(high), generator, "random_"
         )
-    return _refill(self, draw, generator, "random_")
+    return refill(self, draw, generator, "random_")
 
 
 def _permutation(count: int, dtype: dtypes.dtype, device: str, generator: Source) -> Array:
@@ -342,11 +238,11 @@ def randperm(
 @method
 def bernoulli_(self: Tensor, p: Any = 0.5, *, generator: Source = None) -> Tensor:
     if isinstance(p, Tensor):
-        require_floating(p.dtype, "bernoulli_")
+        require_floating_draw(p.dtype, "bernoulli_")
         chances = sharing.read(p.expand(self.shape).permute(memory_order(self._layout))).flatten()
         if not ((chances >= 0) & (chances <= 1)).all():
             raise RuntimeError("bernoulli_ expects all probabilities to be in [0, 1]")
-        return _refill(
+        return refill(
             self, lambda n, _, *source: uniforms(n, p.dtype, *source) < chances, generator, "bernoulli_"
         )
     if not 0 <= p <= 1:
@@ -355,7 +251,7 @@ def bernoulli_(self: Tensor, p: Any = 0.5, *, generator: Source = None) -> Tenso
     def draw(count: int, dtype: dtypes.dtype, device: str, generator: Source) -> Array:
         return draw_chances(count, p, device, generator)
 
-    return _refill(self, _on_gpu(draw, philox.bernoulli, float(p)), generator, "bernoulli_")
+    return refill(self, on_gpu(draw, philox.bernoulli, float(p)), generator, "bernoulli_")
 
 
 @publish()
@@ -366,7 +262,7 @@ def bernoulli(input: Tensor, p: float | None = None, *, generator: Source = None
 
 
 def _transformed(tensor: Tensor, rule: Callable[[Array], Array], generator: Source, name: str) -> Tensor:
-    return _refill(tensor, lambda n, _, *source: rule(uniforms(n, dtypes.float64, *source)), generator, name)
+    return refill(tensor, lambda n, _, *source: rule(uniforms(n, dtypes.float64, *source)), generator, name)
 
 
 @method
@@ -394,12 +290,12 @@ def geometric_(self: Tensor, p: float, *, generator: Source = None) -> Tensor:
 
 @method
 def log_normal_(self: Tensor, mean: float = 1.0, std: float = 2.0, *, generator: Source = None) -> Tensor:
-    require_floating(self.dtype, "log_normal_")
+    require_floating_draw(self.dtype, "log_normal_")
     if not std > 0:
         raise RuntimeError(f"log_normal_ expects std > 0.0, but found std={std}")
-    return _refill(
+    return refill(
         self,
-        lambda n, _, *source: np.exp(_normals_in_turn(n, *source) * std + mean),
+        lambda n, _, *source: np.exp(normals_in_turn(n, *source) * std + mean),
         generator,
         "log_normal_",
     )

@@ -11,7 +11,7 @@ import numpy as np
 from braze import sharing
 from braze.generators import generator_for
 from braze.ir import dtypes
-from braze.ops.random_draws import Array, Source, drawn, require_floating, uniforms, with_zero_gradient
+from braze.ops.random_streams import Array, Source, drawn, require_floating_draw, uniforms, with_zero_gradient
 from braze.registry import publish
 from braze.tensors import Tensor
 
@@ -79,7 +79,7 @@ def _poisson(stream: _Stream, rate: float) -> float:
 
 @publish(method=False)
 def poisson(input: Tensor, generator: Source = None) -> Any:
-    require_floating(input.dtype, "poisson")
+    require_floating_draw(input.dtype, "poisson")
 
     def settled(rates: Array) -> Any:
         if not ((rates >= 0) & (rates < math.inf)).all():
@@ -123,7 +123,7 @@ def _binomial(stream: _Stream, trials: float, chance: float) -> float:
 
 @publish(method=False)
 def binomial(count: Tensor, prob: Tensor, generator: Source = None) -> Tensor:
-    require_floating(prob.dtype, "binomial")
+    require_floating_draw(prob.dtype, "binomial")
 
     def settled(trials: Array, chances: Array) -> Any:
         never, undefined = (trials <= 0) | (chances <= 0), ~np.isfinite(trials) | np.isnan(chances)

@@ -1,41 +1,26 @@
-"""Reductions."""
+"""Sums, means, spreads and extremes along dimensions, and softmax."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from typing import Any
 
 from braze import ir, return_types
 from braze.composite import composite
 from braze.ir import Dims, Value, dtypes
-from braze.ops.elementwise import (
+from braze.ops.elementwise import isclose, maximum, minimum
+from braze.ops.values import (
+    accumulated,
+    all_if_empty,
+    dropped,
     float_type,
     is_infinite,
     is_nan,
-    isclose,
-    maximum,
-    minimum,
     require_floating,
     truth,
 )
 from braze.registry import publish
 from braze.tensors import Tensor
-
-
-def _all_if_empty(dim: Dims) -> Dims:
-    return None if dim == () else dim
-
-
-def accumulated(x: Value, dtype: dtypes.dtype | None) -> Value:
-    """Return `x` in the type that its sums and products have."""
-    return x.to(dtype or (x.dtype if x.dtype.is_floating_point else dtypes.int64))
-
-
-def dropped(x: Value, dims: Dims, keepdim: bool) -> Value:
-    """Remove reduced dimensions, which have one element, unless they are to be kept."""
-    gone = () if keepdim else ir.wrap_dims(dims, x.ndim)
-    return x.reshape([extent for dim, extent in enumerate(x.shape) if dim not in gone])
 
 
 def require_elements(x: Value, dim: Dims) -> None:
@@ -51,7 +36,7 @@ def require_elements(x: Value, dim: Dims) -> None:
 def sum_(
     input: Value, dim: Dims = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None
 ) -> Value:
-    return accumulated(input, dtype).sum(_all_if_empty(dim), keepdim)
+    return accumulated(input, dtype).sum(all_if_empty(dim), keepdim)
 
 
 @publish()
@@ -62,7 +47,7 @@ def mean(
     x = input.to(dtype)
     if not x.dtype.is_floating_point:
         raise RuntimeError(f"could not infer output dtype: the input must be floating point, not {x.dtype}")
-    return x.mean(_all_if_empty(dim), keepdim)
+    return x.mean(all_if_empty(dim), keepdim)
 
 
 def variance(x: Value, dim: Dims, keepdim: bool, correction: float) -> Value:
@@ -125,7 +110,7 @@ def log_softmax(input: Value, dim: int, dtype: dtypes.dtype | None = None) -> Va
 @publish()
 @composite
 def logsumexp(input: Value, dim: Dims, keepdim: bool = False) -> Value:
-    dtype, dim = float_type(input), _all_if_empty(dim)
+    dtype, dim = float_type(input), all_if_empty(dim)
     x = input.to(dtype).widened()
     peak = x.amax(dim, True)
     peak = ir.where(is_infinite(peak), 0, peak)
@@ -147,7 +132,7 @@ def prod(
 def nansum(
     input: Value, dim: Dims = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None
 ) -> Value:
-    return accumulated(ir.where(is_nan(input), False, input), dtype).sum(_all_if_empty(dim), keepdim)
+    return accumulated(ir.where(is_nan(input), False, input), dtype).sum(all_if_empty(dim), keepdim)
 
 
 @publish()
@@ -164,7 +149,7 @@ def nanmean(
 @publish()
 @composite
 def count_nonzero(input: Value, dim: Dims = None) -> Value:
-    return truth(input).to(dtypes.int64).sum(_all_if_empty(dim))
+    return truth(input).to(dtypes.int64).sum(all_if_empty(dim))
 
 
 def _logical(combine: str, x: Value, dim: Dims, keepdim: bool) -> Value:
@@ -198,8 +183,8 @@ def allclose(
 
 
 def _extreme(combine: str, x: Value, dim: Dims, keepdim: bool) -> Value:
-    require_elements(x, _all_if_empty(dim))
-    return ir.reduce(combine, x, _all_if_empty(dim), keepdim)
+    require_elements(x, all_if_empty(dim))
+    return ir.reduce(combine, x, all_if_empty(dim), keepdim)
 
 
 @publish()
@@ -303,7 +288,7 @@ def _define_spread(name: str) -> Callable[..., Any]:
             raise TypeError("give either unbiased or correction, not both")
         if correction is None:
             correction = 1 if unbiased is None else int(unbiased)
-        spread = variance(input.widened(), _all_if_empty(dim), keepdim, correction)
+        spread = variance(input.widened(), all_if_empty(dim), keepdim, correction)
         spread = (_root(spread) if name.startswith("std") else spread).to(input.dtype)
         return (spread, mean(input, dim, keepdim)) if name.endswith("mean") else spread
 
@@ -312,82 +297,3 @@ def _define_spread(name: str) -> Callable[..., Any]:
 
 
 var, std, var_mean, std_mean = map(_define_spread, ("var", "std", "var_mean", "std_mean"))
-
-
-def p_norm(x: Value, order: float, dims: Dims) -> Value:
-    """Return a vector norm of a wide float over `dims`, which are kept. Its gradient at zero is zero."""
-    if order == 0:
-        counted = ir.ne(x, 0).to(x.dtype).sum(dims, True)
-        return ir.with_gradient(counted, [x], lambda grad, out, x: [ir.full_like(x, 0)])
-    if order == 1:
-        return ir.abs(x).sum(dims, True)
-    if math.isinf(order):
-        return ir.reduce("max" if order > 0 else "min", ir.abs(x), dims, True)
-
-    def gradient(grad: Value, out: Value, x: Value) -> list[Value]:
-        ratio = x / ir.where(ir.eq(out, 0), 1, out)
-        if order != 2:
-            ratio = ir.sign(x) * ir.pow(ir.where(ir.eq(x, 0), 1, ir.abs(ratio)), order - 1)
-        return [ir.where(ir.eq(out, 0), 0, grad) * ratio]
-
-    if order == 2:
-        return ir.with_gradient(ir.sqrt((x * x).sum(dims, True)), [x], gradient)
-    return ir.with_gradient(ir.pow(ir.pow(ir.abs(x), order).sum(dims, True), 1 / order), [x], gradient)
-
-
-@composite(name="linalg_vector_norm")
-def vector_norm(
-    input: Value,
-    ord: float = 2,
-    dim: Dims = None,
-    keepdim: bool = False,
-    *,
-    dtype: dtypes.dtype | None = None,
-) -> Value:
-    require_floating(input)
-    if dtype is not None and dtypes.promote_types(input.dtype, dtype) is not dtype:
-        raise RuntimeError(f"{input.dtype} cannot be converted to {dtype} without narrowing")
-    x, dim = input.to(dtype), _all_if_empty(dim)
-    if (ord < 0 or ord == math.inf) and any(x.shape[d] == 0 for d in ir.wrap_dims(dim, x.ndim)):
-        raise RuntimeError(f"the norm of order {ord} is not defined over an empty dimension")
-    return dropped(p_norm(x.widened(), ord, dim), dim, keepdim).to(x.dtype)
-
-
-@publish()
-def norm(
-    input: Tensor,
-    p: float | str | None = "fro",
-    dim: Any = None,
-    keepdim: bool = False,
-    out: Tensor | None = None,
-    dtype: dtypes.dtype | None = None,
-) -> Any:
-    if p == "nuc":
-        from braze.linalg import matrix_norm
-
-        return matrix_norm(
-            input, p, tuple(range(input.ndim)) if dim is None else dim, keepdim, dtype=dtype, out=out
-        )
-    if isinstance(p, str) and p != "fro":
-        raise RuntimeError(f"norm: the order must be a number, 'fro' or 'nuc', not {p!r}")
-    order = 2 if p is None or isinstance(p, str) else p
-    if out is None and dtype is None:
-        return vector_norm(input, order, dim, keepdim)
-    return vector_norm(input, order, dim, keepdim, dtype=dtype, out=out)
-
-
-@publish()
-@composite
-def dist(input: Value, other: Value, p: float = 2) -> Any:
-    return vector_norm(input - other, p)
-
-
-@publish(inplace=True)
-@composite
-def renorm(input: Value, p: float, dim: int, maxnorm: float) -> Value:
-    require_floating(input)
-    if p <= 0 or maxnorm < 0 or input.ndim < 2:
-        raise RuntimeError(f"needs p > 0, maxnorm >= 0 and 2 dimensions, not {p}, {maxnorm} and {input.ndim}")
-    x = input.widened()
-    size = p_norm(x, p, [other for other in range(x.ndim) if other != ir.wrap_dim(dim, x.ndim)])
-    return (x * ir.where(size > maxnorm, maxnorm / (size + 1e-7), 1)).to(input.dtype)

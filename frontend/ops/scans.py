@@ -8,8 +8,8 @@ from typing import Any
 from braze import ir, return_types
 from braze.composite import composite
 from braze.ir import Operand, Value, dtypes
-from braze.ops.elementwise import is_nan, logaddexp, require_floating
-from braze.ops.reductions import accumulated
+from braze.ops.elementwise import logaddexp
+from braze.ops.values import accumulated, is_nan, require_floating
 from braze.registry import publish
 
 

@@ -1,27 +1,21 @@
-"""Reading and writing at positions that an index or a mask gives."""
+"""Reading and writing at positions that an index, a mask or a view gives."""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from braze import ir
 from braze.composite import composite
 from braze.ir import Index, Operand, Value, dtypes
 from braze.ops.arithmetic import div
-from braze.ops.elementwise import converted
 from braze.ops.indexing import true_positions
+from braze.ops.values import at_least_1d, converted, flat
+from braze.ops.views import as_strided, diagonal, select
 from braze.registry import publish, takes_out
 from braze.tensors import Tensor
 
 COMBINERS = {"sum": "sum", "mean": "sum", "prod": "prod", "amax": "max", "amin": "min"}
-
-
-def at_least_1d(x: Value) -> Value:
-    return x if x.ndim else x.reshape([1])
-
-
-def flat(x: Value) -> Value:
-    return x.reshape([x.numel()])
 
 
 def _checked(index: Value, size: Index, error: type[Exception], negative: bool = False) -> Value:
@@ -276,3 +270,39 @@ def nonzero_static(input: Value, *, size: Index, fill_value: int = -1) -> Value:
         places = _as_columns([flat(axis) for axis in ir.coordinates(input.shape)], input.ndim)
         result = ir.scatter_along(result, 0, row.unsqueeze(1).expand(places.shape), places)
     return result.narrow(0, 0, size)
+
+
+def _with_part(input: Tensor, src: Tensor, part_of: Callable[[Tensor], Any], name: str) -> Any:
+    result = input.clone()
+    part = part_of(result)
+    if part.shape != src.shape:
+        raise RuntimeError(f"{name}: src has shape {list(src.shape)} but the part has {list(part.shape)}")
+    part.copy_(src)
+    return result
+
+
+@publish()
+def select_scatter(input: Tensor, src: Tensor, dim: int, index: int) -> Any:
+    return _with_part(input, src, lambda x: select(x, dim, index), "select_scatter")
+
+
+@publish()
+def slice_scatter(
+    input: Tensor, src: Tensor, dim: int = 0, start: int | None = None, end: int | None = None, step: int = 1
+) -> Any:
+    key = (slice(None),) * ir.wrap_dim(dim, input.ndim) + (slice(start, end, step),)
+    return _with_part(input, src, lambda x: x[key], "slice_scatter")
+
+
+@publish()
+def diagonal_scatter(input: Tensor, src: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Any:
+    return _with_part(input, src, lambda x: diagonal(x, offset, dim1, dim2), "diagonal_scatter")
+
+
+@publish()
+def as_strided_scatter(
+    input: Tensor, src: Tensor, size: Sequence[int], stride: Sequence[int], storage_offset: int | None = None
+) -> Any:
+    if not input.is_contiguous() or input.storage_offset():
+        raise NotImplementedError("as_strided_scatter: the input must be contiguous from the storage's start")
+    return _with_part(input, src, lambda x: as_strided(x, size, stride, storage_offset), "as_strided_scatter")

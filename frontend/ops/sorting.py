@@ -10,9 +10,8 @@ from numpy.typing import NDArray
 from braze import ir, return_types
 from braze.composite import composite
 from braze.ir import Index, Operand, Value, dtypes
-from braze.ops.elementwise import is_nan
-from braze.ops.reductions import dropped, first_extreme, require_elements
-from braze.ops.scatter import at_least_1d, flat
+from braze.ops.reductions import first_extreme, require_elements
+from braze.ops.values import at_least_1d, dropped, flat, is_nan
 from braze.registry import publish
 
 

@@ -8,8 +8,8 @@ from typing import Any
 from braze import ir
 from braze.ir import Value, dtypes
 from braze.ops.arithmetic import elementwise
-from braze.ops.elementwise import float_type, reject_bool
 from braze.ops.special_series import even_bernoulli_numbers, in_double, polynomial, with_slope
+from braze.ops.values import float_type, reject_bool
 from braze.registry import publish
 
 # Recurrences move an argument this far up, to where eight asymptotic terms reach float64's precision.

@@ -7,8 +7,9 @@ import math
 from braze import ir
 from braze.ir import Value
 from braze.ops.arithmetic import elementwise
-from braze.ops.elementwise import binary_with_numbers, clamp, float_type, in_floats, times_logarithm, unary
+from braze.ops.elementwise import binary_with_numbers, clamp, times_logarithm, unary
 from braze.ops.special_series import in_double, polynomial, with_slope
+from braze.ops.values import float_type, in_floats
 from braze.registry import publish
 
 ROOT_PI, ROOT_2 = math.sqrt(math.pi), math.sqrt(2)

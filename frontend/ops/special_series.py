@@ -13,7 +13,7 @@ import numpy as np
 from braze import ir
 from braze.ir import Value, dtypes
 from braze.ops.arithmetic import elementwise
-from braze.ops.elementwise import converted, float_type
+from braze.ops.values import converted, float_type
 
 
 def in_double(name: str) -> Callable[[Callable[..., Value]], Callable[..., Any]]:

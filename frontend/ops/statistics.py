@@ -8,8 +8,9 @@ from typing import Any
 from braze import ir
 from braze.composite import composite
 from braze.ir import Operand, Value, dtypes
-from braze.ops.elementwise import clamp, float_type, reject_bool, require_floating
-from braze.ops.reductions import p_norm
+from braze.ops.elementwise import clamp
+from braze.ops.norms import p_norm
+from braze.ops.values import float_type, reject_bool, require_floating
 from braze.registry import publish
 from braze.tensors import Tensor
 

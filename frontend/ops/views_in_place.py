@@ -8,7 +8,7 @@ from typing import Any
 from braze import aliasing, formats
 from braze.layout import contiguous_strides
 from braze.modes import modes
-from braze.ops.creation import shape_from
+from braze.ops.factory_arguments import shape_from
 from braze.recording import edge_of
 from braze.registry import method, publish
 from braze.storage import METHODS, storage_of, tensor_on

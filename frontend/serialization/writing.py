@@ -19,7 +19,8 @@ import numpy as np
 from braze import sharing
 from braze.devices import device
 from braze.nn.parameter import Parameter, UninitializedTensorMixin
-from braze.ops.conversion import LEGACY_NAMES, realize
+from braze.ops.conversion import LEGACY_NAMES
+from braze.ops.reading import realize
 from braze.size import Size
 from braze.storage import TypedStorage, described, user_state
 from braze.tensors import Tensor

@@ -8,7 +8,7 @@ from typing import Any
 from braze import ir
 from braze.composite import composite
 from braze.ir import Operand, Value, dtypes
-from braze.ops.elementwise import converted, float_type
+from braze.ops.values import converted, float_type
 from braze.registry import takes_out
 from braze.tensors import Tensor
 

@@ -7,10 +7,7 @@ import numpy as np
 from braze import sharing
 from braze.ir import dtypes
 from braze.ops.conversion import memory_order
-from braze.ops.random_draws import (
-    Source,
-    uniforms,
-)
+from braze.ops.random_streams import Source, uniforms
 from braze.registry import publish, takes_out
 from braze.runtime.settings import counters
 from braze.tensors import Tensor

@@ -1,0 +1,123 @@
+"""Cholesky and LDL factors of symmetric matrices, and the linear systems that they solve."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from braze import ir, return_types
+from braze.composite import composite
+from braze.ir import Value, dtypes
+from braze.linalg.matrices import (
+    SINGULAR,
+    check_matrices,
+    check_pivots,
+    check_system,
+    identity_like,
+    lower_part,
+    per_matrix,
+    raise_failures,
+)
+from braze.linalg.systems import substitute
+from braze.registry import takes_out
+from braze.tensors import Tensor
+
+
+@composite(name="linalg_cholesky")
+def _cholesky(A: Value, upper: bool) -> Any:
+    def run(lapack: Any, a: Any) -> list[Any]:
+        factor, info = lapack("potrf")(a, lower=True)
+        # Not every LAPACK reports NaN.
+        broken = np.flatnonzero(np.isnan(factor.diagonal()))
+        return [factor, info or (broken[0] + 1 if broken.size else 0)]
+
+    def gradient(grad: Value, out: Value, a: Value) -> list[Value]:
+        middle = lower_part(out.mT @ grad)
+        middle = (middle + lower_part(middle, True).mT) / 2
+        return [substitute(out.mT, substitute(out.mT, middle, True).mT, True)]
+
+    check_matrices(A, square=True)
+    a = A.mT if upper else A
+    factor, info = per_matrix("cholesky", run, [a], lambda m, n: [(m, n), ()], [a.dtype, dtypes.int32])
+    factor = ir.with_gradient(factor, [a], gradient)
+    return return_types.linalg_cholesky_ex(factor.mT if upper else factor, info)
+
+
+@takes_out
+def cholesky_ex(A: Tensor, *, upper: bool = False, check_errors: bool = False) -> Any:
+    result = _cholesky(A, upper)
+    if check_errors:
+        raise_failures(
+            "linalg.cholesky", result.info, "The leading minor of order {} is not positive-definite."
+        )
+    return result
+
+
+@takes_out
+def cholesky(A: Tensor, *, upper: bool = False) -> Any:
+    return cholesky_ex(A, upper=upper, check_errors=True).L
+
+
+@composite
+def cholesky_solve(input: Value, input2: Value, upper: bool = False) -> Value:
+    def gradient(grad: Value, out: Value, b: Value, factor: Value) -> list[Value]:
+        by_b = cholesky_solve(grad, factor)
+        outer = by_b @ out.mT
+        return [by_b, -(outer + outer.mT) @ factor]
+
+    check_system(input2, input)
+    factor = input2.mT if upper else input2
+    return ir.with_gradient(
+        substitute(factor.mT, substitute(factor, input, False), True), [input, factor], gradient
+    )
+
+
+@composite
+def cholesky_inverse(input: Value, upper: bool = False) -> Any:
+    check_matrices(input, square=True)
+    return cholesky_solve(identity_like(input), input, upper)
+
+
+@composite(name="linalg_ldl_factor")
+def _ldl_factor(A: Value) -> Any:
+    check_matrices(A, square=True)
+    types = [A.dtype, dtypes.int32, dtypes.int32]
+    packed, pivots, info = per_matrix(
+        "ldl_factor",
+        lambda lapack, a: lapack("sytrf")(a, lower=True),
+        [A],
+        lambda m, n: [(m, n), (n,), ()],
+        types,
+    )
+    return return_types.linalg_ldl_factor_ex(ir.detach(lower_part(packed)), pivots, info)
+
+
+@takes_out
+def ldl_factor_ex(A: Tensor, *, hermitian: bool = False, check_errors: bool = False) -> Any:
+    result = _ldl_factor(A)
+    if check_errors:
+        raise_failures("linalg.ldl_factor", result.info, SINGULAR)
+    return result
+
+
+@takes_out
+def ldl_factor(A: Tensor, *, hermitian: bool = False) -> Any:
+    return return_types.linalg_ldl_factor(*ldl_factor_ex(A, check_errors=True)[:2])
+
+
+@composite(name="linalg_ldl_solve")
+def ldl_solve(LD: Value, pivots: Value, B: Value, *, hermitian: bool = False) -> Value:
+    def run(lapack: Any, packed: Any, pivots: Any, b: Any) -> list[Any]:
+        # LAPACK trusts its pivots: each must name a row, and negative ones come in pairs.
+        swaps = pivots[0]
+        paired = np.flatnonzero(swaps < 0)
+        in_range = ((swaps != 0) & (swaps >= -len(swaps)) & (swaps <= len(swaps))).all()
+        if not in_range or not np.array_equal(paired[::2] + 1, paired[1::2]):
+            raise RuntimeError(f"linalg.ldl_solve: {swaps.tolist()} are not pivots from ldl_factor")
+        return [lapack("sytrs")(packed, swaps, b, lower=True)[0]]
+
+    check_system(LD, B)
+    check_pivots(LD, pivots.to(None if pivots.dtype.is_floating_point else dtypes.int32))
+    operands = [LD, pivots.to(dtypes.int32).unsqueeze(-2), B]
+    return ir.detach(per_matrix("ldl_solve", run, operands, lambda *sizes: [sizes[-2:]], [B.dtype])[0])

@@ -1,0 +1,151 @@
+"""Making tensors of existing data: Python's sequences, arrays and buffers, copied or shared."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from typing import Any
+
+import numpy as np
+
+from braze import formats, sharing
+from braze.devices import DeviceLike, device_name
+from braze.ir import dtypes
+from braze.layout import MAXIMUM_RANK
+from braze.ops.dlpack import from_cuda_array, from_dlpack
+from braze.ops.factory_arguments import check_fits, finish, natural_type, placement, plain_number
+from braze.registry import method, publish
+from braze.storage import FileBytes
+from braze.tensors import Tensor
+
+_PLAIN_NUMBERS = frozenset((bool, int, float))
+_NESTINGS = frozenset((list, tuple))
+
+
+def _leaf_types(data: Any) -> set[type]:
+    """Return the types at the first depth of nested lists that holds anything but lists."""
+    level = [data]
+    for _ in range(MAXIMUM_RANK + 1):
+        types = set(map(type, level))
+        if not types or not types <= _NESTINGS:
+            return types
+        level = level[0] if len(level) == 1 else list(itertools.chain.from_iterable(level))
+    raise ValueError(f"tensor: the data nests more than {MAXIMUM_RANK} deep")
+
+
+def _unwrapped(data: Any, seen: set[dtypes.dtype]) -> Any:
+    """Return mixed data as lists, arrays and numbers, and note the dtype of each part."""
+    if isinstance(data, Tensor):
+        if data.numel() != 1:
+            raise ValueError("only one element tensors can be converted to Python scalars; use stack()")
+        seen.add(data.dtype)
+        return data.item()
+    if isinstance(data, (np.ndarray, np.generic)):
+        seen.add(sharing.dtype_of(data))
+        return data
+    if isinstance(data, (int, float, complex)):
+        seen.add(natural_type(plain_number(data, "tensor")))
+        return data
+    if isinstance(data, (str, bytes)):
+        raise TypeError(f"tensor: invalid data type {type(data).__name__!r}")
+    if isinstance(data, dict) or not (hasattr(data, "__len__") and hasattr(data, "__getitem__")):
+        raise RuntimeError(f"tensor: could not infer dtype of {type(data).__name__}")
+    return [_unwrapped(item, seen) for item in data]
+
+
+def _from_python(data: Any, dtype: dtypes.dtype | None, device: str) -> Tensor:
+    types = _leaf_types(data)
+    if types <= _PLAIN_NUMBERS:
+        found = dtypes.int64 if int in types else dtypes.bool_
+        if float in types or not types:
+            found = dtypes.default_float()
+    else:
+        seen: set[dtypes.dtype] = set()
+        data = _unwrapped(data, seen)
+        found = functools.reduce(dtypes.promote_types, seen or [dtypes.default_float()])
+    dtype = dtype or found
+    wide = np.float64 if found.is_floating_point or dtype.is_floating_point else np.int64
+    try:
+        array = np.array(data, wide)
+    except OverflowError:
+        raise ValueError("tensor: an integer in the data overflows int64") from None
+    except ValueError as error:
+        raise ValueError(f"tensor: expected nested sequences of equal length: {error}") from None
+    if dtype.category == dtypes.INTEGER and array.dtype != dtype.numpy and array.size:
+        check_fits(array.min().item(), dtype, "tensor")
+        check_fits(array.max().item(), dtype, "tensor")
+    return sharing.from_array(array, dtype, device)
+
+
+@publish(method=False)
+def tensor(data: Any, *, dtype: Any = None, device: DeviceLike = None, **options: Any) -> Any:
+    """Copy numbers, nested sequences, an array or a tensor into a new tensor."""
+    if dtype is not None:
+        dtype = formats.checked_dtype(dtype, dtypes.float32)
+    if isinstance(data, Tensor):
+        result = data.detach().to(device=device, dtype=dtype, copy=True)
+    elif isinstance(data, (np.ndarray, np.generic)):
+        result = sharing.from_array(np.asarray(data), dtype, placement(device, options))
+    else:
+        result = _from_python(data, dtype, placement(device, options))
+    return finish(result, "tensor", options)
+
+
+@method
+def new_tensor(
+    self: Tensor, data: Any, *, dtype: Any = None, device: DeviceLike = None, **options: Any
+) -> Any:
+    return tensor(data, dtype=dtype or self.dtype, device=device_name(device, self._layout.device), **options)
+
+
+@publish(method=False)
+def from_numpy(array: Any) -> Tensor:
+    """Return a tensor that shares an array's memory. A read-only array is copied."""
+    if not isinstance(array, np.ndarray):
+        raise TypeError(f"expected np.ndarray (got {type(array).__name__})")
+    return sharing.import_array(array if array.flags.writeable else array.copy("K"))
+
+
+@publish(method=False)
+def as_tensor(data: Any, dtype: Any = None, device: DeviceLike = None) -> Any:
+    """Convert to a tensor, sharing memory and history where possible."""
+    if isinstance(data, np.ndarray):
+        return from_numpy(data).to(device=placement(device, {}), dtype=dtype)
+    if isinstance(data, Tensor):
+        return data.to(device=device, dtype=dtype)
+    if hasattr(data, "__cuda_array_interface__"):
+        return from_cuda_array(data).to(device=device, dtype=dtype)
+    return tensor(data, dtype=dtype, device=device)
+
+
+@publish(method=False)
+def frombuffer(
+    buffer: Any, *, dtype: Any, count: int = -1, offset: int = 0, requires_grad: bool = False
+) -> Any:
+    array = np.frombuffer(buffer, formats.checked_dtype(dtype, dtypes.default_float()).numpy, count, offset)
+    return from_numpy(array).requires_grad_(requires_grad)
+
+
+@publish(method=False)
+def asarray(
+    obj: Any,
+    *,
+    dtype: Any = None,
+    device: DeviceLike = None,
+    copy: bool | None = None,
+    requires_grad: bool | None = None,
+) -> Any:
+    if isinstance(obj, FileBytes):
+        return obj
+    if isinstance(obj, (bytes, bytearray, memoryview)):
+        obj = frombuffer(obj, dtype=dtype)
+    elif hasattr(obj, "__dlpack__") and not isinstance(obj, (Tensor, np.ndarray)):
+        obj = from_dlpack(obj)
+    elif not isinstance(obj, Tensor) and hasattr(obj, "__cuda_array_interface__"):
+        obj = from_cuda_array(obj)
+    source = from_numpy(obj) if isinstance(obj, np.ndarray) else obj
+    result = as_tensor(source, dtype, device)
+    if copy is False and result is not source:
+        raise ValueError("asarray: cannot give this dtype and device without a copy")
+    result = result.clone() if copy and result is source else result
+    return result.requires_grad_(requires_grad) if requires_grad is not None and result.is_leaf else result
