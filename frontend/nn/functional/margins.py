@@ -1,4 +1,4 @@
-"""Distances, and the losses that compare scores or distances against a margin."""
+"""Losses that compare scores or distances against a margin."""
 
 from __future__ import annotations
 
@@ -9,41 +9,15 @@ import braze
 from braze import ir
 from braze.ir import Operand, Value, dtypes
 from braze.nn.functional.activation import logsigmoid
-from braze.nn.functional.common import at_least, floating, take
-from braze.nn.functional.losses import Flag, chosen_reduction, loss, reduced
+from braze.nn.functional.common import floating, take
+from braze.nn.functional.distance import pairwise_distance
+from braze.nn.functional.reduction import Flag, chosen_reduction, loss, reduced
 from braze.tensors import Tensor
 
 
 @loss
 def _reduced(losses: Value, reduction: str) -> Value:
     return reduced(losses, reduction, losses.dtype)
-
-
-@loss
-def cosine_similarity(x1: Value, x2: Value, dim: int = 1, eps: Operand = 1e-8) -> Value:
-    def unit(x: Value) -> Value:
-        squares = (x * x).sum(dim, True)
-        length = ir.sqrt(ir.where(ir.eq(squares, 0), 0, squares))
-        return x / ir.with_gradient(at_least(length, eps), [length], lambda grad, out, length: [grad])
-
-    dtype = ir.result_type(x1, x2)
-    first, second = ir.broadcast(floating(x1.to(dtype)), floating(x2.to(dtype)))
-    return (unit(first) * unit(second)).sum(dim).to(dtype)
-
-
-def pairwise_distance(
-    x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False
-) -> Any:
-    return braze.linalg.vector_norm(x1 - x2 + eps, p, -1, keepdim)
-
-
-def pdist(input: Tensor, p: float = 2) -> Any:
-    if input.ndim != 2 or p < 0:
-        raise RuntimeError(f"pdist: needs a 2D input and p >= 0, not shape {list(input.shape)} and p={p}")
-    first, second = braze.triu_indices(len(input), len(input), 1, device=input.device)
-    if input.numel() == 0:
-        return input.sum(1)[first]
-    return braze.linalg.vector_norm(input[first] - input[second], p, -1)
 
 
 def soft_margin_loss(
@@ -98,8 +72,9 @@ def cosine_embedding_loss(
 
 
 def triplet_margin_with_distance_loss(
-    anchor: Tensor, positive: Tensor, negative: Tensor, *, distance_function: Callable[...,
-    Any] | None = None, margin: float = 1.0, swap: bool = False, reduction: str = "mean",
+    anchor: Tensor, positive: Tensor, negative: Tensor, *,
+    distance_function: Callable[..., Any] | None = None, margin: float = 1.0, swap: bool = False,
+    reduction: str = "mean",
 ) -> Any:  # fmt: skip
     if margin <= 0:
         raise ValueError(f"margin must be greater than 0, got {margin}")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from braze.nn import functional as F
-from braze.nn.functional.losses import Flag, chosen_reduction
+from braze.nn.functional.reduction import Flag, chosen_reduction
 from braze.nn.modules.layer import Layer
 from braze.tensors import Tensor
 
