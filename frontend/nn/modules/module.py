@@ -5,14 +5,15 @@ from __future__ import annotations
 import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import braze
 from braze.autograd.api import RemovableHandle
 from braze.ir import dtypes
 from braze.modes import no_grad
-from braze.nn.modules import hooks
+from braze.nn.modules import hooks, loading
 from braze.nn.modules.hooks import Hook
+from braze.nn.modules.loading import _IncompatibleKeys
 from braze.nn.modules.members import Members
 from braze.nn.parameter import Buffer, Parameter, is_lazy
 from braze.tensors import Tensor
@@ -24,33 +25,8 @@ _HOOK_TABLES = (
 )  # fmt: skip
 
 
-class _IncompatibleKeys(NamedTuple):
-    missing_keys: list[str]
-    unexpected_keys: list[str]
-
-    def __repr__(self) -> str:
-        if not self.missing_keys and not self.unexpected_keys:
-            return "<All keys matched successfully>"
-        return f"_IncompatibleKeys(missing_keys={self.missing_keys}, unexpected_keys={self.unexpected_keys})"
-
-
 def _joined(prefix: str, name: str) -> str:
     return f"{prefix}.{name}" if prefix else name
-
-
-def _load(
-    module: Module, state: dict[str, Any], prefix: str, metadata: Mapping[str, Any], assign: bool,
-    keys: _IncompatibleKeys, errors: list[str],
-) -> None:  # fmt: skip
-    own = {**metadata.get(prefix[:-1], {}), "assign": assign}
-    module._load_from_state_dict(state, prefix, own, True, *keys, errors)
-    for name, child in module._modules.items():
-        if child is not None:
-            inner = f"{prefix}{name}."
-            part = {key: tensor for key, tensor in state.items() if key.startswith(inner)}
-            _load(child, part, inner, metadata, assign, keys, errors)
-    for hook in module._load_state_dict_post_hooks.values():
-        hook(module, keys)
 
 
 class Module:
@@ -348,6 +324,7 @@ class Module:
     ) -> None:  # fmt: skip
         for hook in self._load_state_dict_pre_hooks.values():
             hook(self, state_dict, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs)
+        assign = local_metadata.get("assign", False)
         own: dict[str, Any] = self._persistent_tensors()
         if hasattr(type(self), "set_extra_state"):
             own["_extra_state"] = None
@@ -357,51 +334,17 @@ class Module:
                 missing_keys.append(key)
             elif tensor is None:
                 self.set_extra_state(state_dict[key])
-            elif problem := self._load_tensor(name, state_dict[key], local_metadata.get("assign", False)):
-                error_msgs.append(problem.format(key=key))
+            elif problem := loading.load_tensor(self, name, key, state_dict[key], assign):
+                error_msgs.append(problem)
         for key in state_dict:
             name, dot, _ = key[len(prefix) :].partition(".")
             if key.startswith(prefix) and name not in (self._modules if dot else own):
                 unexpected_keys.append(key)
 
-    def _load_tensor(self, name: str, saved: Any, assign: bool) -> str | None:
-        """Load one tensor, or return what is wrong with it."""
-        tensor = getattr(self, name)
-        if not isinstance(saved, Tensor):
-            return f"expected a tensor for {{key}}, but the checkpoint has {type(saved).__name__}"
-        if is_lazy(saved):
-            return None if is_lazy(tensor) else "the checkpoint's {key} is uninitialized"
-        if is_lazy(tensor):
-            tensor.materialize(saved.shape)
-        if tensor.ndim == 0 and saved.shape == (1,):
-            saved = saved[0]
-        if saved.shape != tensor.shape:
-            return (
-                f"size mismatch for {{key}}: the checkpoint has {saved.shape} and the model {tensor.shape}."
-            )
-        if assign:
-            setattr(self, name, Parameter(saved, tensor.requires_grad) if name in self._parameters else saved)
-        else:
-            with no_grad():
-                tensor.copy_(saved)
-        return None
-
     def load_state_dict(
         self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
     ) -> _IncompatibleKeys:
-        if not isinstance(state_dict, Mapping):
-            raise TypeError(f"Expected state_dict to be dict-like, got {type(state_dict).__name__}")
-        keys = _IncompatibleKeys([], [])
-        errors: list[str] = []
-        _load(self, dict(state_dict), "", getattr(state_dict, "_metadata", {}), assign, keys, errors)
-        for kind, names in ("Unexpected", keys.unexpected_keys), ("Missing", keys.missing_keys):
-            if strict and names:
-                errors.insert(0, f"{kind} key(s) in state_dict: " + ", ".join(f'"{x}"' for x in names) + ". ")
-        if errors:
-            raise RuntimeError(
-                "\n\t".join([f"Error(s) in loading state_dict for {self._get_name()}:", *errors])
-            )
-        return keys
+        return loading.load(self, state_dict, strict, assign)
 
     def __getstate__(self) -> dict[str, Any]:
         mirrored = {name for registry in _REGISTRIES for name in vars(self)[registry]}
