@@ -7,8 +7,8 @@ from typing import Any
 
 import braze
 from braze.distributions import constraints
-from braze.distributions.distribution import Distribution, Shape, lazy_property
-from braze.distributions.utils import logits_to_probs, probs_to_logits
+from braze.distributions.distribution import Distribution, Shape
+from braze.distributions.utils import lazy_property, logits_to_probs, probs_to_logits
 from braze.tensors import Tensor
 
 

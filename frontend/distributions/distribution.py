@@ -11,16 +11,12 @@ from typing import Any
 import braze
 from braze.distributions.constraints import Constraint
 from braze.distributions.utils import broadcast_all
-from braze.modes import enable_grad, no_grad
+from braze.distributions.utils import lazy_property as lazy_property
+from braze.modes import no_grad
 from braze.size import Size
 from braze.tensors import Tensor
 
 Shape = Sequence[int]
-
-
-def lazy_property(compute: Any) -> Any:
-    """A cached property that has a history even if it is first read with grad mode off."""
-    return functools.cached_property(enable_grad()(compute))
 
 
 class Distribution:

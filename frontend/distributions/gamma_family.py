@@ -68,10 +68,8 @@ class Gamma(Distribution):
         return _standard_gamma(self.concentration, self._extended_shape(sample_shape)) / self.rate
 
     def log_prob(self, value: Tensor) -> Any:
-        a, value = (
-            self.concentration,
-            self._checked(braze.as_tensor(value).to(self.rate.device, self.rate.dtype)),
-        )
+        a = self.concentration
+        value = self._checked(braze.as_tensor(value).to(self.rate.device, self.rate.dtype))
         return a * self.rate.log() + braze.xlogy(a - 1, value) - self.rate * value - a.lgamma()
 
     def cdf(self, value: Tensor) -> Any:

@@ -8,8 +8,8 @@ import braze
 from braze.distributions import constraints
 from braze.distributions.continuous import HALF_LOG_TAU
 from braze.distributions.discrete import Categorical
-from braze.distributions.distribution import Distribution, Shape, lazy_property
-from braze.distributions.utils import sum_events
+from braze.distributions.distribution import Distribution, Shape
+from braze.distributions.utils import lazy_property, sum_events
 from braze.tensors import Tensor
 
 

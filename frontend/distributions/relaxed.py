@@ -24,6 +24,7 @@ class _Concrete(Distribution):
     """The Concrete distribution of Maddison, Mnih and Teh (2017)."""
 
     has_rsample = True
+    temperature: Tensor
     _discrete: Any
 
     @property
@@ -37,7 +38,7 @@ class _Concrete(Distribution):
     def expand(self, batch_shape: Shape) -> Any:
         twin: Any = type(self)
         logits = self.logits.expand((*batch_shape, *self.event_shape))
-        return twin(vars(self)["temperature"], logits=logits, validate_args=self._validate_args)
+        return twin(self.temperature, logits=logits, validate_args=self._validate_args)
 
     def _uniforms(self, sample_shape: Shape) -> Any:
         return clamp_probs(self._noise(self.logits, sample_shape).uniform_())
@@ -49,10 +50,8 @@ class RelaxedBernoulli(_Concrete):
     def __init__(
         self, temperature: Any, probs: Any = None, logits: Any = None, validate_args: bool | None = None
     ) -> None:
-        self.temperature, self._discrete = (
-            braze.as_tensor(temperature),
-            Bernoulli(probs, logits, validate_args),
-        )
+        self.temperature = braze.as_tensor(temperature)
+        self._discrete = Bernoulli(probs, logits, validate_args)
         super().__init__(self._discrete.batch_shape, (), validate_args)
 
     def rsample(self, sample_shape: Shape = ()) -> Any:
@@ -72,10 +71,8 @@ class RelaxedOneHotCategorical(_Concrete):
     def __init__(
         self, temperature: Any, probs: Any = None, logits: Any = None, validate_args: bool | None = None
     ) -> None:
-        self.temperature, self._discrete = (
-            braze.as_tensor(temperature),
-            Categorical(probs, logits, validate_args),
-        )
+        self.temperature = braze.as_tensor(temperature)
+        self._discrete = Categorical(probs, logits, validate_args)
         super().__init__(self._discrete.batch_shape, self.logits.shape[-1:], validate_args)
 
     def rsample(self, sample_shape: Shape = ()) -> Any:

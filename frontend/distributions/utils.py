@@ -2,12 +2,19 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
 
 import braze
+from braze.modes import enable_grad
 from braze.tensors import Tensor
+
+
+def lazy_property(compute: Any) -> Any:
+    """A cached property that has a history even if it is first read with grad mode off."""
+    return functools.cached_property(enable_grad()(compute))
 
 
 def broadcast_all(*values: Any) -> Any:

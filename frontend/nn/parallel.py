@@ -21,12 +21,8 @@ class DataParallel(Module):
         self, module: Module, device_ids: Any = None, output_device: Any = None, dim: int = 0
     ) -> None:
         super().__init__()
-        self.module, self.device_ids, self.output_device, self.dim = (
-            module,
-            device_ids or [],
-            output_device,
-            dim,
-        )
+        self.module = module
+        self.device_ids, self.output_device, self.dim = device_ids or [], output_device, dim
 
     def forward(self, *inputs: Any, **options: Any) -> Any:
         first = next(self.parameters(), None)

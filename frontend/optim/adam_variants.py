@@ -8,7 +8,15 @@ from braze import ir
 from braze.composite import composite
 from braze.ir import Operand, Value, dtypes
 from braze.optim.adam import moments
-from braze.optim.elementwise import ElementwiseOptimizer, counted, descent, penalty_and_sign, stored, write
+from braze.optim.elementwise import (
+    ElementwiseOptimizer,
+    counted,
+    descent,
+    penalty_and_sign,
+    scalar_state,
+    stored,
+    write,
+)
 from braze.optim.optimizer import Group, ParamsT
 from braze.tensors import Tensor
 
@@ -56,10 +64,8 @@ class Adamax(ElementwiseOptimizer):
         settings = (1 - beta1, beta2, float(group["eps"]), *penalty_and_sign(group))
         for parameter in parameters:
             state = counted(self.state[parameter], parameter, ("exp_avg", "exp_inf"))
-            targets, step_size = (
-                (parameter, state["exp_avg"], state["exp_inf"]),
-                lr / (1 - beta1 ** state["step"]),
-            )
+            targets = (parameter, state["exp_avg"], state["exp_inf"])
+            step_size = lr / (1 - beta1 ** state["step"])
             write(targets, adamax(parameter._grad, *targets, step_size, *settings), "Adamax")
 
 
@@ -132,11 +138,6 @@ class RAdam(ElementwiseOptimizer):
             targets = (parameter, state["exp_avg"], state["exp_avg_sq"])
             scales = lr / (1 - beta1 ** state["step"]), _rectifier(beta2, state["step"])
             write(targets, radam(parameter._grad, *targets, *scales, *settings), "RAdam")
-
-
-def scalar_state(parameter: Tensor, value: float) -> Any:
-    """Return a number that an update keeps for a parameter, in at least single precision."""
-    return parameter.new_full((), value, dtype=dtypes.computed_in(parameter.dtype))
 
 
 @composite(keeps_layout=True)

@@ -5,8 +5,15 @@ from __future__ import annotations
 from braze import ir
 from braze.composite import composite
 from braze.ir import Operand, Value
-from braze.optim.adam_variants import scalar_state
-from braze.optim.elementwise import ElementwiseOptimizer, counted, descent, penalty_and_sign, stored, write
+from braze.optim.elementwise import (
+    ElementwiseOptimizer,
+    counted,
+    descent,
+    penalty_and_sign,
+    scalar_state,
+    stored,
+    write,
+)
 from braze.optim.optimizer import Group, ParamsT
 from braze.tensors import Tensor
 

@@ -9,8 +9,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import braze
 from braze.aliasing import assign
-from braze.ir import Operand, Value
+from braze.ir import Operand, Value, dtypes
 from braze.modes import enable_grad, modes
 from braze.optim.optimizer import Group, Optimizer, ParamsT, StepCount
 from braze.runtime.failures import was_undone
@@ -75,10 +76,13 @@ def _failed(value: Any) -> bool:
 
 def start(state: dict[str, Any], parameter: Tensor, *names: str) -> None:
     """Give a parameter's state a step count, and zeros under each name."""
-    import braze
-
     state["step"] = StepCount(0)
     state.update({name: braze.zeros_like(parameter) for name in names})
+
+
+def scalar_state(parameter: Tensor, value: float) -> Any:
+    """Return a number that an update keeps for a parameter, in at least single precision."""
+    return parameter.new_full((), value, dtype=dtypes.computed_in(parameter.dtype))
 
 
 def write(targets: Sequence[Tensor | None], results: Sequence[Tensor], name: str) -> None:
@@ -92,6 +96,7 @@ def penalty_and_sign(group: Group) -> tuple[float | None, int]:
 
 
 def counted(state: dict[str, Any], parameter: Tensor, names: Sequence[str]) -> dict[str, Any]:
+    """Count one more step in a parameter's state, which `start` fills if it is new."""
     if not state:
         start(state, parameter, *names)
     state["step"] = StepCount(state["step"] + 1)

@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
+import braze
 from braze.autograd.api import RemovableHandle
 from braze.runtime.failures import was_undone
 from braze.runtime.realize import settle
@@ -95,8 +96,6 @@ def _ending_a_step(step: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _exported(value: Any) -> Any:
-    import braze
-
     return braze.tensor(float(value), dtype=braze.float32) if type(value) is StepCount else value
 
 

@@ -8,7 +8,7 @@ from braze.modes import no_grad
 from braze.nn.functional.normalization import normalize
 from braze.nn.modules.module import Module
 from braze.nn.utils.parametrize import register_parametrization
-from braze.nn.utils.reparametrization import SpectralNorm, WeightNorm
+from braze.nn.utils.reparametrization import WeightNorm, as_matrix, lengths
 from braze.tensors import Tensor
 
 WARM_UP_ITERATIONS = 15
@@ -17,13 +17,13 @@ WARM_UP_ITERATIONS = 15
 class _WeightNorm(Module):
     def __init__(self, dim: int | None) -> None:
         super().__init__()
-        self.length = WeightNorm("", dim).length
+        self.dim = dim
 
     def forward(self, weight_g: Tensor, weight_v: Tensor) -> Any:
-        return weight_v * (weight_g / self.length(weight_v))
+        return weight_v * (weight_g / lengths(weight_v, self.dim))
 
     def right_inverse(self, weight: Tensor) -> Any:
-        return self.length(weight), weight
+        return lengths(weight, self.dim), weight
 
 
 def weight_norm(module: Any, name: str = "weight", dim: int | None = 0) -> Any:
@@ -40,15 +40,12 @@ def weight_norm(module: Any, name: str = "weight", dim: int | None = 0) -> Any:
 class _SpectralNorm(Module):
     def __init__(self, weight: Tensor, iterations: int, dim: int, eps: float) -> None:
         super().__init__()
-        self.iterations, self.eps, self.matrix = (
-            iterations,
-            eps,
-            SpectralNorm("", iterations, dim, eps).matrix,
-        )
+        self.iterations, self.dim, self.eps = iterations, dim, eps
         if weight.ndim > 1:
-            for name, size in zip(("_u", "_v"), self.matrix(weight).shape):
+            matrix = as_matrix(weight, dim)
+            for name, size in zip(("_u", "_v"), matrix.shape):
                 self.register_buffer(name, normalize(weight.new_empty(size).normal_(), dim=0, eps=eps))
-            self._iterate(self.matrix(weight), WARM_UP_ITERATIONS)
+            self._iterate(matrix, WARM_UP_ITERATIONS)
 
     @no_grad()
     def _iterate(self, matrix: Tensor, times: int) -> None:
@@ -59,7 +56,7 @@ class _SpectralNorm(Module):
     def forward(self, weight: Tensor) -> Any:
         if weight.ndim == 1:
             return normalize(weight, dim=0, eps=self.eps)
-        matrix = self.matrix(weight)
+        matrix = as_matrix(weight, self.dim)
         self._iterate(matrix, self.iterations if self.training else 0)
         return weight / (self._u.clone() @ (matrix @ self._v.clone()))
 

@@ -10,6 +10,18 @@ from braze.nn.parameter import Parameter
 from braze.tensors import Tensor
 
 
+def lengths(weight: Tensor, dim: int | None) -> Any:
+    """Return the norm of each slice along `dim`. To PyTorch, -1 means the whole tensor, as None does."""
+    if dim is None or dim == -1:
+        return weight.norm()
+    others = [other for other in range(weight.ndim) if other != dim % weight.ndim]
+    return weight.square().sum(others, keepdim=True).sqrt() if others else weight.abs()
+
+
+def as_matrix(weight: Tensor, dim: int) -> Any:
+    return weight.movedim(dim, 0).reshape(weight.shape[dim], -1)
+
+
 class _Recomputed:
     """A forward pre-hook that sets the attribute `name`."""
 
@@ -42,21 +54,15 @@ class WeightNorm(_Recomputed):
     def __init__(self, name: str, dim: int | None) -> None:
         self.name, self.dim = name, dim
 
-    def length(self, direction: Tensor) -> Any:
-        if self.dim is None or self.dim == -1:
-            return direction.norm()
-        others = [dim for dim in range(direction.ndim) if dim != self.dim % direction.ndim]
-        return direction.square().sum(others, keepdim=True).sqrt() if others else direction.abs()
-
     def compute(self, module: Any) -> Any:
         direction = getattr(module, self.name + "_v")
-        return direction * (getattr(module, self.name + "_g") / self.length(direction))
+        return direction * (getattr(module, self.name + "_g") / lengths(direction, self.dim))
 
 
 def weight_norm(module: Any, name: str = "weight", dim: int | None = 0) -> Any:
     hook, weight = WeightNorm(name, dim), module.get_parameter(name).detach()
     delattr(module, name)
-    module.register_parameter(name + "_g", Parameter(hook.length(weight)))
+    module.register_parameter(name + "_g", Parameter(lengths(weight, dim)))
     module.register_parameter(name + "_v", Parameter(weight))
     hook(module, ())
     module.register_forward_pre_hook(hook)
@@ -73,12 +79,9 @@ class SpectralNorm(_Recomputed):
     def __init__(self, name: str, iterations: int, dim: int, eps: float) -> None:
         self.name, self.iterations, self.dim, self.eps = name, iterations, dim, eps
 
-    def matrix(self, weight: Tensor) -> Any:
-        return weight.movedim(self.dim, 0).reshape(weight.shape[self.dim], -1)
-
     def compute(self, module: Any) -> Any:
         weight, left, right = (getattr(module, self.name + suffix) for suffix in self.suffixes)
-        matrix = self.matrix(weight)
+        matrix = as_matrix(weight, self.dim)
         with no_grad():
             for _ in range(self.iterations if module.training else 0):
                 right.copy_(normalize(left @ matrix, dim=0, eps=self.eps))
@@ -97,7 +100,7 @@ def spectral_norm(
     delattr(module, name)
     module.register_parameter(name + "_orig", weight)
     setattr(module, name, weight.data)
-    for suffix, size in zip(("_u", "_v"), hook.matrix(weight).shape):
+    for suffix, size in zip(("_u", "_v"), as_matrix(weight, dim).shape):
         module.register_buffer(name + suffix, normalize(weight.new_empty(size).normal_(), dim=0, eps=eps))
     module.register_forward_pre_hook(hook)
     return module
