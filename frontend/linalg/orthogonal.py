@@ -179,6 +179,8 @@ def matrix_rank(
     atol: Operand | None = None,
     rtol: Operand | None = None,
 ) -> Value:
+    if tol is not None and (atol is not None or rtol is not None):
+        raise TypeError("give either tol, or atol and rtol")
     sizes = ir.abs(eigvalsh(A)) if hermitian else svdvals(A)
     atol, rtol = (atol, rtol) if tol is None else (tol, 0)
     return _significant(A, sizes, atol, rtol).to(dtypes.int64).sum(-1)
@@ -198,6 +200,8 @@ def pinv(
         rows, columns = grad.mT @ out @ out.mT, out.mT @ out @ grad.mT
         return [-out.mT @ grad @ out.mT + (rows - a @ (out @ rows)) + (columns - columns @ out @ a)]
 
+    if rcond is not None and (atol is not None or rtol is not None):
+        raise TypeError("give either rcond, or atol and rtol")
     if hermitian:
         s, u = eigh(A)
         vh = u.mT
@@ -212,6 +216,11 @@ def lstsq(A: Tensor, B: Tensor, rcond: float | None = None, *, driver: str | Non
     driver = driver or ("gelsy" if A.device.type == "cpu" else "gels")
     if driver not in ("gels", "gelsy", "gelsd", "gelss"):
         raise RuntimeError(f"linalg.lstsq: the driver must be gels, gelsy, gelsd or gelss, not {driver!r}")
+    # As in LAPACK, gels has no cutoff, and a negative one stands for the machine's precision.
+    if driver == "gels":
+        rcond = None
+    elif rcond is not None and rcond < 0:
+        rcond = float(np.finfo(A.dtype.numpy).eps)
     vectors = B.ndim == 1 or B.shape == A.shape[:-1]
     b = B.unsqueeze(-1) if vectors else B
     solution, rank = pinv(A, rcond) @ b, matrix_rank(A, rtol=rcond)

@@ -261,6 +261,8 @@ def histogramdd(
             line = _even_edges(
                 input, *_span(points[:, dim], range and range[2 * dim : 2 * dim + 2], line, 0.5), line
             )
+        elif range is not None:
+            raise TypeError("histogram: give either the edges of the bins or a range, not both")
         elif line.ndim != 1 or len(line) < 2 or line.dtype is not input.dtype:
             raise RuntimeError(f"histogram: edges must be a vector of two or more {input.dtype} values")
         edges.append(line.detach().clone())

@@ -172,8 +172,17 @@ def empty_strided(
 
 
 @method
-def new_empty_strided(self: Tensor, size: Sequence[int], stride: Sequence[int], **options: Any) -> Any:
-    return empty_strided(size, stride, **{"dtype": self.dtype, "device": self.device, **options})
+def new_empty_strided(
+    self: Tensor,
+    size: Sequence[int],
+    stride: Sequence[int],
+    *,
+    dtype: Any = None,
+    device: DeviceLike = None,
+    **options: Any,
+) -> Any:
+    where = device_name(device, self._layout.device)
+    return empty_strided(size, stride, dtype=dtype or self.dtype, device=where, **options)
 
 
 @publish(method=False)

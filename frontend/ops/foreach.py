@@ -21,6 +21,9 @@ METHODS = {
 
 def _along_lists(name: str, method: str) -> Callable[..., Any]:
     def operation(tensors: Sequence[Tensor], /, *arguments: Any, **options: Any) -> Any:
+        if name.startswith("addc") and len(arguments) == 3 and isinstance(arguments[2], Tensor):
+            # This tensor holds a scale for each member of the lists.
+            arguments = (*arguments[:2], arguments[2].tolist())
         lengths = {len(x) for x in (tensors, *arguments) if isinstance(x, (list, tuple))}
         if len(lengths) > 1 or not tensors:
             raise RuntimeError(f"_foreach_{name}: needs lists of one length above 0, not {sorted(lengths)}")

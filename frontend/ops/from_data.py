@@ -148,4 +148,6 @@ def asarray(
     if copy is False and result is not source:
         raise ValueError("asarray: cannot give this dtype and device without a copy")
     result = result.clone() if copy and result is source else result
-    return result.requires_grad_(requires_grad) if requires_grad is not None and result.is_leaf else result
+    if not result.is_leaf:
+        return result.detach() if requires_grad is False else result
+    return result if requires_grad is None else result.requires_grad_(requires_grad)

@@ -169,6 +169,8 @@ def randint(
     *arguments: Any, generator: Source = None, dtype: Any = None, device: DeviceLike = None, **options: Any
 ) -> Any:
     """Take `(high, size)` or `(low, high, size)`, by position or by name."""
+    if "low" in options and "high" not in options:
+        raise TypeError("randint: got low without high")
     given = [*arguments, *(options.pop(name) for name in ("low", "high", "size") if name in options)]
     if len(given) not in (2, 3) or not isinstance(given[-1], (tuple, list)):
         raise TypeError("randint takes (high, size) or (low, high, size), where size is a tuple")
@@ -197,6 +199,8 @@ def randint_like(
 
 @method
 def random_(self: Tensor, *bounds: Any, generator: Source = None, **named: Any) -> Tensor:
+    if "from" in named and "to" not in named:
+        raise TypeError("random_: got 'from' without 'to'; pass to=None for no upper bound")
     given = [*bounds, *(named.pop(name) for name in ("from", "to") if name in named)]
     if named or len(given) > 2:
         raise TypeError("random_ takes (), (to) or (from, to)")

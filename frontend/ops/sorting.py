@@ -70,7 +70,7 @@ def topk(input: Value, k: Index, dim: int = -1, largest: bool = True, sorted: bo
     if not 0 <= k <= x.shape[dim]:
         raise RuntimeError(f"k = {k} is out of range for a dimension of size {x.shape[dim]}")
     if k == 1:
-        index = first_extreme("max" if largest else "min", x if largest else _nan_last(x), dim)[1]
+        index = first_extreme("max", x, dim)[1] if largest else _first_smallest(x, dim)
     else:
         operands = [x.widened(), ir.full((), k, dtypes.int64)]
         results = [((*x.shape[:dim], k, *x.shape[dim + 1 :]), dtypes.int64)]
@@ -78,8 +78,11 @@ def topk(input: Value, k: Index, dim: int = -1, largest: bool = True, sorted: bo
     return return_types.topk(*_picked(input, dim, index))
 
 
-def _nan_last(x: Value) -> Value:
-    return ir.where(is_nan(x), x.dtype.highest, x)
+def _first_smallest(x: Value, dim: int) -> Value:
+    """Return the first position of the minimum. Unlike in `argmin`, NaN loses, even to infinity."""
+    smallest = ir.where(is_nan(x), x.dtype.highest, x).amin(dim, True)
+    position = ir.where(ir.eq(x, smallest), ir.iota(x.shape, dim), x.shape[dim]).amin(dim, True)
+    return ir.where(position < x.shape[dim], position, 0)
 
 
 @publish()

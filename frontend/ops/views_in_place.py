@@ -39,12 +39,12 @@ for _name in ("as_strided", "squeeze", "swapaxes", "swapdims", "t", "transpose",
 
 
 @method
-def resize_(self: Tensor, *sizes: Any, memory_format: Any = None) -> Tensor:
+def resize_(self: Tensor, *sizes: Any, size: Any = None, memory_format: Any = None) -> Tensor:
     """Keep the storage if it is large enough. Otherwise copy it to new storage, unseen by other views."""
-    shape = shape_from(sizes, {})
+    shape = shape_from(sizes, {} if size is None else {"size": size})
     if memory_format not in (None, formats.contiguous_format):
         raise NotImplementedError(f"resize_: {memory_format} is not supported")
-    if shape == self.shape:
+    if shape == self.shape and (memory_format is None or self._layout.contiguous):
         return self
     if self.requires_grad:
         raise RuntimeError("cannot resize variables that require grad")
@@ -62,5 +62,5 @@ def resize_(self: Tensor, *sizes: Any, memory_format: Any = None) -> Tensor:
 
 
 @publish("resize_as_")
-def resize_as_(self: Tensor, the_template: Tensor) -> Tensor:
-    return resize_(self, the_template.shape)
+def resize_as_(self: Tensor, the_template: Tensor, *, memory_format: Any = None) -> Tensor:
+    return resize_(self, the_template.shape, memory_format=memory_format)
