@@ -11,7 +11,7 @@ from braze.autograd.history import history
 from braze.autograd.tape import Leaf
 from braze.modes import enable_grad, modes
 from braze.tensors import Tensor
-from braze.utils.nested import map_tensors, tensors_in, with_tensors
+from braze.utils.nested import map_tensors, paths_in, tensors_in, with_tensors
 
 Function = Callable[..., Any]
 Positions = int | tuple[int, ...]
@@ -63,6 +63,16 @@ def _run_at(name: str, func: Function, argnums: Positions, has_aux: bool, args: 
     return _Run(name, call, primals, has_aux)
 
 
+def _seeds(name: str, given: Any, partners: Any) -> list[Tensor]:
+    """Tensors are paired by position, so even a dict's keys must come in the same order."""
+    found, expected = paths_in(given), paths_in(partners)
+    if found != expected:
+        raise RuntimeError(
+            f"{name} have the wrong structure: tensors at {found}, where {expected} are expected"
+        )
+    return tensors_in(given)
+
+
 def grad_and_value(func: Function, argnums: Positions = 0, has_aux: bool = False) -> Function:
     def transformed(*args: Any, **kwargs: Any) -> Any:
         run = _run_at("grad", func, argnums, has_aux, args, kwargs)
@@ -87,9 +97,7 @@ def vjp(func: Function, *primals: Any, has_aux: bool = False) -> Any:
     run = _Run("vjp", lambda arguments: func(*arguments), primals, has_aux)
 
     def pull(cotangents: Any, retain_graph: bool = True, create_graph: bool | None = None) -> Any:
-        seeds = tensors_in(cotangents)
-        if len(seeds) != len(run.outputs):
-            raise RuntimeError(f"vjp: got {len(seeds)} cotangents for {len(run.outputs)} outputs")
+        seeds = _seeds("vjp: the cotangents", cotangents, run.output)
         if create_graph is None:
             create_graph = modes.grad_enabled and (run.nested or any(seed.requires_grad for seed in seeds))
         gradients = pull_back(run.outputs, run.inputs, seeds, create_graph, retain_graph=retain_graph)
@@ -100,9 +108,7 @@ def vjp(func: Function, *primals: Any, has_aux: bool = False) -> Any:
 
 def jvp(func: Function, primals: Any, tangents: Any, *, strict: bool = False, has_aux: bool = False) -> Any:
     run = _Run("jvp", lambda arguments: func(*arguments), primals, has_aux)
-    seeds = tensors_in(tangents)
-    if len(seeds) != len(run.inputs):
-        raise RuntimeError(f"jvp: got {len(seeds)} tangents for {len(run.inputs)} primals")
+    seeds = _seeds("jvp: the tangents", tangents, primals)
     nested = run.nested or (modes.grad_enabled and any(seed.requires_grad for seed in seeds))
     pushed = push_forward(run.outputs, run.inputs, seeds, nested, strict)
     return run.with_aux(has_aux, run.released(run.output), with_tensors(run.output, pushed))

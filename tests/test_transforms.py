@@ -48,6 +48,58 @@ def test_products_and_jacobians(lib):
 
 
 @on_both
+def test_vectors_must_have_the_structure_of_their_partners(lib):
+    x = leaf(lib, 2).detach()
+    ordered, swapped = {"a": x, "b": 3 * x}, {"b": 3 * x, "a": x}
+    pull = lib.func.vjp(lambda a: {"a": a, "b": 2 * a}, x)[1]
+
+    def push(tangents):
+        return lib.func.jvp(lambda d: d["a"] * 2 + d["b"], (ordered,), (tangents,))
+
+    yield pull(ordered), push(ordered), raised(pull, swapped), raised(push, swapped)
+
+
+@on_both
+def test_a_custom_function_differentiates_its_keywords(lib):
+    class Product(lib.autograd.Function):
+        @staticmethod
+        def forward(ctx, x, offset=1.0, y=None, spare=None):
+            ctx.save_for_backward(x, y)
+            return x * y + offset
+
+        @staticmethod
+        def backward(ctx, gradient):
+            x, y = ctx.saved_tensors
+            return gradient * y, None, gradient * x
+
+    class Scaled(lib.autograd.Function):
+        @staticmethod
+        def forward(x, scale=2.0):
+            return x * scale
+
+        @staticmethod
+        def setup_context(ctx, inputs, output):
+            _, ctx.scale = inputs
+
+        @staticmethod
+        def backward(ctx, gradient):
+            return gradient * ctx.scale, None
+
+    x, y = leaf(lib, 2), leaf(lib, 2, seed=1)
+    for result in (Product.apply(y=y, x=x, offset=0.5), Scaled.apply(x) + Scaled.apply(scale=3.0, x=y)):
+        yield result, lib.autograd.grad(result.sum(), (x, y))
+    yield raised(Product.apply, x, 0.5, y, other=1), raised(Product.apply, y=y)
+
+
+@on_both
+def test_materialized_gradients_can_be_differentiated_again(lib):
+    x, y = leaf(lib, 2), leaf(lib, 2, seed=1)
+    for create_graph in (False, True):
+        yield lib.autograd.grad((x * x).sum(), (x, y), create_graph=create_graph, materialize_grads=True)
+    yield raised(lib.autograd.grad, x.sum(), y, allow_unused=False, materialize_grads=True)
+
+
+@on_both
 def test_vmap(lib):
     vmap, x, w = lib.func.vmap, leaf(lib, 3, 2), leaf(lib, 2, seed=1).detach()
     per_sample = vmap(lib.func.grad(lambda weights, row: (weights["w"] * row).sum().sin()), (None, 0))
@@ -178,6 +230,12 @@ def test_grad_scaler(lib):
     resumed, off = lib.amp.GradScaler("cpu"), lib.amp.GradScaler("cpu", enabled=False)
     resumed.load_state_dict(scaler.state_dict())
     yield resumed.get_scale(), off.scale(w) is w, off.state_dict(), off.get_scale()
+
+
+@on_both
+def test_the_older_grad_scaler_is_a_class(lib):
+    scaler = lib.cuda.amp.GradScaler(4.0, enabled=False)
+    yield isinstance(scaler, lib.cuda.amp.GradScaler | None), isinstance(scaler, lib.amp.GradScaler)
 
 
 @on_both

@@ -102,6 +102,8 @@ def grad(
     """Return the gradient of `outputs` by each of `inputs`, leaving `.grad` alone."""
     if is_grads_batched or not only_inputs:
         raise NotImplementedError("grad: is_grads_batched and only_inputs=False are not supported")
+    if materialize_grads and allow_unused is False:
+        raise ValueError("grad: materialize_grads=True cannot go with allow_unused=False")
     targets = _listed(inputs)
     edges = _edges(targets, "inputs")
     captured = _run(outputs, grad_outputs, retain_graph, create_graph, set(edges))
@@ -110,9 +112,12 @@ def grad(
             "One of the differentiated Tensors appears to not have been used in the graph. "
             "Set allow_unused=True if this is the desired behavior."
         )
+
+    def unused(x: Tensor) -> Tensor | None:
+        return x.new_zeros(x.shape).requires_grad_(create_graph) if materialize_grads else None
+
     return tuple(
-        as_tensor(captured[edge]) if edge in captured else x.new_zeros(x.shape) if materialize_grads else None
-        for edge, x in zip(edges, targets)
+        as_tensor(captured[edge]) if edge in captured else unused(x) for edge, x in zip(edges, targets)
     )
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -59,7 +60,6 @@ class _Rule:
         self.saved_results: dict[int, int] = {}
 
     def backward(self, entry: Entry, gradients: list[Any]) -> list[Tensor | None]:
-
         if entry.saved is None:
             raise RuntimeError(FREED)
         unpacked = list(entry.saved)
@@ -104,6 +104,26 @@ class _Rule:
         return fitted
 
 
+def _by_position(
+    function: type[Function], inputs: tuple[Any, ...], options: dict[str, Any]
+) -> tuple[Any, ...]:
+    """Put keywords in their places, since `backward` returns gradients by position.
+
+    As in PyTorch, the defaults after the last argument are inputs only where there is a `setup_context`.
+    """
+    takes_ctx = function.setup_context is None
+    parameters = list(inspect.signature(function.forward).parameters.values())
+    for parameter in parameters[takes_ctx + len(inputs) :]:
+        if parameter.kind > parameter.POSITIONAL_OR_KEYWORD or (takes_ctx and not options):
+            break
+        inputs += (options.pop(parameter.name, parameter.default),)
+        if inputs[-1] is parameter.empty:
+            raise TypeError(f"{function.__name__}.apply is missing the argument {parameter.name!r}")
+    if options:
+        raise TypeError(f"{function.__name__}.apply got unexpected keyword arguments {list(options)}")
+    return inputs
+
+
 class Function:
     """Subclass this with static `forward` and `backward` methods, and call `apply`."""
 
@@ -119,14 +139,16 @@ class Function:
 
     @classmethod
     def apply(cls, *inputs: Any, **options: Any) -> Any:
+        if options or cls.setup_context is not None:
+            inputs = _by_position(cls, inputs, options)
         edges = [edge_of(x) if isinstance(x, Tensor) and modes.grad_enabled else None for x in inputs]
         ctx = FunctionCtx(tuple(edge is not None for edge in edges))
         with no_grad():
             if cls.setup_context is None:
-                returned = cls.forward(ctx, *inputs, **options)
+                returned = cls.forward(ctx, *inputs)
             else:
-                returned = cls.forward(*inputs, **options)
-                cls.setup_context(ctx, (*inputs, *options.values()), returned)
+                returned = cls.forward(*inputs)
+                cls.setup_context(ctx, inputs, returned)
         if not any(ctx.needs_input_grad):
             return returned
         outputs = list(returned) if isinstance(returned, tuple) else [returned]

@@ -1,6 +1,6 @@
 """The older spelling of `braze.amp` for GPUs."""
 
-import functools
+from typing import Any
 
 from braze import amp
 
@@ -9,4 +9,6 @@ def autocast(enabled: bool = True, dtype: object = None, cache_enabled: bool = T
     return amp.autocast("cuda", dtype, enabled, cache_enabled)  # type: ignore[arg-type]
 
 
-GradScaler = functools.partial(amp.GradScaler, "cuda")
+class GradScaler(amp.GradScaler):
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__("cuda", *arguments, **options)

@@ -33,3 +33,13 @@ def with_tensors(tree: Any, replacements: Iterable[Any]) -> Any:
     """Return the same containers, with their tensors replaced in order."""
     remaining = iter(replacements)
     return map_tensors(lambda _: next(remaining), tree)
+
+
+def paths_in(tree: Any, path: str = "") -> list[str]:
+    """Return the subscripts that lead to each tensor, such as "[0]['weight']", in `tensors_in`'s order."""
+    if isinstance(tree, Tensor):
+        return [path]
+    items = (
+        tree.items() if isinstance(tree, dict) else enumerate(tree if isinstance(tree, (tuple, list)) else ())
+    )
+    return [found for key, item in items for found in paths_in(item, f"{path}[{key!r}]")]
