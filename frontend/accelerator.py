@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Iterator
 from typing import Any
 
 import braze
@@ -31,15 +29,8 @@ def set_device_index(device: Any) -> None:
     braze.cuda.set_device(device)
 
 
-@contextlib.contextmanager
-def device_index(device: int | None) -> Iterator[None]:
-    before = current.cuda_index
-    if device is not None:
-        set_device_index(device)
-    try:
-        yield
-    finally:
-        current.cuda_index = before
+def device_index(device: int | None) -> Any:
+    return braze.cuda.device(device)
 
 
 def __getattr__(name: str) -> Any:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 import operator
 import os
 import struct
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -111,6 +113,29 @@ def generator_for(device: str, given: Generator | None = None) -> Generator:
     if not device.startswith(given.device.type):
         raise RuntimeError(f"a draw on {device} cannot use a generator on {given.device}")
     return given
+
+
+def states_of(devices: Iterable[str]) -> dict[str, Tensor]:
+    return {device: generator_for(device).get_state() for device in devices}
+
+
+def set_states(states: dict[str, Tensor]) -> None:
+    for device, state in states.items():
+        generator_for(device).set_state(state)
+
+
+@contextlib.contextmanager
+def forked(devices: Iterable[str] | None) -> Iterator[None]:
+    """Undo the block's draws from the default generators of these devices or, with None, of all."""
+    states = states_of(list(_device_generators) if devices is None else devices)
+    try:
+        yield
+    finally:
+        set_states(states)
+        if devices is None:
+            # These start again from the restored seed. Saving their states would have opened every GPU.
+            for device in _device_generators.keys() - states.keys():
+                del _device_generators[device]
 
 
 def draw_words(count: int, device: str, generator: Generator | None) -> NDArray[Any]:

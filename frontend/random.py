@@ -6,7 +6,8 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
-from braze.generators import default_generator, generator_for, manual_seed, seed
+from braze.devices import device_name
+from braze.generators import default_generator, forked, manual_seed, seed
 
 __all__ = ["fork_rng", "get_rng_state", "initial_seed", "manual_seed", "seed", "set_rng_state"]
 
@@ -15,12 +16,12 @@ get_rng_state, set_rng_state = default_generator.get_state, default_generator.se
 
 
 @contextlib.contextmanager
-def fork_rng(devices: Any = None, enabled: bool = True, device_type: str = "cuda") -> Iterator[None]:
-    """Put the generators of the CPU and of these CUDA devices back as they were, when the block ends."""
-    names = ["cpu", *(f"cuda:{getattr(device, 'index', device) or 0}" for device in devices or ())]
-    states = {generator: generator.get_state() for generator in map(generator_for, names) if enabled}
-    try:
+def fork_rng(devices: Any = None, enabled: bool = True, device_type: str | None = None) -> Iterator[None]:
+    """Put the generators of the CPU and of these GPUs, by default all, back as they were after the block."""
+    if device_type not in (None, "cuda"):
+        devices = ()
+    if not enabled:
         yield
-    finally:
-        for generator, state in states.items():
-            generator.set_state(state)
+        return
+    with forked(None if devices is None else ["cpu", *map(device_name, devices)]):
+        yield

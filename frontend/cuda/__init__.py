@@ -39,7 +39,9 @@ def current_device() -> int:
 
 
 def set_device(device: DeviceLike) -> None:
-    current.cuda_index = executor_of(device).gpu.index
+    """None or a negative index, which scripts use to mean the CPU, changes nothing."""
+    if device is not None and not (isinstance(device, int) and device < 0):
+        current.cuda_index = executor_of(device).gpu.index
 
 
 @contextlib.contextmanager

@@ -11,7 +11,7 @@ from braze.runtime.executors import executor_for
 
 def name_of(device: DeviceLike) -> str:
     name = device_name("cuda" if device is None else device)
-    if name == "cpu":
+    if not name.startswith("cuda"):
         raise ValueError(f"Expected a cuda device, but got: {device}")
     return name
 

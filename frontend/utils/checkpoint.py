@@ -5,12 +5,11 @@ The tape keeps its shape, so hooks, `autograd.grad` and higher derivatives work 
 
 from __future__ import annotations
 
-import contextlib
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-import braze
+from braze import generators
 from braze.amp.autocast_mode import restored
 from braze.autograd.engine import check_version
 from braze.autograd.history import history
@@ -33,26 +32,14 @@ def _recorded(run: Callable[[], Any]) -> tuple[Any, list[Entry]]:
     return result, sorted(entries, key=lambda entry: entry.rank)
 
 
-@contextlib.contextmanager
-def _replaying(random_states: dict[Any, Any]) -> Iterator[None]:
-    later = {source: source.get_rng_state() for source in random_states}
-    for source, state in random_states.items():
-        source.set_rng_state(state)
-    try:
-        yield
-    finally:
-        for source, state in later.items():
-            source.set_rng_state(state)
-
-
 class _Region:
     """What it takes to run a function a second time just as the first."""
 
     def __init__(self, run: Callable[[], Any], inputs: list[Tensor], preserve_rng_state: bool) -> None:
         self.run, self.autocast = run, modes.autocast
         self.inputs = [(tensor, tensor._version) for tensor in inputs]
-        sources = [braze, braze.cuda] if any(x.device.type == "cuda" for x in inputs) else [braze]
-        self.random_states = {source: source.get_rng_state() for source in sources if preserve_rng_state}
+        gpus = {str(x.device) for x in inputs if x.device.type == "cuda"}
+        self.random_states = generators.states_of(["cpu", *gpus] if preserve_rng_state else [])
         self.names: list[str] = []
         self.twins: dict[int, Entry] = {}
 
@@ -60,7 +47,8 @@ class _Region:
         if position not in self.twins:
             for tensor, version in self.inputs:
                 check_version(tensor, version, "checkpoint")
-            with enable_grad(), restored(self.autocast), _replaying(self.random_states):
+            with enable_grad(), restored(self.autocast), generators.forked(self.random_states):
+                generators.set_states(self.random_states)
                 entries = _recorded(self.run)[1]
             if (names := [entry.rule.name for entry in entries]) != self.names:
                 raise CheckpointError(f"checkpoint: the function ran {self.names} at first, but {names} now")

@@ -129,6 +129,26 @@ def test_each_gpu_has_its_own_memory():
         x + x.to("cuda:0")
 
 
+def test_a_negative_device_selects_nothing():
+    with braze.accelerator.device_index(1), braze.cuda.device(-1), braze.cuda.device(None):
+        assert braze.cuda.current_device() == 1
+    assert braze.cuda.current_device() == 0
+
+
+@pytest.mark.parametrize("devices", [None, ["cuda:1"], [1]], ids=str)
+def test_forking_the_random_streams_covers_gpus(devices):
+    with braze.random.fork_rng(devices):
+        inside = braze.rand(4, device="cuda:1").tolist()
+    assert braze.rand(4, device="cuda:1").tolist() == inside
+
+
+def test_a_checkpoint_replays_the_draws_of_its_inputs_gpu():
+    x = braze.ones(4, device="cuda:1", requires_grad=True)
+    y = braze.utils.checkpoint.checkpoint(lambda x: x * braze.rand_like(x), x)
+    y.sum().backward()
+    assert x.grad.tolist() == y.tolist()
+
+
 def test_another_library_keeps_its_current_context(monkeypatch):
     driver.thread.contexts.append(1)
     assert doubled() == [2] * 8
