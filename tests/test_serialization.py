@@ -178,9 +178,12 @@ def test_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
 def test_safetensors_both_ways(tmp_path):
     path = tmp_path / "x.safetensors"
     tensors = {name: braze.arange(6).view(2, 3).t().to(getattr(braze, name)) for name in DTYPES}
+    tensors |= {"scalar": braze.tensor(1.5), "empty": braze.zeros(0, 2), "spread": braze.ones(1).expand(3)}
+    with pytest.raises(ValueError, match="'epoch' must be a tensor"):
+        braze.utils.safetensors.save_file({"epoch": 1}, path)
     braze.utils.safetensors.save_file(tensors, path)
     safetensors.torch.save_file(safetensors.torch.load_file(path), tmp_path / "y.safetensors")
-    loaded = braze.utils.safetensors.load_file(tmp_path / "y.safetensors")
+    loaded = braze.utils.safetensors.load_file(tmp_path / "y.safetensors", backend="pread")
     assert {name: str(x) for name, x in loaded.items()} == {name: str(x) for name, x in tensors.items()}
 
 

@@ -96,12 +96,6 @@ def _typed_tensor(rebuild: Any, cls: type[Tensor], arguments: Any, state: Any) -
     return _with_state(alias(plain, cls).requires_grad_(plain.requires_grad), state)
 
 
-def _refuse(*arguments: Any) -> None:
-    raise NotImplementedError(
-        "braze does not support complex, sparse, quantised, meta or 8-bit float tensors"
-    )
-
-
 _REBUILDERS: dict[str, Any] = {
     "torch._utils._rebuild_tensor": _tensor,
     "torch._utils._rebuild_tensor_v2": _tensor,
@@ -186,7 +180,9 @@ class _Unpickler(BoundedUnpickler):
         if whole in _REBUILDERS:
             return _REBUILDERS[whole]
         if package == "torch" and name.startswith(_REFUSED):
-            _refuse()
+            raise NotImplementedError(
+                "braze does not support complex, sparse, quantised, meta or 8-bit float tensors"
+            )
         if self.weights_only:
             if whole not in self.added and whole not in _PLAIN_DATA:
                 raise pickle.UnpicklingError(
@@ -273,7 +269,9 @@ def load(
     with open(f, "rb") if is_path else contextlib.nullcontext(f) as file:
         try:
             if is_path and name.endswith(".safetensors"):
-                return importlib.import_module("braze.utils.safetensors").load_file(f, map_location or "cpu")
+                from braze.utils.safetensors import load_file  # Its package is optional.
+
+                return load_file(f, map_location or "cpu")
             with _opened(file) as archive:
                 unpickler = _Unpickler(archive, map_location, untrusted, **pickle_load_args)
                 return unpickler.load_bounded() if untrusted else unpickler.load()

@@ -1,4 +1,7 @@
-"""safetensors files, through the safetensors package, with the functions of `safetensors.torch`."""
+"""`save_file` and `load_file` as in `safetensors.torch`, through the package's NumPy side.
+
+Tensors that share memory or are not contiguous, which `safetensors.torch` refuses, are saved as copies.
+"""
 
 from __future__ import annotations
 
@@ -14,7 +17,11 @@ from braze.tensors import Tensor
 
 
 def _arrays(tensors: Mapping[str, Tensor]) -> dict[str, Any]:
-    return {name: sharing.read(tensor).copy() for name, tensor in tensors.items()}
+    for name, tensor in tensors.items():
+        if not isinstance(tensor, Tensor):
+            raise ValueError(f"save_file: {name!r} must be a tensor, not {type(tensor).__name__}")
+    # The package writes whatever lies at an array's address, whatever its strides.
+    return {name: sharing.read(tensor).copy("C") for name, tensor in tensors.items()}
 
 
 def save_file(
@@ -23,11 +30,14 @@ def save_file(
     safetensors.numpy.save_file(_arrays(tensors), filename, metadata)
 
 
-def load_file(filename: str | os.PathLike[str], device: DeviceLike = "cpu") -> dict[str, Tensor]:
+def load_file(
+    filename: str | os.PathLike[str], device: DeviceLike = "cpu", **options: Any
+) -> dict[str, Tensor]:
+    """`options` go to the package, such as `backend="pread"`."""
     import ml_dtypes  # noqa: F401 - it teaches NumPy the name bfloat16.
 
     where = device_name(device)
     return {
         name: sharing.from_array(array, device=where)
-        for name, array in safetensors.numpy.load_file(filename).items()
+        for name, array in safetensors.numpy.load_file(filename, **options).items()
     }
