@@ -66,6 +66,7 @@ def test_splitting_and_joining(lib):
     picked = data.Subset(table(lib), lib.tensor([5, 2, 7]))
     for dataset in (first, inner, picked, second + inner, data.StackDataset(a=second, b=range(3))):
         yield len(dataset), dataset[-1], list(data.DataLoader(dataset, 4, shuffle=True))
+    yield list(data.DataLoader(picked, batch_sampler=[(1,), (2, 0)]))
     yield raised(data.random_split, first, [1, 2]), raised(data.TensorDataset, lib.ones(2), lib.ones(3))
 
 

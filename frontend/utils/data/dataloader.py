@@ -47,26 +47,25 @@ class DataLoader(Generic[Sample]):
     ) -> None:
         streams = isinstance(dataset, IterableDataset)
         ordered = bool(shuffle) or sampler is not None
-        faults = {
-            f"num_workers {num_workers} and timeout {timeout} must not be negative": min(num_workers, timeout)
-            < 0,
-            f"prefetch_factor {prefetch_factor} must be positive": prefetch_factor is not None
-            and prefetch_factor < 1,
-            "prefetch_factor, persistent_workers and multiprocessing_context need num_workers > 0": (
-                not num_workers and (prefetch_factor or persistent_workers or multiprocessing_context)
-            ),
-            "an IterableDataset takes no shuffle, sampler or batch_sampler": (
-                streams and (ordered or batch_sampler is not None)
-            ),
-            "sampler and shuffle exclude each other": shuffle and sampler is not None,
-            "batch_sampler excludes batch_size, shuffle, sampler and drop_last": (
-                batch_sampler is not None and (batch_size != 1 or ordered or drop_last)
-            ),
-            "drop_last needs a batch_size": batch_size is None and drop_last,
-        }
-        for message, found in faults.items():
-            if found:
-                raise ValueError(f"DataLoader: {message}")
+        if min(num_workers, timeout) < 0:
+            raise ValueError(
+                f"DataLoader: num_workers {num_workers} and timeout {timeout} must not be negative"
+            )
+        if prefetch_factor is not None and prefetch_factor < 1:
+            raise ValueError(f"DataLoader: prefetch_factor {prefetch_factor} must be positive")
+        if not num_workers and (prefetch_factor or persistent_workers or multiprocessing_context):
+            raise ValueError(
+                "DataLoader: prefetch_factor, persistent_workers and multiprocessing_context "
+                "need num_workers > 0"
+            )
+        if streams and (ordered or batch_sampler is not None):
+            raise ValueError("DataLoader: an IterableDataset takes no shuffle, sampler or batch_sampler")
+        if shuffle and sampler is not None:
+            raise ValueError("DataLoader: sampler and shuffle exclude each other")
+        if batch_sampler is not None and (batch_size != 1 or ordered or drop_last):
+            raise ValueError("DataLoader: batch_sampler excludes batch_size, shuffle, sampler and drop_last")
+        if batch_size is None and drop_last:
+            raise ValueError("DataLoader: drop_last needs a batch_size")
         if streams:
             sampler = repeat(None)
         elif sampler is None:

@@ -29,13 +29,8 @@ class DistributedSampler(Sampler[int]):
         self.rank = _from_process_group("get_rank") if rank is None else rank
         if not 0 <= self.rank < self.num_replicas:
             raise ValueError(f"invalid rank {self.rank}: it must be in [0, {self.num_replicas - 1}]")
-        self.dataset, self.shuffle, self.seed, self.drop_last, self.epoch = (
-            dataset,
-            shuffle,
-            seed,
-            drop_last,
-            0,
-        )
+        self.dataset, self.shuffle, self.drop_last = dataset, shuffle, drop_last
+        self.seed, self.epoch = seed, 0
         self.num_samples = batch_count(len(dataset), self.num_replicas, drop_last)
         self.total_size = self.num_samples * self.num_replicas
 

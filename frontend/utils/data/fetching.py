@@ -26,7 +26,7 @@ def _gathered(dataset: Any, indices: Any) -> list[Tensor] | None:
     """Return a batch of a TensorDataset as one gather from each tensor, or None for other datasets."""
     while _behaves_as(dataset, Subset):
         if isinstance(dataset.indices, Tensor):
-            indices = sharing.read(dataset.indices)[indices]
+            indices = sharing.read(dataset.indices)[np.asarray(indices)]
         else:
             indices = [dataset.indices[index] for index in indices]
         dataset = dataset.dataset
