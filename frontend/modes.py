@@ -34,6 +34,7 @@ class _GradMode:
     """A context manager and decorator that sets grad mode."""
 
     enabled = False
+    saved: list[Any]
 
     def __new__(cls, *arguments: Any, **options: Any) -> Self:
         self = object.__new__(cls)
@@ -41,8 +42,6 @@ class _GradMode:
         if arguments and callable(arguments[0]):
             return self(arguments[0])  # type: ignore[return-value]  # Used as a bare decorator.
         return self
-
-    saved: list[Any]
 
     def __enter__(self) -> None:
         self.saved.append(modes.grad_enabled)

@@ -11,10 +11,11 @@ import sys
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from types import ModuleType
-from typing import Any, NoReturn
+from typing import Any
 
 import braze
 from braze.runtime.collectives import launch
+from braze.spellings import Missing
 
 # Scripts and libraries test `torch.__version__` for features.
 API_VERSION = "2.13.0"
@@ -22,20 +23,6 @@ LACKING = (
     "_C", "_dynamo", "_inductor", "ao", "export", "fft", "futures", "fx", "hub", "jit", "library", "masked",
     "nested", "onnx", "overrides", "package", "quantization", "sparse",
 )  # fmt: skip
-
-
-class Missing(ModuleType):
-    """Stands for a module that braze lacks, or a name in one. It can be imported, but not used."""
-
-    def __getattr__(self, name: str) -> Missing:
-        if name.startswith("__"):
-            raise AttributeError(name)
-        return Missing(f"{self.__name__}.{name}")
-
-    def __call__(self, *arguments: Any, **options: Any) -> NoReturn:
-        raise NotImplementedError(f"braze does not provide {self.__name__}")
-
-    __mro_entries__ = __bool__ = __iter__ = __getitem__ = __enter__ = __exit__ = __call__
 
 
 class TorchFinder:

@@ -5,8 +5,9 @@ Plans stay fused. Only one whose results hold a NaN runs again, with every call'
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -34,6 +35,16 @@ def _line(place: Place | None) -> str:
     if place is None or not place.exact:
         return "at a line that ran before anomaly detection was on"
     return f"at {place.site}\n    {place.text}".rstrip()
+
+
+@contextlib.contextmanager
+def _own_work() -> Iterator[None]:
+    """The plans that detection builds are no reason to warn the user about recompiling."""
+    token = rebuilds.excused.set(True)
+    try:
+        yield
+    finally:
+        rebuilds.excused.reset(token)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -80,11 +91,8 @@ class Detector(Watcher):
         results = tuple(
             p for p, signature in enumerate(signatures) if not (signature.stored or signature.picks)
         )
-        token = rebuilds.excused.set(True)
-        try:
+        with _own_work():
             launch = plans.launch_for(dataclasses.replace(job.program, outputs=results, donated=()))
-        finally:
-            rebuilds.excused.reset(token)
         inputs = [buffer for buffer in buffers.values() if buffer is not None]
         buffers |= zip(results, completion.completed(launch(inputs, job.numbers)))
 
@@ -111,11 +119,8 @@ class Detector(Watcher):
             for position, gradient in enumerate(gradients)
             if gradient is not None
         }
-        token = rebuilds.excused.set(True)
-        try:
+        with _own_work():
             realize.realize(list(nodes.values()))
-        finally:
-            rebuilds.excused.reset(token)
         for position, node in nodes.items():
             if _has_nan(node.buffer, node.signature.type):
                 raise RuntimeError(

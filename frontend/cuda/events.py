@@ -6,7 +6,7 @@ from typing import Any
 
 from braze.cuda.selection import executor_of
 from braze.runtime import realize
-from braze.runtime.cuda.driver import DriverError, Gpu
+from braze.runtime.cuda.driver import Gpu
 
 BLOCKING_SYNC, DISABLE_TIMING = 1, 2
 
@@ -31,14 +31,7 @@ class Event:
             self._gpu.call("cuEventSynchronize", self._handle)
 
     def query(self) -> bool:
-        try:
-            if self._gpu is not None:
-                self._gpu.call("cuEventQuery", self._handle)
-        except DriverError as error:
-            if error.code != "CUDA_ERROR_NOT_READY":
-                raise
-            return False
-        return True
+        return self._gpu is None or self._gpu.has_reached(self._handle)
 
     def elapsed_time(self, end_event: Event) -> float:
         """Return the milliseconds from this event to another. Both must have completed."""

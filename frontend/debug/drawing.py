@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 import networkx as nx
 
-from braze.debug.explanations import part_lines, step_title
+from braze.debug.explanations import part_lines, source_part, step_title
 from braze.debug.timings import PlanTimings, call_names, duration
 from braze.ir.provenance import Calls
 
@@ -112,8 +112,7 @@ def _plan_statements(plan: PlanTimings, prefix: str) -> Iterator[str]:
                 name = f"in{inputs[reading.storage]}at{position}"
                 edges[_statement(name, {"label": label, **INPUT})] = edges[f"{name} -> {reader};"] = None
             for writer in reading.writers:
-                results = attribution.work[writer].results
-                source = node(writer, results.get(reading.storage, next(iter(results.values()))))
+                source = node(writer, source_part(plan, writer, reading.storage))
                 if detailed or position - writer <= LONGEST_EDGE:
                     edges[_statement(f"{source} -> {reader}", THROUGH_MEMORY)] = None
                 else:

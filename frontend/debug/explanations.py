@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from braze.debug.timings import PlanTimings, call_names, short
-from braze.ir.kernel import HostStep
+from braze.ir.kernel import HostStep, Storage
 from braze.ir.provenance import Calls
 
 
@@ -14,6 +14,12 @@ def step_title(plan: PlanTimings, position: int) -> str:
 def part_lines(plan: PlanTimings, part: Calls) -> str:
     places = [plan.places[call] for call in sorted(part)]
     return " ".join(dict.fromkeys(short(place) for place in places if place and place.site))
+
+
+def source_part(plan: PlanTimings, writer: int, storage: Storage) -> Calls:
+    """Return the part of step `writer` that fills a storage, or else its first result's."""
+    results = plan.compilation.attribution.work[writer].results
+    return results.get(storage, next(iter(results.values())))
 
 
 def _described(plan: PlanTimings, part: Calls) -> str:
@@ -27,8 +33,7 @@ def refusals(plan: PlanTimings, position: int) -> list[str]:
     for reading in work[position].readings:
         if reading.writers and reading.writers[-1] != position:
             writer = reading.writers[-1]
-            results = work[writer].results
-            source = results.get(reading.storage, next(iter(results.values())))
+            source = source_part(plan, writer, reading.storage)
             sentences.append(
                 f"{_described(plan, reading.part)} is not fused with {_described(plan, source)} "
                 f"of {step_title(plan, writer)}: {reading.refusal}"

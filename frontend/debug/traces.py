@@ -11,7 +11,7 @@ from pathlib import Path
 from braze.debug.causes import cause
 from braze.debug.explanations import fusion_text
 from braze.debug.pending import program_of
-from braze.debug.timings import KernelTiming, PlanTimings, counted, duration
+from braze.debug.timings import KernelTiming, PlanTimings, busy_seconds, counted, duration
 from braze.ir.evaluator import StepFailed
 from braze.runtime import completion, realize
 from braze.runtime.executors import executor_for
@@ -54,9 +54,9 @@ class Trace(Block):
             self.plans.append(PlanTimings(run))
         self.plans[number].add(run)
         key = user_line(), cause()
-        realizes = self.realizes.get(key) or self.realizes.setdefault(key, Realizes(*key))
+        realizes = self.realizes.setdefault(key, Realizes(*key))
         realizes.count += 1
-        realizes.seconds += sum(ended - began for began, ended in run.spans or [(run.began, run.ended)])
+        realizes.seconds += busy_seconds(run)
         realizes.plans[number] = None
         realizes.builds += [(number, build) for build in run.builds]
 

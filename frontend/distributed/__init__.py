@@ -34,8 +34,8 @@ from braze.distributed.groups import (
     new_group,
 )
 from braze.distributed.transfers import Work
-from braze.runner import Missing
 from braze.runtime.collectives.progress import DistError
+from braze.spellings import Missing
 
 DistBackendError = DistError
 group = GroupMember

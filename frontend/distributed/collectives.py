@@ -69,12 +69,16 @@ def _combination(name: str, op: ReduceOp, dtype: dtypes.dtype) -> str:
     return "sum" if op is ReduceOp.AVG else str(op.value)
 
 
-def _ending(transfer: Transfer, targets: Sequence[Tensor], async_op: bool, divisor: int = 1) -> Work | None:
-    work = Work(transfer.operation, lambda: overwrite(targets, transfer.results(targets, divisor)))
+def _awaited_unless(async_op: bool, work: Work) -> Work | None:
     if async_op:
         return work
     work.wait()
     return None
+
+
+def _ending(transfer: Transfer, targets: Sequence[Tensor], async_op: bool, divisor: int = 1) -> Work | None:
+    work = Work(transfer.operation, lambda: overwrite(targets, transfer.results(targets, divisor)))
+    return _awaited_unless(async_op, work)
 
 
 @_for_members
@@ -86,11 +90,7 @@ def barrier(
     operation = channel.collective("barrier", "", channel.barrier())
     if timeout is not None:
         operation.timeout = timeout.total_seconds()
-    work = Work(operation)
-    if async_op:
-        return work
-    work.wait()
-    return None
+    return _awaited_unless(async_op, Work(operation))
 
 
 @_for_members
@@ -206,10 +206,8 @@ def scatter(
     own = member_of(group, "scatter")
     root = own.position_of(src, "scatter")
     sources = _root_shares("scatter", tensor, scatter_list, own.size(), root == own.rank())
-    flat, target = (
-        packed(sources, tensor.dtype) if sources else None,
-        room(tensor, tensor.numel(), tensor.dtype),
-    )
+    flat = packed(sources, tensor.dtype) if sources else None
+    target = room(tensor, tensor.numel(), tensor.dtype)
     transfer = Transfer(own, "scatter", f" of {described(tensor)} from rank {src}", flat, target, root)
     return _ending(transfer, [tensor], async_op)
 

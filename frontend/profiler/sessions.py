@@ -71,12 +71,9 @@ class _Log(Watcher):
         running, start = [event for event in found if event.category == events.RUNNING], attrgetter("start")
         for label in self.labels:
             first = bisect.bisect_left(running, label.start, key=start)
-            inside = running[
-                first : bisect.bisect_left(running, label.start + label.cpu_time_total, key=start)
-            ]
-            totals: dict[str, Any] = {
-                x: sum(getattr(y, x) for y in inside if y.thread == label.thread) for x in events.TOTALS
-            }
+            end = bisect.bisect_left(running, label.start + label.cpu_time_total, key=start)
+            inside = [event for event in running[first:end] if event.thread == label.thread]
+            totals: dict[str, Any] = {name: sum(map(attrgetter(name), inside)) for name in events.TOTALS}
             found.append(dataclasses.replace(label, **totals))
         return sorted(found, key=start)
 
@@ -84,9 +81,9 @@ class _Log(Watcher):
 def _span(
     name: str, category: str, began: float, ended: float, thread: int, note: str = ""
 ) -> list[FunctionEvent]:
-    return [FunctionEvent(name, category, began * 1e6, thread, (ended - began) * 1e6, note=note)] * (
-        ended > began
-    )
+    """Return the event for a stretch of time, or no event if the stretch is empty."""
+    event = FunctionEvent(name, category, began * 1e6, thread, (ended - began) * 1e6, note=note)
+    return [event] if ended > began else []
 
 
 def _running(run: Run, reason: str, times_gpus: bool) -> Iterator[FunctionEvent]:

@@ -14,7 +14,7 @@ from ctypes import c_int, c_size_t, c_void_p
 from typing import TYPE_CHECKING, Any
 
 from braze.runtime.collectives.progress import DistError, Steps
-from braze.runtime.cuda.driver import DriverError, Gpu
+from braze.runtime.cuda.driver import Gpu
 
 if TYPE_CHECKING:
     from braze.runtime.collectives.channel import Channel
@@ -93,13 +93,7 @@ class Communicator:
         def reached() -> bool:
             _call("ncclCommGetAsyncError", self.handle, ctypes.byref(result := c_int()))
             _check("NCCL", result.value)
-            try:
-                self.gpu.call("cuEventQuery", event)
-            except DriverError as error:
-                if error.code == "CUDA_ERROR_NOT_READY":
-                    return False
-                raise
-            return True
+            return self.gpu.has_reached(event)
 
         self.gpu.when_dead(reached, "cuEventDestroy", event)
         return reached

@@ -135,6 +135,16 @@ class Gpu:
         """Wait for braze's own work."""
         self.call("cuStreamSynchronize", self.stream)
 
+    def has_reached(self, event: Any) -> bool:
+        """Say, without waiting, whether the work ahead of a recorded event has finished."""
+        try:
+            self.call("cuEventQuery", event)
+        except DriverError as error:
+            if error.code != "CUDA_ERROR_NOT_READY":
+                raise
+            return False
+        return True
+
     def device_of(self, address: int) -> int:
         """Return the index of the GPU, this or another, whose memory holds `address`."""
         ordinal = bindings().CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
