@@ -97,7 +97,8 @@ def table(rates: dict[tuple[str, str], float], ranks: int) -> str:
     ]
     for library, title in LIBRARIES.items():
         alone, apart, together = (rates[library, mode] for mode in MODES)
-        lines.append(f"{title:16}{alone:10,.0f}{together:10,.0f}{together / alone:9.2f}x{apart / alone:23.2f}x")
+        scalings = f"{together / alone:9.2f}x{apart / alone:23.2f}x"
+        lines.append(f"{title:16}{alone:10,.0f}{together:10,.0f}{scalings}")
     lead = rates["braze", "together"] / rates["torch", "together"]
     lines.append(f"\nbraze has {lead:.2f}x the throughput of PyTorch on {ranks} ranks")
     if ranks == 2:

@@ -71,6 +71,12 @@ def _is_wild(x):
     return not x.double().abs().max().item() < min(torch.finfo(x.dtype).max, 1e38) ** 0.45 * 32
 
 
+def _fold_noise(result, inputs):
+    """No wider type can show how far PyTorch's float64 sums stray: 37 ulps in a batch norm of 36,000 terms."""
+    terms = max((x.numel() for x in inputs), default=0) if result.dtype is torch.float64 else 0
+    return FOLD_NOISE * max(1.0, math.sqrt(terms) / 32)
+
+
 def _in_double(operation, *arguments, **options):
     """Some of PyTorch's sums add term by term, and are further from the truth than noise reaches."""
     given = [*arguments, *options.values()]
@@ -179,7 +185,7 @@ class Noise(TorchDispatchMode):
                 x.copy_(torch.where((x == 0) & (self.uniform(x) > 0), -x, x))
             elif not exact:
                 scale = self.cancelled(name, sizes, x) if cancels else 0.0
-                x.copy_(self.shaken(x, POINTWISE_NOISE if pointwise else FOLD_NOISE, scale))
+                x.copy_(self.shaken(x, POINTWISE_NOISE if pointwise else _fold_noise(x, inputs), scale))
             if name in ("_safe_softmax", "_softmax_backward_data"):
                 x.copy_(self.rounded_weights(x))
             if name == "_safe_softmax":
