@@ -10,7 +10,7 @@ from braze import ir
 from braze.ir import Index, Value, dtypes
 from braze.ir.primitives import markers, sources
 from braze.ir.value import Kind, in_order
-from braze.layout import PERMUTE, Layout, checked_type, dense, read_through
+from braze.layout import Layout, checked_type, dense, memory_order, permuted_layout, read_through
 from braze.runtime.failures import user_line
 from braze.runtime.lazy import Signature, kin_of
 
@@ -99,11 +99,9 @@ class Call(Signature):
     def _layout_of(self, output: Value, order: tuple[int, ...] | None) -> Layout:
         if order is None:
             return dense(checked_type(output.shape, output.dtype, self.device))
-        whole = dense(checked_type(output.permute(order).shape, output.dtype, self.device))
-        if order not in whole.views:
-            whole.views[order] = whole.stepped((PERMUTE, ir.inverse_order(order), ()))
-        layout: Layout = whole.views[order]
-        return layout
+        return permuted_layout(
+            dense(checked_type(output.permute(order).shape, output.dtype, self.device)), order
+        )
 
     def _describe(self, inputs: list[Value], nodes: list[Value]) -> None:
         kinds = {node.kind for node in nodes}
@@ -129,10 +127,6 @@ class Call(Signature):
 def _storage_order(layouts: Sequence[Layout], shape: Sequence[Index]) -> tuple[int, ...] | None:
     for layout in layouts:
         if layout.shape == shape and not layout.overlaps:
-            if layout.contiguous:
-                return None
-            movable = [dim for dim, extent in enumerate(layout.shape) if extent != 1]
-            moved = dict(zip(movable, sorted(movable, key=lambda dim: -layout.strides[dim])))
-            order = tuple(moved.get(dim, dim) for dim in range(len(shape)))
+            order = memory_order(layout)
             return None if order == tuple(range(len(shape))) else order
     return None

@@ -169,6 +169,8 @@ class Composite:
             result = self.slow_call(arguments, options)
             return result if out is None else write_out(out, result, self.name)
         names = tuple([name if name in self.role_of else SYNONYMS.get(name, name) for name in options])
+        if len(set(names)) < len(names):
+            raise TypeError(f"{self.name}() got one argument under two of the names {list(options)}")
         try:
             roles = [*self.positional[: len(arguments)], *[self.role_of[name] for name in names]]
         except KeyError as error:

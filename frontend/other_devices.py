@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from typing import Any
 
 from braze import amp
@@ -13,13 +12,18 @@ def _nothing(*arguments: Any) -> None:
     """There is no queue to wait for, cache to empty or stream to seed."""
 
 
+class GradScaler(amp.GradScaler):
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__("cpu", *arguments, **options)
+
+
 cpu = add_module(
     "braze.cpu", is_available=lambda: True, device_count=lambda: 1, synchronize=_nothing, __path__=[]
 )
 add_module(
     "braze.cpu.amp",
     autocast=lambda enabled=True, dtype=None, cache_enabled=True: amp.autocast("cpu", dtype, enabled),
-    GradScaler=functools.partial(amp.GradScaler, "cpu"),
+    GradScaler=GradScaler,
 )
 mps, xpu = (
     add_module(

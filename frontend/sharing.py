@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from braze.calls import Call
 from braze.ir import dtypes
-from braze.layout import PERMUTE, checked_type, dense, strided
+from braze.layout import checked_type, dense, permuted_layout, strided
 from braze.runtime import memory
 from braze.runtime.executors import executor_for
 from braze.runtime.lazy import Node, TensorType, stored_node
@@ -120,10 +120,7 @@ def private_copy(tensor: Tensor) -> Tensor:
         return from_array(read(tensor))
     order = tuple(np.argsort([-stride for stride in layout.strides], kind="stable").tolist())
     copy = from_array(read(tensor).transpose(order))
-    whole = copy._layout
-    if order not in whole.views:
-        whole.views[order] = whole.stepped((PERMUTE, tuple(np.argsort(order).tolist()), ()))
-    copy._layout = whole.views[order]
+    copy._layout = permuted_layout(copy._layout, order)
     return copy
 
 

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from braze import aliasing, sharing
+from braze import aliasing, sharing, viewing
 from braze.ir import dtypes
-from braze.layout import contiguous_strides, dense
-from braze.ops.conversion import memory_order, permuted_layout
+from braze.layout import dense, memory_order, permuted_layout
 from braze.tensors import Tensor, alias, rebind
+from braze.view_kinds import contiguous_strides
 
 
 class TypedStorage:
@@ -130,7 +130,7 @@ def tensor_on(storage: TypedStorage, offset: int, shape: Sequence[int], strides:
     whole, shape, strides = storage.whole, tuple(shape), tuple(strides)
     if shape == whole.shape and strides == whole.stride() and not offset:
         return alias(whole)
-    general = aliasing.strided_view(whole, shape or (1,), strides or (1,), offset)
+    general = viewing.strided_view(whole, shape or (1,), strides or (1,), offset)
     order = memory_order(general._layout)[: len(shape)]
     stored = tuple(shape[dim] for dim in order)
     if not general.numel() or tuple(strides[dim] for dim in order) != contiguous_strides(stored):

@@ -5,6 +5,7 @@ import math
 import pickle
 
 import pytest
+import torch
 
 import braze
 from tests.oracle import rows
@@ -23,6 +24,7 @@ x.t().resize_as_(x, memory_format=t.contiguous_format).stride()
 raised(t.randint, low=3, size=(4,)); raised(x.random_, **{"from": 5})
 raised(t.histogram, x, t.tensor([0.0, 2.0]), range=(0, 1))
 raised(t.linalg.matrix_rank, x, 0.5, rtol=0.0); raised(t.linalg.pinv, x, 0.01, rtol=0.5)
+raised(x.softmax, dim=0, axis=1); t.det(input=x); t.inverse(input=x); t.matrix_power(input=x, n=2)
 t.linalg.lstsq(x, t.ones(2), rcond=0.5, driver="gels").solution
 t.linalg.lstsq(t.ones(2, 2), t.ones(2), rcond=-1.0, driver="gelsd").rank
 """
@@ -43,3 +45,5 @@ def test_functions_can_be_pickled():
     braze.save(functions, file)
     file.seek(0)
     assert braze.load(file, weights_only=False) == functions
+    file.seek(0)
+    assert torch.load(file, weights_only=False) == [getattr(torch, x.__qualname__) for x in functions]

@@ -14,7 +14,7 @@ from weakref import ref
 from braze import sharing
 from braze.aliasing import assign
 from braze.autograd.derivative import Derivative
-from braze.autograd.tape import Edge, Entry, Leaf, Output, output_edge
+from braze.autograd.tape import Edge, Entry, Leaf, Output, output_edge, parents_of
 from braze.calls import Call
 from braze.ir import full
 from braze.layout import Layout, dense
@@ -79,9 +79,7 @@ def _leading_to(roots: Sequence[Edge], wanted: set[Edge]) -> set[Edge]:
     while stack:
         edge = stack.pop()
         if edge not in parents:
-            parents[edge] = (
-                edge.edges if type(edge) is Entry else [edge.entry] if type(edge) is Output else ()
-            )
+            parents[edge] = parents_of(edge)
             stack += parents[edge]
     leading: set[Edge] = set()
     for edge in sorted(parents, key=lambda edge: -edge.rank):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 from weakref import ref
 
@@ -60,6 +60,11 @@ class Output(Edge):
         self.position = position
         self.rank = next_rank()
         self.hooks = None
+
+
+def parents_of(edge: Edge) -> Sequence[Edge]:
+    """Return the edges that an edge's gradient flows on to."""
+    return edge.edges if type(edge) is Entry else [edge.entry] if type(edge) is Output else ()
 
 
 def output_edge(entry: Entry, position: int) -> Edge:

@@ -18,7 +18,7 @@ from weakref import ref
 import numpy as np
 
 from braze.autograd import api
-from braze.autograd.tape import Edge, Entry, Leaf, Output, next_rank
+from braze.autograd.tape import Edge, Entry, Leaf, Output, next_rank, parents_of
 from braze.distributed.groups import ProcessGroup
 from braze.distributed.replicas import runs
 from braze.distributed.transfers import Transfer, described, overwrite, packed, parts, reducible
@@ -39,7 +39,7 @@ def _last_users(roots: Sequence[Edge]) -> dict[Edge, int]:
     stack = list(found)
     while stack:
         edge = stack.pop()
-        for parent in edge.edges if type(edge) is Entry else [edge.entry] if type(edge) is Output else ():
+        for parent in parents_of(edge):
             if parent not in found:
                 stack.append(parent)
             found[parent] = max(found.get(parent, edge.rank), edge.rank)

@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from braze import aliasing, formats, ir, sharing
+from braze import formats, ir, sharing, viewing
 from braze.aliasing import assign
 from braze.autograd.function import Function
 from braze.composite import composite
 from braze.devices import device as Device
 from braze.devices import device_name
 from braze.ir import Value, dtypes
-from braze.layout import PERMUTE, Layout
 from braze.registry import method, publish
 from braze.tensors import Tensor
+from braze.view_kinds import PERMUTE
 
 
 @composite(name="to_copy", keeps_layout=True)
@@ -32,26 +32,6 @@ def row_major_copy(input: Value) -> Value:
     return input
 
 
-def memory_order(layout: Layout) -> tuple[int, ...]:
-    """Return a layout's dimensions from the outermost in memory to the innermost."""
-    dims = range(len(layout.shape))
-    if layout.contiguous or layout.overlaps:
-        return tuple(dims)
-    movable = [dim for dim in dims if layout.shape[dim] != 1]
-    moved = dict(zip(movable, sorted(movable, key=lambda dim: -layout.strides[dim])))
-    return tuple(moved.get(dim, dim) for dim in dims)
-
-
-def permuted_layout(whole: Layout, order: tuple[int, ...]) -> Layout:
-    """Return the layout of a tensor whose storage, `whole`, holds its dimensions in `order`."""
-    if order == tuple(range(len(order))):
-        return whole
-    if order not in whole.views:
-        whole.views[order] = whole.stepped((PERMUTE, ir.inverse_order(order), ()))
-    layout: Layout = whole.views[order]
-    return layout
-
-
 @publish()
 def clone(input: Tensor, *, memory_format: Any = None) -> Any:
     if memory_format is None or memory_format is formats.preserve_format:
@@ -59,8 +39,8 @@ def clone(input: Tensor, *, memory_format: Any = None) -> Any:
     order = formats.dimension_order(memory_format, input.ndim)
     if memory_format is formats.contiguous_format:
         return row_major_copy(input)
-    stored = row_major_copy(aliasing.view(input, "permute", (PERMUTE, order, ())))
-    return _copy(aliasing.view(stored, "permute", (PERMUTE, ir.inverse_order(order), ())))
+    stored = row_major_copy(viewing.view(input, "permute", (PERMUTE, order, ())))
+    return _copy(viewing.view(stored, "permute", (PERMUTE, ir.inverse_order(order), ())))
 
 
 @method

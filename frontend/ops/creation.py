@@ -12,8 +12,7 @@ from braze.aliasing import assign
 from braze.composite import composite
 from braze.devices import DeviceLike, device_name
 from braze.ir import Index, Operand, Shape, Value, dtypes
-from braze.layout import strided
-from braze.ops.conversion import memory_order, permuted_layout
+from braze.layout import memory_order, permuted_layout, strided
 from braze.ops.factory_arguments import (
     check_fits,
     element_type,

@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from braze import aliasing, ir, sharing
+from braze import aliasing, ir, sharing, viewing
 from braze.composite import composite
 from braze.ir import Value, dtypes
-from braze.layout import NARROW, RESHAPE
 from braze.ops.creation import filled
 from braze.ops.from_data import tensor as make_tensor
 from braze.ops.views import select, unsqueeze
 from braze.registry import method, publish
 from braze.runtime.settings import counters
 from braze.tensors import Tensor
+from braze.view_kinds import NARROW, RESHAPE
 
 MASK_TYPES = (dtypes.bool_, dtypes.uint8)
 SHORT_LIST = 32
@@ -30,7 +30,7 @@ def _sliced(tensor: Tensor, dim: int, key: slice) -> Any:
     start, stop, step = key.indices(tensor._layout.type.shape[dim])
     if step < 0:
         raise ValueError("step must be greater than zero")
-    return aliasing.view(tensor, "slice", (NARROW, (dim, step), (len(range(start, stop, step)),)), start)
+    return viewing.view(tensor, "slice", (NARROW, (dim, step), (len(range(start, stop, step)),)), start)
 
 
 def _as_key(item: Any, device: str) -> Any:
@@ -190,7 +190,7 @@ def __getitem__(self: Tensor, key: Any) -> Any:
         result, advanced = _split_key(self, key)
         if advanced:
             return _index(result, _per_dimension(advanced))
-    return aliasing.view(self, "alias", (RESHAPE, (), self._layout.type.shape)) if result is self else result
+    return viewing.view(self, "alias", (RESHAPE, (), self._layout.type.shape)) if result is self else result
 
 
 _put_in_place = aliasing.in_place(_index_put, "index_put_")

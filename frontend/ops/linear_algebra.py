@@ -10,10 +10,7 @@ from braze.registry import publish, takes_out
 from braze.tensors import Tensor
 
 for _name, _function in {
-    "inverse": linalg.inv,
-    "det": linalg.det,
     "logdet": systems.logdet,
-    "matrix_power": linalg.matrix_power,
     "matrix_exp": linalg.matrix_exp,
     "cholesky_solve": symmetric.cholesky_solve,
     "cholesky_inverse": symmetric.cholesky_inverse,
@@ -22,6 +19,23 @@ for _name, _function in {
 }.items():
     publish(_name)(_function)
 publish(method=False)(systems.lu_unpack)
+
+
+@publish()
+@takes_out
+def inverse(input: Tensor) -> Any:
+    return linalg.inv(input)
+
+
+@publish()
+def det(input: Tensor) -> Any:
+    return linalg.det(input)
+
+
+@publish()
+@takes_out
+def matrix_power(input: Tensor, n: int) -> Any:
+    return linalg.matrix_power(input, n)
 
 
 @publish()

@@ -6,7 +6,7 @@ import numpy as np
 
 from braze import sharing
 from braze.ir import dtypes
-from braze.ops.conversion import memory_order
+from braze.layout import memory_order
 from braze.ops.random_streams import Source, uniforms
 from braze.registry import publish, takes_out
 from braze.runtime.settings import counters

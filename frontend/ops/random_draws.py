@@ -13,7 +13,7 @@ from braze import generators, ir, philox, sharing
 from braze.devices import DeviceLike
 from braze.generators import Generator, draw_chances, draw_double_words, draw_words
 from braze.ir import dtypes
-from braze.ops.conversion import memory_order
+from braze.layout import memory_order
 from braze.ops.creation import empty, full_like
 from braze.ops.factory_arguments import element_type, finish, placement, plain_number, shape_from
 from braze.ops.random_streams import (

@@ -17,8 +17,7 @@ from braze.aliasing import assign, check_writable
 from braze.composite import composite
 from braze.generators import Generator, draw_double_words, draw_words, generator_for
 from braze.ir import Value, dtypes
-from braze.layout import checked_type
-from braze.ops.conversion import memory_order, permuted_layout
+from braze.layout import checked_type, memory_order, permuted_layout
 from braze.runtime.memory import require_room
 from braze.runtime.settings import counters
 from braze.tensors import Tensor

@@ -8,13 +8,13 @@ from typing import Any
 from braze import ir
 from braze.composite import composite
 from braze.ir import Dims, Index, Operand, Shape, Value, dtypes
-from braze.layout import contiguous_strides
 from braze.ops.creation import arange
 from braze.ops.joining import stack
 from braze.ops.views import integers
 from braze.registry import method, publish
 from braze.size import Size
 from braze.tensors import Tensor
+from braze.view_kinds import contiguous_strides
 
 
 @composite

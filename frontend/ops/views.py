@@ -7,14 +7,14 @@ import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from braze import aliasing, formats, ir, sharing
+from braze import formats, ir, sharing, viewing
 from braze.ir import dtypes
-from braze.layout import BITCAST, DIAGONAL, EXPAND, NARROW, PERMUTE, RESHAPE, UNFOLD
 from braze.modes import modes
 from braze.ops.conversion import row_major_copy
 from braze.recording import storage_call, track_only
 from braze.registry import attribute, method, publish, takes_axis
 from braze.tensors import Tensor, alias
+from braze.view_kinds import BITCAST, DIAGONAL, EXPAND, NARROW, PERMUTE, RESHAPE, UNFOLD
 
 _ONLY_INT = frozenset([int])
 
@@ -28,10 +28,10 @@ def integers(arguments: tuple[Any, ...]) -> tuple[int, ...]:
 
 def _as_dtype(tensor: Tensor, dtype: dtypes.dtype) -> Any:
     if dtype is tensor.dtype:
-        return aliasing.view(tensor, "view", (RESHAPE, (), tensor._layout.type.shape))
+        return viewing.view(tensor, "view", (RESHAPE, (), tensor._layout.type.shape))
     if dtype.itemsize != tensor.dtype.itemsize:
         return reinterpreted(tensor, dtype)
-    return aliasing.view(alias(tensor), "view", (BITCAST, (dtype,), ()))
+    return viewing.view(alias(tensor), "view", (BITCAST, (dtype,), ()))
 
 
 def reinterpreted(tensor: Tensor, dtype: dtypes.dtype) -> Tensor:
@@ -57,7 +57,7 @@ def view(self: Tensor, *shape: Any, size: Any = None, dtype: Any = None) -> Any:
     if dtype is not None:
         return _as_dtype(self, formats.checked_dtype(dtype, self.dtype))
     sizes = integers(shape or (size,))
-    result = aliasing.view(self, "view", (RESHAPE, (), sizes))
+    result = viewing.view(self, "view", (RESHAPE, (), sizes))
     if result is None:
         raise RuntimeError(
             f"view: size {list(sizes)} is not compatible with the tensor's size {list(self.shape)} "
@@ -69,20 +69,20 @@ def view(self: Tensor, *shape: Any, size: Any = None, dtype: Any = None) -> Any:
 @publish()
 def reshape(input: Tensor, *sizes: Any, shape: Any = None) -> Any:
     step = (RESHAPE, (), integers(sizes or (shape,)))
-    result = aliasing.view(input, "view", step)
-    return aliasing.view(row_major_copy(input), "view", step) if result is None else result
+    result = viewing.view(input, "view", step)
+    return viewing.view(row_major_copy(input), "view", step) if result is None else result
 
 
 @publish()
 def permute(input: Tensor, *order: Any, dims: Any = None) -> Any:
-    return aliasing.view(input, "permute", (PERMUTE, integers(order or (dims,)), ()))
+    return viewing.view(input, "permute", (PERMUTE, integers(order or (dims,)), ()))
 
 
 @publish()
 def t(input: Tensor) -> Any:
     if input.ndim > 2:
         raise RuntimeError(f"t() expects a tensor with <= 2 dimensions, but self is {input.ndim}D")
-    return aliasing.view(input, "t", (PERMUTE, (1, 0)[2 - input.ndim :], ()))
+    return viewing.view(input, "t", (PERMUTE, (1, 0)[2 - input.ndim :], ()))
 
 
 @attribute
@@ -92,14 +92,14 @@ def T(self: Tensor) -> Any:
 
 @method
 def expand(self: Tensor, *sizes: Any, size: Any = None) -> Any:
-    return aliasing.view(self, "expand", (EXPAND, (), integers(sizes or (size,))))
+    return viewing.view(self, "expand", (EXPAND, (), integers(sizes or (size,))))
 
 
 @publish()
 def unsqueeze(input: Tensor, dim: Any = None, *, axis: Any = None) -> Any:
     shape = input._layout.type.shape
     dim = ir.wrap_dim(dim if axis is None else axis, len(shape) + 1)
-    return aliasing.view(input, "unsqueeze", (RESHAPE, (dim,), (*shape[:dim], 1, *shape[dim:])))
+    return viewing.view(input, "unsqueeze", (RESHAPE, (dim,), (*shape[:dim], 1, *shape[dim:])))
 
 
 @publish()
@@ -110,7 +110,7 @@ def select(input: Tensor, dim: int, index: int) -> Any:
     size = input._layout.type.shape[dim]
     if not -size <= index < size:
         raise IndexError(f"index {index} is out of bounds for dimension {dim} with size {size}")
-    return aliasing.view(input, "select", (NARROW, (dim, 1), ()), index % size)
+    return viewing.view(input, "select", (NARROW, (dim, 1), ()), index % size)
 
 
 @publish()
@@ -118,7 +118,7 @@ def select(input: Tensor, dim: int, index: int) -> Any:
 def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
     if not input.ndim:
         raise IndexError("unbind() cannot be applied to a 0-dim tensor.")
-    return aliasing.split_views(input, "unbind", ir.wrap_dim(dim, input.ndim), None)
+    return viewing.split_views(input, "unbind", ir.wrap_dim(dim, input.ndim), None)
 
 
 @method
@@ -127,7 +127,7 @@ def __iter__(self: Tensor) -> Iterator[Tensor]:
         raise TypeError("iteration over a 0-d tensor")
     if self.requires_grad:
         return iter(unbind(self))
-    return (aliasing.view(self, "select", (NARROW, (0, 1), ()), index) for index in range(len(self)))
+    return (viewing.view(self, "select", (NARROW, (0, 1), ()), index) for index in range(len(self)))
 
 
 @method
@@ -156,7 +156,7 @@ def transpose(input: Tensor, dim0: int, dim1: int) -> Any:
     order = list(range(ndim or 1))
     dim0, dim1 = ir.wrap_dim(dim0, ndim), ir.wrap_dim(dim1, ndim)
     order[dim0], order[dim1] = dim1, dim0
-    return aliasing.view(input, "transpose", (PERMUTE, tuple(order[:ndim]), ()))
+    return viewing.view(input, "transpose", (PERMUTE, tuple(order[:ndim]), ()))
 
 
 @publish()
@@ -194,7 +194,7 @@ def squeeze(input: Tensor, *dims: Any, dim: Any = None, axis: Any = None) -> Any
     named = dims or (dim if axis is None else axis,)
     chosen = ir.wrap_dims(None if named[0] is None else integers(named), len(shape))
     kept = tuple([extent for place, extent in enumerate(shape) if extent != 1 or place not in chosen])
-    return aliasing.view(input, "squeeze", (RESHAPE, (), kept))
+    return viewing.view(input, "squeeze", (RESHAPE, (), kept))
 
 
 @publish()
@@ -232,7 +232,7 @@ def narrow(input: Tensor, dim: int, start: Any, length: int) -> Any:
     start += size * (start < 0)
     if not 0 <= length <= size - start:
         raise RuntimeError(f"narrow: start {start} and length {length} do not fit a dimension of size {size}")
-    return aliasing.view(input, "slice", (NARROW, (dim, 1), (length,)), start)
+    return viewing.view(input, "slice", (NARROW, (dim, 1), (length,)), start)
 
 
 @publish()
@@ -244,7 +244,7 @@ def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> An
         dim = dims[offset > 0]
         skipped = min(abs(offset), input.shape[dim])
         input = narrow(input, dim, skipped, input.shape[dim] - skipped)
-    return aliasing.view(input, "diagonal", (DIAGONAL, dims, ()))
+    return viewing.view(input, "diagonal", (DIAGONAL, dims, ()))
 
 
 @method
@@ -255,7 +255,7 @@ def unfold(self: Tensor, dimension: int, size: int, step: int) -> Any:
         raise RuntimeError(f"unfold: cannot take windows of {size} in steps of {step} from {extent} elements")
     if not self.ndim:
         return narrow(unsqueeze(self, 0), 0, 0, size)
-    return aliasing.view(self, "unfold", (UNFOLD, (dim, size, step), ()))
+    return viewing.view(self, "unfold", (UNFOLD, (dim, size, step), ()))
 
 
 @publish()
@@ -266,7 +266,7 @@ def as_strided(
     sizes, strides = integers((size,)), integers((stride,))
     if not sizes and not strides:
         return select(as_strided(input, (1,), (1,), offset), 0, 0)
-    result = aliasing.strided_view(input, sizes, strides, offset)
+    result = viewing.strided_view(input, sizes, strides, offset)
     if modes.grad_enabled and input.requires_grad and input._base is not None:
         # The gradient passes through the input, so it reaches no element of the base outside the input.
         result._base_edge = input._base._edge
@@ -288,7 +288,7 @@ def split_with_sizes(input: Tensor, split_sizes: Sequence[int], dim: int = 0) ->
     (dim, extent), lengths = _extent(input, dim, "split"), integers((split_sizes,))
     if sum(lengths) != extent or min(lengths, default=0) < 0:
         raise RuntimeError(f"split: the sizes {list(lengths)} must be non-negative and sum to {extent}")
-    return aliasing.split_views(input, "split_with_sizes", dim, lengths)
+    return viewing.split_views(input, "split_with_sizes", dim, lengths)
 
 
 @publish("split", "unsafe_split")
@@ -303,7 +303,7 @@ def split(
     if size < 0 or (size == 0 and extent):
         raise RuntimeError(f"split: cannot cut a dimension of size {extent} into pieces of {size}")
     lengths = [min(size, extent - start) for start in range(0, extent, size or 1)]
-    return aliasing.split_views(tensor, "split", dim, lengths or [0])
+    return viewing.split_views(tensor, "split", dim, lengths or [0])
 
 
 @publish("chunk", "unsafe_chunk")

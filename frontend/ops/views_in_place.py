@@ -6,13 +6,13 @@ import math
 from typing import Any
 
 from braze import aliasing, formats
-from braze.layout import contiguous_strides
 from braze.modes import modes
 from braze.ops.factory_arguments import shape_from
 from braze.recording import edge_of
 from braze.registry import method, publish
 from braze.storage import METHODS, storage_of, tensor_on
 from braze.tensors import Tensor, alias, rebind
+from braze.view_kinds import contiguous_strides
 
 for _name, _method in METHODS.items():
     setattr(Tensor, _name, _method)

@@ -266,9 +266,12 @@ def load(
     is_path = isinstance(f, (str, os.PathLike))
     name = os.fspath(f) if is_path else getattr(f, "name", "the buffer")
     untrusted = weights_only is None or weights_only
+    is_safetensors = is_path and name.endswith(".safetensors")
+    if is_safetensors and (callable(map_location) or isinstance(map_location, dict)):
+        raise TypeError("load: map_location must be a device for a safetensors file, which names none")
     with open(f, "rb") if is_path else contextlib.nullcontext(f) as file:
         try:
-            if is_path and name.endswith(".safetensors"):
+            if is_safetensors:
                 from braze.utils.safetensors import load_file  # Its package is optional.
 
                 return load_file(f, map_location or "cpu")

@@ -59,7 +59,7 @@ class _Pickler(pickle._Pickler):
     def save(self, item: Any, save_persistent_id: bool = True) -> None:
         if type(item) is _Global:
             self.write(item.reference)
-        elif type(item) is FunctionType and item.__module__ == "braze.nn.functional":
+        elif type(item) is FunctionType and item.__module__ in ("braze", "braze.nn.functional"):
             self.save_global(item)
         else:
             super().save(item, save_persistent_id)  # type: ignore[misc]

@@ -72,7 +72,7 @@ def _is_wild(x):
 
 
 def _fold_noise(result, inputs):
-    """No wider type can show how far PyTorch's float64 sums stray: 37 ulps in a batch norm of 36,000 terms."""
+    """No wider type can show how far PyTorch's float64 sums stray: 37 ulps in a batch norm of 36,000."""
     terms = max((x.numel() for x in inputs), default=0) if result.dtype is torch.float64 else 0
     return FOLD_NOISE * max(1.0, math.sqrt(terms) / 32)
 
