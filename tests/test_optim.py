@@ -202,6 +202,10 @@ SCHEDULES = {
     "sequential": lambda s, o: s.SequentialLR(
         o, [s.LinearLR(o), s.ConstantLR(o), s.CosineAnnealingLR(o, 6)], [3, 5]
     ),
+    "restarts_first": lambda s, o: s.SequentialLR(
+        o, [s.CosineAnnealingWarmRestarts(o, 4), s.StepLR(o, 2)], [3]
+    ),
+    "cyclic_second": lambda s, o: s.SequentialLR(o, [s.LinearLR(o), s.CyclicLR(o, 0.1, 1, 2)], [3]),
     "plateau": lambda s, o: s.ReduceLROnPlateau(o, factor=0.5, patience=1, cooldown=1, min_lr=0.008),
 }
 
@@ -221,6 +225,45 @@ def test_schedules_and_resuming_them(lib, kind):
             optimizer.step()
             scheduler.step(*[abs(epoch - 1)] * (kind == "plateau"))
         saved = optimizer.state_dict(), scheduler.state_dict()
+
+
+@on_both(rtol=1e-12, atol=1e-15)
+def test_schedules_resume_from_last_epoch(lib):
+    for name, *arguments in (
+        ("StepLR", 5), ("MultiStepLR", [5, 7]), ("ConstantLR", 0.5, 5), ("ExponentialLR", 0.9),
+        ("LinearLR", 0.2, 1, 8), ("CosineAnnealingWarmRestarts", 2, 2), ("CyclicLR", 0.1, 2, 3),
+    ):  # fmt: skip
+        optimizer = lib.optim.SGD([{"params": leaf(lib, 3), "initial_lr": 1.0}], 0.5)
+        scheduler = getattr(lib.optim.lr_scheduler, name)(optimizer, *arguments, last_epoch=4)
+        for _ in range(6):
+            yield name, scheduler.get_last_lr()
+            scheduler.step()
+
+
+@on_both
+def test_cyclic_schedule_saves_its_scale_object(lib):
+    class Scale:
+        def __init__(self, height):
+            self.height = height
+
+        def __call__(self, cycle):
+            return self.height
+
+    saved, resumed = (
+        lib.optim.lr_scheduler.CyclicLR(problem(lib, "Adam", {})[1], 0.1, 1, 2, scale_fn=Scale(height))
+        for height in (0.5, 1)
+    )
+    resumed.load_state_dict(saved.state_dict())
+    resumed.step()
+    yield resumed.get_last_lr()
+
+
+@on_both
+def test_adamw_stays_decoupled_after_loading_adam(lib):
+    parameters, optimizer = problem(lib, "AdamW", {})
+    optimizer.load_state_dict(problem(lib, "Adam", {"weight_decay": 0.5})[1].state_dict())
+    train(parameters, optimizer, 2)
+    yield parameters, optimizer.state_dict()
 
 
 @pytest.mark.parametrize("exponential", [False, True])

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from braze.optim.adam import Adam
 from braze.optim.optimizer import ParamsT
 from braze.tensors import Tensor
@@ -27,3 +29,8 @@ class AdamW(Adam):
             params, lr, betas, eps, weight_decay, amsgrad, foreach=foreach, maximize=maximize,
             capturable=capturable, differentiable=differentiable, fused=fused, decoupled_weight_decay=True,
         )  # fmt: skip
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        for group in self.param_groups:
+            group["decoupled_weight_decay"] = True  # Even if the checkpoint is Adam's.

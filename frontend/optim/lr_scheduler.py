@@ -25,6 +25,9 @@ Rates = float | Sequence[float]
 class _Scaling(LRScheduler):
     """A schedule given by the factor of one step, and by the product of all factors so far."""
 
+    # Whether resuming at `last_epoch` applies the next epoch's factor. PyTorch's schedules differ in this.
+    _scales_on_resume = False
+
     def _factor(self, epoch: int) -> float:
         raise NotImplementedError
 
@@ -32,12 +35,18 @@ class _Scaling(LRScheduler):
         raise NotImplementedError
 
     def get_lr(self) -> list[Any]:
-        # A resumed optimizer already holds this epoch's rate.
-        factor = 1 if self._is_initial and self.last_epoch else self._factor(self.last_epoch)
+        resuming = self._is_initial and self.last_epoch
+        factor = 1 if resuming and not self._scales_on_resume else self._factor(self.last_epoch)
         return [rate * factor for rate in self._rates()]
 
     def _get_closed_form_lr(self) -> list[Any]:
         return [base * self._total(self.last_epoch) for base in self.base_lrs]
+
+
+def _state_of(function: Any) -> dict[str, Any] | None:
+    """Return the attributes of a callable object. A plain function has no state to save."""
+    plain = isinstance(function, types.FunctionType) or not hasattr(function, "__dict__")
+    return None if plain else dict(vars(function))
 
 
 class LambdaLR(LRScheduler):
@@ -51,9 +60,7 @@ class LambdaLR(LRScheduler):
         return [base * factor(self.last_epoch) for base, factor in zip(self.base_lrs, self.lr_lambdas)]
 
     def state_dict(self) -> dict[str, Any]:
-        """Save the attributes of callable objects, but nothing of plain functions."""
-        saved = [None if isinstance(f, types.FunctionType) else dict(vars(f)) for f in self.lr_lambdas]
-        return super().state_dict() | {"lr_lambdas": saved}
+        return super().state_dict() | {"lr_lambdas": [_state_of(factor) for factor in self.lr_lambdas]}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         super().load_state_dict(state_dict | {"lr_lambdas": self.lr_lambdas})
@@ -70,6 +77,8 @@ class MultiplicativeLR(LambdaLR):
 
 
 class StepLR(_Scaling):
+    _scales_on_resume = True
+
     def __init__(
         self, optimizer: Optimizer, step_size: int, gamma: float = 0.1, last_epoch: int = -1
     ) -> None:
@@ -84,6 +93,8 @@ class StepLR(_Scaling):
 
 
 class MultiStepLR(_Scaling):
+    _scales_on_resume = True
+
     def __init__(
         self, optimizer: Optimizer, milestones: Iterable[int], gamma: float = 0.1, last_epoch: int = -1
     ) -> None:
@@ -110,6 +121,8 @@ class ExponentialLR(_Scaling):
 
 
 class ConstantLR(_Scaling):
+    _scales_on_resume = True
+
     def __init__(
         self, optimizer: Optimizer, factor: float = 1 / 3, total_iters: int = 5, last_epoch: int = -1
     ) -> None:
@@ -208,14 +221,18 @@ class CosineAnnealingWarmRestarts(LRScheduler):
         return [_cosine(base, self.eta_min, self.T_cur / self.T_i) for base in self.base_lrs]
 
     def step(self, epoch: Any = None) -> None:
+        if epoch is None and self.last_epoch < 0:
+            epoch = 0  # SequentialLR rewinds `last_epoch` alone, so `T_cur` cannot be trusted.
         if epoch is None:
             self.last_epoch, self.T_cur = self.last_epoch + 1, self.T_cur + 1
+            if self.T_cur >= self.T_i:
+                self.T_cur, self.T_i = self.T_cur % self.T_i, self.T_i * self.T_mult
         elif epoch < 0:
             raise ValueError(f"CosineAnnealingWarmRestarts: the epoch must not be negative, got {epoch}")
         else:
             self.last_epoch, self.T_cur, self.T_i = math.floor(epoch), epoch, self.T_0
-        while self.T_cur >= self.T_i:
-            self.T_cur, self.T_i = self.T_cur - self.T_i, self.T_i * self.T_mult
+            while self.T_cur >= self.T_i:
+                self.T_cur, self.T_i = self.T_cur - self.T_i, self.T_i * self.T_mult
         self._set_rates(self.get_lr())
 
     def _move_to(self, epoch: int | None) -> None:
@@ -318,9 +335,10 @@ class CyclicLR(LRScheduler):
     ) -> None:
         if scale_fn is None and mode not in ("triangular", "triangular2", "exp_range"):
             raise ValueError(f"CyclicLR: unknown mode {mode!r}")
-        for group, base in zip(optimizer.param_groups, per_group("base_lr", optimizer, base_lr)):
+        bases = per_group("base_lr", optimizer, base_lr)
+        for group, base in zip(optimizer.param_groups, bases):
             if last_epoch == -1:
-                group["initial_lr"] = base
+                group.setdefault("initial_lr", base)
         self.max_lrs = per_group("max_lr", optimizer, max_lr)
         self.base_momentums = per_group("base_momentum", optimizer, base_momentum)
         self.max_momentums = per_group("max_momentum", optimizer, max_momentum)
@@ -332,6 +350,7 @@ class CyclicLR(LRScheduler):
         self.mode, self.gamma, self.cycle_momentum = mode, gamma, cycle_momentum
         self._scale_fn_custom, self.scale_mode = scale_fn, scale_mode
         super().__init__(optimizer, last_epoch)
+        self.base_lrs = bases  # `initial_lr` may be another scheduler's.
 
     def get_lr(self) -> list[Any]:
         cycle, phase = divmod(self.last_epoch / self.total_size, 1)
@@ -348,7 +367,9 @@ class CyclicLR(LRScheduler):
         return [_linear(base, peak, height) for base, peak in zip(self.base_lrs, self.max_lrs)]
 
     def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"_scale_fn_custom": None}
+        return super().state_dict() | {"_scale_fn_custom": _state_of(self._scale_fn_custom)}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         super().load_state_dict(state_dict | {"_scale_fn_custom": self._scale_fn_custom})
+        if attributes := state_dict.get("_scale_fn_custom"):
+            vars(self._scale_fn_custom).update(attributes)
