@@ -101,6 +101,60 @@ def forward_hooks(lib):
 
 
 @scenario
+def hooks_that_change_during_a_call(lib):
+    layer, seen = lib.nn.Identity(), []
+    stale = layer.register_forward_hook(lambda module, args, output: output * 10)
+
+    def swap(module, args):
+        stale.remove()
+        module.register_forward_hook(lambda module, args, output: output + 1)
+
+    with layer.register_forward_pre_hook(swap):
+        result = layer(3)
+    layer.register_forward_hook(lambda module, args, output: seen.append("before"), always_call=True)
+    layer.register_forward_hook(lambda module, args, output: 1 / 0)
+    layer.register_forward_hook(lambda module, args, output: seen.append("after"), always_call=True)
+    with pytest.raises(ZeroDivisionError):
+        layer(3)
+    return result, seen
+
+
+@scenario
+def assigning_a_state_dict_keeps_its_ties(lib):
+    source, target = (lib.nn.Sequential(lib.nn.Linear(2, 2), lib.nn.Linear(2, 2)) for _ in range(2))
+    source[1].weight, seen = source[0].weight, []
+    target.register_load_state_dict_pre_hook(
+        lambda module, state, prefix, metadata, *_: seen.append(metadata)
+    )
+    target.load_state_dict(source.state_dict(keep_vars=True), assign=True)
+    return target[0].weight is target[1].weight, seen
+
+
+@scenario
+def assigning_needs_a_working_inverse(lib):
+    class Doubled(lib.nn.Module):
+        def forward(self, x):
+            return x * 2
+
+        def right_inverse(self, x):
+            raise NotImplementedError
+
+    layer = lib.nn.utils.parametrize.register_parametrization(model_of(lib)[0], "weight", Doubled())
+    with pytest.raises(NotImplementedError):
+        layer.weight = lib.ones(3, 2)
+    return listed([layer.weight])
+
+
+@scenario
+def rarer_arguments(lib):
+    layer, named = lib.nn.Linear(1, 1).to(float), lib.nn.ParameterDict()
+    named.update({"z": lib.ones(1), "y": lib.ones(2)})
+    repeated = list(lib.nn.Sequential(layer, layer).modules(remove_duplicate=False))
+    meta = lib.nn.init.trunc_normal_(lib.empty(2, device="meta"))
+    return layer.weight.dtype is lib.float64, list(named), len(repeated), meta.is_meta
+
+
+@scenario
 def backward_hooks(lib):
     model, seen = model_of(lib), []
     model[2].register_full_backward_pre_hook(lambda module, outputs: (outputs[0] * 3,))

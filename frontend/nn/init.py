@@ -56,6 +56,8 @@ def trunc_normal_(
 ) -> Any:
     if not a < b or std <= 0:
         raise ValueError(f"trunc_normal_: needs a < b and std > 0, but got a={a}, b={b}, std={std}")
+    if tensor.is_meta:  # Rejection reads values, which a meta tensor lacks.
+        return tensor
     low, high = (math.erf((edge - mean) / std / math.sqrt(2)) for edge in (a, b))
     peak = ((min(max(mean, a), b) - mean) / std) ** 2
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -101,7 +102,12 @@ def _lp_pool(rank: int) -> Callable[..., Any]:
     @composite(name=f"lp_pool{rank}d")
     def lp_pool(
         input: Value, norm_type: float, kernel_size: Any, stride: Any = None, ceil_mode: bool = False
-    ) -> Value:
+    ) -> Any:
+        if math.isinf(norm_type):
+            magnitudes, largest = ir.abs(input), _max_pools[rank - 1]
+            if norm_type > 0:
+                return largest(magnitudes, kernel_size, stride, ceil_mode=ceil_mode)
+            return -largest(-magnitudes, kernel_size, stride, ceil_mode=ceil_mode)
         mean = _avg_pools[rank - 1](ir.pow(floating(input), norm_type), kernel_size, stride, 0, ceil_mode)
         total = ir.where(ir.eq(mean, 0), 0, mean) * ir.product(
             per_dimension(kernel_size, rank, "kernel_size")
@@ -216,7 +222,7 @@ def _max_unpool(rank: int) -> Callable[..., Any]:
     return max_unpool
 
 
-max_pool1d, max_pool2d, max_pool3d = map(_max_pool, RANKS)
+max_pool1d, max_pool2d, max_pool3d = _max_pools = list(map(_max_pool, RANKS))
 avg_pool1d, avg_pool2d, avg_pool3d = _avg_pools = list(map(_avg_pool, RANKS))
 lp_pool1d, lp_pool2d, lp_pool3d = map(_lp_pool, RANKS)
 adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d = map(_adaptive_avg_pool, RANKS)

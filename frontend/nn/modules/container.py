@@ -182,8 +182,12 @@ class ParameterDict(_Dictionary):
     def __init__(self, parameters: Any = None) -> None:
         super().__init__()
         self._keys: dict[str, None] = {}
-        # PyTorch orders a plain dict by key, and that order is the optimizer's.
-        self.update(sorted(parameters.items()) if type(parameters) is dict else parameters or ())
+        self.update(parameters or ())
+
+    def update(self, entries: Any) -> None:
+        # PyTorch orders a plain mapping by key, and that order is the optimizer's.
+        unordered = isinstance(entries, Mapping) and not isinstance(entries, OrderedDict)
+        super().update(sorted(entries.items()) if unordered else entries)
 
     def _entries(self) -> dict[str, Any]:
         return {key: getattr(self, key) for key in self._keys}

@@ -97,10 +97,11 @@ class _BackwardHooks:
 
 
 def call(module: Module, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
-    waiting = _of(module, "_forward_hooks")
+    called: set[Any] = set()
     result = None
 
     def run_forward_hook(key: Any, hook: Hook) -> Any:
+        called.add(key)
         given = (arguments, options) if key in module._hooks_with_kwargs else (arguments,)
         replaced = hook(module, *given, result)
         return result if replaced is None else replaced
@@ -117,11 +118,12 @@ def call(module: Module, arguments: tuple[Any, ...], options: dict[str, Any]) ->
             if (tapped := _tapped(arguments, backward.at_inputs)) is not None:
                 arguments, backward.inputs_tapped = tuple(tapped), True
         result = module.forward(*arguments, **options)
-        while waiting:
-            result = run_forward_hook(*waiting.pop(0))
+        # Listed only now, since a pre-hook or `forward` may add or remove some.
+        for key, hook in _of(module, "_forward_hooks"):
+            result = run_forward_hook(key, hook)
     except Exception:
-        for key, hook in waiting:
-            if key in module._hooks_always_called:
+        for key, hook in _of(module, "_forward_hooks"):
+            if key in module._hooks_always_called and key not in called:
                 run_forward_hook(key, hook)
         raise
     if backward is None:

@@ -36,11 +36,16 @@ def load_tensor(module: Module, name: str, key: str, saved: Any, assign: bool) -
         saved = saved[0]
     if saved.shape != tensor.shape:
         return f"size mismatch for {key}: the checkpoint has {saved.shape} and the model {tensor.shape}."
-    if assign:
-        setattr(module, name, Parameter(saved, tensor.requires_grad) if name in module._parameters else saved)
-    else:
+    if not assign:
         with no_grad():
             tensor.copy_(saved)
+    elif name not in module._parameters:
+        setattr(module, name, saved)
+    elif isinstance(saved, Parameter):
+        # The very same object, so that parameters tied in the checkpoint stay tied.
+        setattr(module, name, saved.requires_grad_(tensor.requires_grad))
+    else:
+        setattr(module, name, Parameter(saved, tensor.requires_grad))
     return None
 
 
@@ -48,7 +53,7 @@ def _load_tree(
     module: Module, state: dict[str, Any], prefix: str, metadata: Mapping[str, Any], assign: bool,
     keys: _IncompatibleKeys, errors: list[str],
 ) -> None:  # fmt: skip
-    own = {**metadata.get(prefix[:-1], {}), "assign": assign}
+    own = {**metadata.get(prefix[:-1], {}), "assign_to_params_buffers": assign}
     module._load_from_state_dict(state, prefix, own, True, *keys, errors)
     for name, child in module._modules.items():
         if child is not None:

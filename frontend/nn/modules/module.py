@@ -181,8 +181,8 @@ class Module:
                 if child is not None:
                     yield from child.named_modules(memo, _joined(prefix, name), remove_duplicate)
 
-    def modules(self) -> Iterator[Module]:
-        return (module for _, module in self.named_modules())
+    def modules(self, remove_duplicate: bool = True) -> Iterator[Module]:
+        return (module for _, module in self.named_modules(remove_duplicate=remove_duplicate))
 
     def _named(self, registry: str, prefix: str, recurse: bool, unique: bool) -> Iterator[tuple[str, Any]]:
         seen = set()
@@ -324,7 +324,7 @@ class Module:
     ) -> None:  # fmt: skip
         for hook in self._load_state_dict_pre_hooks.values():
             hook(self, state_dict, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs)
-        assign = local_metadata.get("assign", False)
+        assign = local_metadata.get("assign_to_params_buffers", False)
         own: dict[str, Any] = self._persistent_tensors()
         if hasattr(type(self), "set_extra_state"):
             own["_extra_state"] = None
@@ -398,7 +398,7 @@ class Module:
     def to(self, *arguments: Any, memory_format: Any = None, **options: Any) -> Self:
         target = braze.empty(0, dtype=dtypes.bool_).to(*arguments, **options)
         given = [*arguments, *options.values()]
-        dtype = target.dtype if any(isinstance(x, (dtypes.dtype, Tensor)) for x in given) else None
+        dtype = target.dtype if any(isinstance(x, (dtypes.dtype, type, Tensor)) for x in given) else None
         moves = any(isinstance(x, (str, int, braze.device, Tensor)) and type(x) is not bool for x in given)
         if dtype is not None and not dtype.is_floating_point:
             raise TypeError(f"Module.to only accepts floating point dtypes, but got {dtype}")

@@ -27,7 +27,8 @@ def cached() -> Iterator[None]:
 
 
 @no_grad()
-def _inverse(step: Module, value: Any) -> Any:
+def _initial_inverse(step: Module, value: Any) -> Any:
+    """At registration, a step that has no inverse starts from the tensor as it is."""
     with contextlib.suppress(NotImplementedError):
         return step.right_inverse(value) if hasattr(step, "right_inverse") else value
     return value
@@ -38,7 +39,7 @@ class ParametrizationList(ModuleList):
 
     def __init__(self, first: Module, original: Tensor) -> None:
         super().__init__([first])
-        parts = _inverse(first, original)
+        parts = _initial_inverse(first, original)
         self.is_tensor = isinstance(parts, Tensor)
         self.ntensors = 1 if self.is_tensor else len(parts)
         is_parameter = isinstance(original, Parameter)
@@ -53,11 +54,12 @@ class ParametrizationList(ModuleList):
     def _names(self) -> list[str]:
         return ["original"] if self.is_tensor else [f"original{n}" for n in range(self.ntensors)]
 
+    @no_grad()
     def right_inverse(self, value: Any) -> None:
         for step in reversed(list(self)):
             if not hasattr(step, "right_inverse"):
                 raise RuntimeError(f"cannot assign through {type(step).__name__}: it has no right_inverse")
-            value = _inverse(step, value)
+            value = step.right_inverse(value)
         for name, part in zip(self._names(), [value] if self.is_tensor else value):
             getattr(self, name).data = part
 

@@ -3,20 +3,31 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import braze
 from braze.nn.functional.rearranging import pad
 from braze.tensors import Tensor
 
 
-class PackedSequence(NamedTuple):
+class _PackedFields(NamedTuple):
+    data: Any
+    batch_sizes: Any
+    sorted_indices: Any
+    unsorted_indices: Any
+
+
+class PackedSequence(_PackedFields):
     """Time steps laid end to end, each holding only the sequences that reach it, longest first."""
 
-    data: Any
-    batch_sizes: Any = None
-    sorted_indices: Any = None
-    unsorted_indices: Any = None
+    __slots__ = ()
+
+    def __new__(
+        cls, data: Any, batch_sizes: Any = None, sorted_indices: Any = None, unsorted_indices: Any = None
+    ) -> Self:
+        if unsorted_indices is None:
+            unsorted_indices = invert_permutation(sorted_indices)
+        return super().__new__(cls, data, batch_sizes, sorted_indices, unsorted_indices)
 
     def to(self, *arguments: Any, **options: Any) -> PackedSequence:
         data = self.data.to(*arguments, **options)
@@ -54,7 +65,7 @@ def pack_padded_sequence(
     rows = braze.tensor([row for step in steps for row in step], device=x.device)
     indices = None if enforce_sorted else braze.tensor(order, device=x.device)
     sizes = braze.tensor([len(step) for step in steps], device="cpu")
-    return PackedSequence(x.flatten(0, 1).index_select(0, rows), sizes, indices, invert_permutation(indices))
+    return PackedSequence(x.flatten(0, 1).index_select(0, rows), sizes, indices)
 
 
 def pad_packed_sequence(
