@@ -1,5 +1,7 @@
 """The dtypes of results under autocast. Nothing is computed, so the GPU's rules need no GPU."""
 
+import threading
+
 import pytest
 import torch
 from torch._subclasses import FakeTensorMode
@@ -44,3 +46,19 @@ def test_on_a_gpu(source, monkeypatch):
     monkeypatch.setattr("braze.runtime.executors.executor_for", lambda device: None)
     with restored({"cuda": braze.float16}):
         assert result_type(source, braze, "cuda", "float16") == expected
+
+
+def test_threads_in_one_decorated_function_keep_their_own_modes():
+    inside, may_leave = threading.Event(), threading.Event()
+
+    @braze.autocast("cpu", enabled=False)
+    def run(meanwhile):
+        meanwhile()
+
+    other = threading.Thread(target=run, args=[lambda: (inside.set(), may_leave.wait())])
+    with braze.autocast("cpu"):
+        run(lambda: (other.start(), inside.wait()))
+        restored = braze.is_autocast_enabled("cpu")
+    may_leave.set()
+    other.join()
+    assert restored

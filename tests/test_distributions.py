@@ -1,4 +1,5 @@
 import math
+import pickle
 
 import numpy as np
 import pytest
@@ -156,3 +157,12 @@ def test_relaxed_distributions(lib, name):
     value = p.rsample((2,))
     yield value, p.log_prob(value.detach()), p.probs, p.expand((4, *p.batch_shape)).sample()
     yield lib.autograd.grad(value[..., 0].sum(), logits)
+
+
+def test_a_transformed_distribution_can_be_pickled():
+    kinds = braze.distributions
+    squashed = kinds.TransformedDistribution(
+        kinds.Normal(0.0, 1.0), [kinds.AffineTransform(1.0, 2.0), kinds.TanhTransform()]
+    )
+    value = braze.tensor([0.25, -0.5])
+    assert pickle.loads(pickle.dumps(squashed)).log_prob(value).tolist() == squashed.log_prob(value).tolist()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import functools
 import warnings
 from collections.abc import Callable, Iterator
@@ -43,7 +44,7 @@ def restored(state: dict[str, dtypes.dtype]) -> Iterator[None]:
         modes.autocast = outer
 
 
-class autocast(contextlib.ContextDecorator):
+class autocast:
     """`cache_enabled` changes nothing: casts fuse into the kernels that read them."""
 
     def __init__(
@@ -77,6 +78,16 @@ class autocast(contextlib.ContextDecorator):
 
     def __exit__(self, *exception: object) -> None:
         modes.autocast = self._outer.pop()
+
+    def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(function)
+        def call(*arguments: Any, **options: Any) -> Any:
+            own = copy.copy(self)  # Threads may be inside the function at once.
+            own._outer = []
+            with own:
+                return function(*arguments, **options)
+
+        return call
 
 
 def custom_fwd(

@@ -237,9 +237,16 @@ def _hooks_of(tensor: Tensor, purpose: str) -> dict[Any, Any]:
     return edge.hooks
 
 
-def add_hook(hooks: dict[Any, Any], hook: Callable[..., Any]) -> RemovableHandle:
-    handle = RemovableHandle(hooks)
+def add_hook(
+    hooks: dict[Any, Any], hook: Callable[..., Any], prepend: bool = False, *marked: dict[Any, bool]
+) -> RemovableHandle:
+    """Store a hook, and note its key in each of the `marked` option tables."""
+    handle = RemovableHandle(hooks, *marked)
     hooks[handle.id] = hook
+    for table in marked:
+        table[handle.id] = True
+    for key in list(hooks)[:-1] if prepend else ():
+        hooks[key] = hooks.pop(key)
     return handle
 
 

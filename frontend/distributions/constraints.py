@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -77,15 +78,22 @@ def less_than(upper_bound: Any) -> Constraint:
     return _Bound("LessThan(upper_bound={})", operator.lt, upper_bound)
 
 
-def independent(base: Constraint, dims: int) -> Constraint:
-    def test(value: Tensor) -> Any:
-        return base.check(value).flatten(-dims).all(-1) if dims else base.check(value)
+def _holds_throughout(base: Constraint, dims: int, x: Tensor) -> Any:
+    return base.check(x).flatten(-dims).all(-1) if dims else base.check(x)
 
+
+def independent(base: Constraint, dims: int) -> Constraint:
+    test = functools.partial(_holds_throughout, base, dims)
     return _Rule(f"IndependentConstraint({base}, {dims})", test, base.event_dim + dims, base.is_discrete)
 
 
 def multinomial(total: int) -> Constraint:
     return _Rule(f"Multinomial({total})", lambda x: (x >= 0).all(-1) & (x.sum(-1) <= total), 1, True)
+
+
+def _is_number(x: Tensor) -> Any:
+    """It has a name so that a transform, which holds its domain, can be pickled."""
+    return x == x
 
 
 def _is_cholesky_factor(x: Tensor) -> Any:
@@ -97,7 +105,7 @@ def _is_positive_definite(x: Tensor) -> Any:
     return symmetric & (braze.linalg.eigvalsh(x.detach()) > 0).all(-1)
 
 
-real = _Rule("Real()", lambda x: x == x)
+real = _Rule("Real()", _is_number)
 real_vector = independent(real, 1)
 positive, nonnegative, unit_interval = greater_than(0.0), greater_than_eq(0.0), interval(0.0, 1.0)
 boolean = _Rule("Boolean()", lambda x: (x == 0) | (x == 1), is_discrete=True)

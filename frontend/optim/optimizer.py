@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
 import braze
-from braze.autograd.api import RemovableHandle
+from braze.autograd.api import RemovableHandle, add_hook
 from braze.runtime.failures import was_undone
 from braze.runtime.realize import settle
 from braze.tensors import Tensor
@@ -41,20 +41,12 @@ class StepCount(float):
 _global_hooks: dict[str, dict[Any, Hook]] = {"step_pre": {}, "step_post": {}}
 
 
-def _register(hooks: dict[Any, Hook], hook: Hook, prepend: bool = False) -> RemovableHandle:
-    handle = RemovableHandle(hooks)
-    hooks[handle.id] = hook
-    for key in list(hooks)[:-1] if prepend else ():
-        hooks[key] = hooks.pop(key)
-    return handle
-
-
 def register_optimizer_step_pre_hook(hook: Hook) -> RemovableHandle:
-    return _register(_global_hooks["step_pre"], hook)
+    return add_hook(_global_hooks["step_pre"], hook)
 
 
 def register_optimizer_step_post_hook(hook: Hook) -> RemovableHandle:
-    return _register(_global_hooks["step_post"], hook)
+    return add_hook(_global_hooks["step_post"], hook)
 
 
 def _ending_a_step(step: Callable[..., Any]) -> Callable[..., Any]:
@@ -246,7 +238,7 @@ class Optimizer:
 
     def _add_hook(self, event: str, hook: Hook, prepend: bool = False) -> RemovableHandle:
         self._hooks = self._hooks or {}
-        return _register(self._hooks.setdefault(event, {}), hook, prepend)
+        return add_hook(self._hooks.setdefault(event, {}), hook, prepend)
 
     def register_step_pre_hook(self, hook: Hook) -> RemovableHandle:
         return self._add_hook("step_pre", hook)

@@ -138,7 +138,7 @@ class Noise(TorchDispatchMode):
         return (x * (1 + self.uniform(x) * self.attended)).to(x.dtype)
 
     def scramble(self, x, where=True):
-        junk = (self.uniform(x) * 100).to(torch.int64).to(x.dtype)
+        junk = (self.uniform(x) * (0 if self.coarse else 100)).to(torch.int64).to(x.dtype)
         junk = torch.full_like(x, torch.nan) if x.is_floating_point() and self.sign > 0 else junk
         x.copy_(torch.where(torch.as_tensor(where), junk, x))
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from braze.autograd.api import RemovableHandle
 from braze.autograd.function import Function
 from braze.modes import modes
 from braze.tensors import Tensor
@@ -16,18 +15,6 @@ if TYPE_CHECKING:
 Hook = Callable[..., Any]
 KINDS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
 everywhere: dict[str, dict[Any, Hook]] = {kind: {} for kind in KINDS}
-
-
-def add(hooks: dict[Any, Hook], hook: Hook, prepend: bool, *marked: dict[Any, bool]) -> RemovableHandle:
-    """Store a hook, and note its key in each of the `marked` option tables."""
-    handle = RemovableHandle(hooks, *marked)
-    hooks[handle.id] = hook
-    for table in marked:
-        table[handle.id] = True
-    if prepend:
-        for key in list(hooks)[:-1]:
-            hooks[key] = hooks.pop(key)
-    return handle
 
 
 def _of(module: Module, kind: str) -> list[tuple[Any, Hook]]:

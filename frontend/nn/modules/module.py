@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
 import braze
-from braze.autograd.api import RemovableHandle
+from braze.autograd.api import RemovableHandle, add_hook
 from braze.ir import dtypes
 from braze.modes import no_grad
 from braze.nn.modules import hooks, loading
@@ -252,7 +252,7 @@ class Module:
     def _add_hook(self, kind: str, hook: Hook, prepend: bool, **marks: bool) -> RemovableHandle:
         self._hooked = True
         marked = [getattr(self, f"_hooks_{mark}") for mark, chosen in marks.items() if chosen]
-        return hooks.add(getattr(self, kind), hook, prepend, *marked)
+        return add_hook(getattr(self, kind), hook, prepend, *marked)
 
     def register_forward_pre_hook(
         self, hook: Hook, *, prepend: bool = False, with_kwargs: bool = False
@@ -279,16 +279,16 @@ class Module:
         return self.register_full_backward_hook(hook)
 
     def register_state_dict_pre_hook(self, hook: Hook) -> RemovableHandle:
-        return hooks.add(self._state_dict_pre_hooks, hook, False)
+        return add_hook(self._state_dict_pre_hooks, hook, False)
 
     def register_state_dict_post_hook(self, hook: Hook) -> RemovableHandle:
-        return hooks.add(self._state_dict_hooks, hook, False)
+        return add_hook(self._state_dict_hooks, hook, False)
 
     def register_load_state_dict_pre_hook(self, hook: Hook) -> RemovableHandle:
-        return hooks.add(self._load_state_dict_pre_hooks, hook, False)
+        return add_hook(self._load_state_dict_pre_hooks, hook, False)
 
     def register_load_state_dict_post_hook(self, hook: Hook) -> RemovableHandle:
-        return hooks.add(self._load_state_dict_post_hooks, hook, False)
+        return add_hook(self._load_state_dict_post_hooks, hook, False)
 
     # State
 
@@ -443,7 +443,7 @@ class Module:
 def _register_everywhere(kind: str) -> Callable[[Hook], RemovableHandle]:
     def register(hook: Hook) -> RemovableHandle:
         Module._hooked = True
-        return hooks.add(hooks.everywhere[kind], hook, False)
+        return add_hook(hooks.everywhere[kind], hook, False)
 
     return register
 
