@@ -6,11 +6,11 @@ import copy
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeAlias
 
-from braze import ir
+from braze import ir, result_orders
 from braze.ir import Index, Value, dtypes
 from braze.ir.primitives import markers, sources
 from braze.ir.value import Kind, in_order
-from braze.layout import Layout, checked_type, dense, memory_order, permuted_layout, read_through
+from braze.layout import Layout, checked_type, dense, permuted_layout, read_through
 from braze.runtime.failures import user_line
 from braze.runtime.lazy import Signature, kin_of
 
@@ -24,7 +24,7 @@ class Call(Signature):
     """`body` applied to tensors of the given layouts.
 
     A node's operands are whole storage cells, and its numbers are the layouts' starts and then the
-    body's own. With `keeps_layout`, results are stored in the dimension order of the first full-size input.
+    body's own. `keeps_layout` is the rule for the order of the results' dimensions; True is elementwise.
     """
 
     def __init__(
@@ -35,7 +35,7 @@ class Call(Signature):
         layouts: Sequence[Layout],
         number_types: Sequence[dtypes.dtype] = (),
         sizes: Sequence[int] = (),
-        keeps_layout: bool = False,
+        keeps_layout: bool | result_orders.Rule = False,
         device: str | None = None,
     ) -> None:
         self.body = body
@@ -56,7 +56,8 @@ class Call(Signature):
         self.differentiable = [
             x.dtype.is_floating_point and x.primitive is not markers.DETACH for x in outputs
         ]
-        self.orders = [_storage_order(layouts, output.shape) if keeps_layout else None for output in outputs]
+        rule = result_orders.elementwise if keeps_layout is True else keeps_layout
+        self.orders = [rule(layouts, tuple(map(int, x.shape))) if rule else None for x in outputs]
         self.result_layouts = [self._layout_of(output, order) for output, order in zip(outputs, self.orders)]
         self.layout = self.result_layouts[0]
         super().__init__(
@@ -122,11 +123,3 @@ class Call(Signature):
                 if index in inputs:
                     check = (inputs.index(index), node.attributes["bounds"], node.attributes["complaint"])
                     self.index_checks.append(check)
-
-
-def _storage_order(layouts: Sequence[Layout], shape: Sequence[Index]) -> tuple[int, ...] | None:
-    for layout in layouts:
-        if layout.shape == shape and not layout.overlaps:
-            order = memory_order(layout)
-            return None if order == tuple(range(len(shape))) else order
-    return None

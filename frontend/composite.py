@@ -29,6 +29,7 @@ from braze.ir.symbolic import Expr
 from braze.modes import modes
 from braze.precision import FLOAT32_ONLY_ON
 from braze.recording import apply
+from braze.result_orders import Rule
 from braze.runtime.bounded import remember
 from braze.runtime.memory import require_room
 from braze.tensors import Tensor
@@ -144,7 +145,7 @@ def _packer(result: Any) -> Callable[[list[Tensor]], Any] | None:
 
 class Composite:
     def __init__(
-        self, function: Callable[..., Any], name: str, keeps_layout: bool, autocast: str | None
+        self, function: Callable[..., Any], name: str, keeps_layout: bool | Rule, autocast: str | None
     ) -> None:
         self.function = function
         self.name = name
@@ -364,20 +365,21 @@ def as_operator(
 def composite(function: Callable[..., Any], /) -> Callable[..., Any]: ...
 @overload
 def composite(
-    *, name: str | None = None, keeps_layout: bool = False, autocast: str | None = None
+    *, name: str | None = None, keeps_layout: bool | Rule = False, autocast: str | None = None
 ) -> Callable[[Callable[..., Any]], Callable[..., Any]]: ...
 def composite(
     function: Callable[..., Any] | None = None,
     /,
     *,
     name: str | None = None,
-    keeps_layout: bool = False,
+    keeps_layout: bool | Rule = False,
     autocast: str | None = None,
 ) -> Any:
     """Define a composite. It returns a value, or a flat tuple or list of values and Nones.
 
     `name` is what errors and dumps call it. `keeps_layout` suits elementwise ops, whose results follow
-    their inputs' strides. `autocast` is "low" or "float32": what its tensors are cast to under autocast.
+    their inputs' strides, or is another rule from `result_orders`. `autocast` is "low" or "float32": what
+    its tensors are cast to under autocast.
     A composite with no tensor argument makes its result on its keyword argument `device`.
     """
 

@@ -300,7 +300,8 @@ def hint(size: Index) -> int:
     if isinstance(size, int):
         return size
     if varies(size):
-        largest = upper(size)
+        # As symbols, the sizes might have no known sign, and then their product with an axis has no bound.
+        largest = upper(substitute(size, lambda atom: None if atom.varies else hint(atom.index)))
         assert largest is not None
         return hint(largest)
     return evaluate(size, size.scope().hints)

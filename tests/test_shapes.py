@@ -92,3 +92,27 @@ def test_errors(source):
 def test_out_of_scope_tensors_say_so(source):
     with pytest.raises(NotImplementedError, match=r"complex|sparse|quantised"):
         eval(source, {"t": braze})
+
+
+ORDERED = rows("""
+    F.conv2d(x, w); F.conv2d(x.contiguous(), w.contiguous(memory_format=t.channels_last)); F.conv2d(x[0], w)
+    F.conv_transpose2d(x, w); F.max_pool2d(x, 2); F.avg_pool2d(x, 2); F.group_norm(x, 2)
+    F.adaptive_avg_pool2d(x, 2); F.adaptive_max_pool2d(x, 2); F.batch_norm(x, None, None, training=True)
+    F.batch_norm(x, v.detach(), v.detach() ** 2); F.instance_norm(x); F.rms_norm(x, [6])
+    F.pad(x, (1, 1)); t.cat([x, x], 1); t.cat([x, x.contiguous()], 1); x.roll(1, 2); x.sort(1)[0]; F.glu(x, 1)
+    x.masked_fill(x > 0, 1); F.logsigmoid(x); x[:1] + x[:, :, :1]; x[:1] + x.contiguous()
+    F.interpolate(x, scale_factor=2); x.contiguous()[:1] + x; x.expand(2, *x.shape) * 2; x.expand(2, *x.shape).clone()
+    F.conv2d(x[:, :, :1] * 2, w, padding=1); F.conv2d(x[:, :, 0].unsqueeze(-1), w, padding=1)
+""")
+
+
+@pytest.mark.parametrize("source", ORDERED)
+def test_results_lie_in_memory_as_pytorchs_do(source):
+    def run(t, last, reversed, w, v):
+        results = [
+            eval(source, {"t": t, "F": t.nn.functional, "x": x, "w": w, "v": v})
+            for x in (last.permute(0, 3, 1, 2), reversed.permute(3, 2, 1, 0))
+        ]
+        return results, [[step for step, n in zip(x.stride(), x.shape) if n > 1] for x in results]
+
+    compare(run, uniform(3, 5, 6, 4), uniform(6, 5, 4, 3), uniform(4, 4, 3, 3), uniform(4), tolerance=1e-4)

@@ -347,7 +347,7 @@ def _where_method(self: Tensor, condition: Tensor, other: Any) -> Any:
 
 
 @publish(inplace=True)
-@elementwise
+@composite
 def masked_fill(input: Value, mask: Value, value: Operand) -> Value:
     fill = ir.as_value(value)
     if mask.dtype is not dtypes.bool_:

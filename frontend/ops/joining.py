@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from braze import ir
+from braze import ir, result_orders
 from braze.composite import composite
 from braze.ir import Value, dtypes
 from braze.ops.creation import arange
@@ -26,7 +26,7 @@ def _of_one_type(tensors: Sequence[Value]) -> list[Value]:
 
 
 @publish("cat", "concat", "concatenate", method=False)
-@composite
+@composite(keeps_layout=result_orders.joined)
 def cat(tensors: Sequence[Value], dim: int = 0) -> Value:
     pieces = _of_one_type(tensors)
     if any(piece.ndim == 0 for piece in pieces):

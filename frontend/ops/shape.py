@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from braze import ir
+from braze import ir, result_orders
 from braze.composite import composite
 from braze.ir import Dims, Index, Operand, Shape, Value, dtypes
 from braze.ops.creation import arange
@@ -67,7 +67,7 @@ def __reversed__(self: Tensor) -> Any:
     return _flip(self, 0)
 
 
-@composite
+@composite(keeps_layout=result_orders.channels_last)
 def _roll(input: Value, shifts: Shape, dims: tuple[int, ...]) -> Value:
     for shift, dim in zip(shifts, dims):
         if shift != 0:

@@ -35,14 +35,14 @@ def _picked(input: Value, dim: int, index: Value, keepdim: bool = True) -> list[
 
 
 @publish()
-@composite
+@composite(keeps_layout=True)
 def sort(input: Value, dim: int = -1, descending: bool = False, *, stable: bool | None = None) -> Any:
     dim = ir.wrap_dim(dim, input.ndim)
     return return_types.sort(*_picked(input, dim, order_of(at_least_1d(input), dim, descending)))
 
 
 @publish()
-@composite
+@composite(keeps_layout=True)
 def argsort(input: Value, dim: int = -1, descending: bool = False, *, stable: bool = False) -> Value:
     return order_of(at_least_1d(input), ir.wrap_dim(dim, input.ndim), descending).reshape(input.shape)
 

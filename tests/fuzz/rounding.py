@@ -7,6 +7,7 @@ tolerance. Operations that IEEE 754 or integer arithmetic fixes get no noise, so
 casts of exact values must match exactly. A result that PyTorch leaves unspecified is replaced at random.
 """
 
+import itertools
 import math
 
 import numpy as np
@@ -40,6 +41,7 @@ LAYERS = (
     "loss",
     "logcumsum",
 )
+ZERO_TESTS = ("logical_not", "logical_and", "logical_or", "any", "all")
 PRODUCTS = ("mm", "bmm", "addmm", "baddbmm", "mv", "addmv", "dot")
 # These subtract terms as large as their inputs.
 CANCELLING = (
@@ -96,8 +98,9 @@ def _in_double(operation, *arguments, **options):
 class Noise(TorchDispatchMode):
     """Samples come in pairs of opposite sign, so that a jump within reach is crossed by one of them."""
 
-    def __init__(self, sample):
+    def __init__(self, sample, gaps):
         super().__init__()
+        self.gaps, self.tests = gaps, itertools.count()
         self.generator = torch.Generator().manual_seed(sample // 2)
         self.precise = sample % 4 >= 2
         # Noise never lands on zero or makes a tie, as another way of rounding may. Coarse rounding does.
@@ -134,6 +137,17 @@ class Noise(TorchDispatchMode):
             return x
         return torch.empty_like(x).copy_(torch.where(x == 0, x, self.shaken(x, FOLD_NOISE)))
 
+    def tied(self, x, other=0):
+        """Make `x` equal `other` at half the places where earlier samples show that rounding could."""
+        key = next(self.tests)
+        if not isinstance(x, torch.Tensor) or not _floats(x):
+            return x
+        gap = x.double() - other
+        low, high = self.gaps.get((key, x.shape), (gap, gap))
+        low, high = self.gaps[key, x.shape] = low.minimum(gap), high.maximum(gap)
+        chosen = (low < high) & (2 * low <= high) & (2 * high >= low) & (self.uniform(x) > 0)
+        return torch.where(chosen, torch.as_tensor(other).to(x.dtype), x)
+
     def rounded_weights(self, x):
         return (x * (1 + self.uniform(x) * self.attended)).to(x.dtype)
 
@@ -145,6 +159,13 @@ class Noise(TorchDispatchMode):
     def __torch_dispatch__(self, operation, types, arguments=(), options=None):
         options, name = options or {}, operation.overloadpacket.__name__.removesuffix("_")
         backward = torch._C._current_graph_task_id() != -1
+        if name in ("eq", "ne"):
+            first, second = arguments
+            if isinstance(second, torch.Tensor):
+                first, second = (first, second) if not second.ndim else torch.broadcast_tensors(first, second)
+            arguments = self.tied(first, second), second
+        elif name in ZERO_TESTS or name == "_to_copy" and options.get("dtype") is torch.bool:
+            arguments = [self.tied(x) for x in arguments]
         if operation.is_view or name in MOVES and not (name == "index_put" and any(arguments[3:])):
             result = operation(*arguments, **options)
             if name in ("_to_copy", "copy"):
@@ -237,6 +258,7 @@ class Judge:
         self.run = run
         self.expected = run()
         self.samples = [self.expected]
+        self.gaps = {}  # For each test of equality, the range of the difference over the samples.
 
     def complaint(self, readings):
         """Return what is wrong with these readings, or None."""
@@ -257,6 +279,6 @@ class Judge:
                             f"({samples[:, at].min()} to {samples[:, at].max()})"
                         )
                     for _ in range(2 * wrong.any()):
-                        with Noise(len(self.samples) - 1):
+                        with Noise(len(self.samples) - 1, self.gaps):
                             self.samples.append(self.run())
         return None

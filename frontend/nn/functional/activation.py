@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 import braze
-from braze import ir
+from braze import ir, result_orders
 from braze.aliasing import in_place
 from braze.composite import composite
 from braze.ir import Operand, Value
@@ -99,7 +99,7 @@ def silu(input: Tensor, inplace: bool = False) -> Any:
     return _overwrite(_silu, input) if inplace else _silu(input)
 
 
-@elementwise
+@composite
 def logsigmoid(input: Value) -> Value:
     x = floating(input)
     result = ir.minimum(x, 0) - ir.log1p(ir.exp(-ir.abs(x)))
@@ -251,7 +251,7 @@ def tanhshrink(input: Value) -> Value:
     return input - ir.tanh(input)
 
 
-@composite
+@composite(keeps_layout=result_orders.like_first)
 def glu(input: Value, dim: int = -1) -> Any:
     dim = ir.wrap_dim(dim, input.ndim)
     if input.ndim == 0 or input.shape[dim] % 2 != 0:

@@ -7,7 +7,7 @@ import math
 from typing import Any
 
 import braze
-from braze import ir
+from braze import ir, result_orders
 from braze.composite import composite
 from braze.ir import Operand, Value, dtypes
 from braze.nn.functional.affine import linear
@@ -69,9 +69,9 @@ def _attention(
     return (weights @ value, weights) if with_weights else weights @ value
 
 
-_attention_like_query = composite(name="scaled_dot_product_attention", keeps_layout=True, autocast="low")(
-    inspect.unwrap(_attention)
-)
+_attention_like_query = composite(
+    name="scaled_dot_product_attention", keeps_layout=result_orders.like_first, autocast="low"
+)(inspect.unwrap(_attention))
 
 
 def _is_flash(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, grouped: bool) -> bool:

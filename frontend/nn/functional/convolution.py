@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from braze import ir
+from braze import ir, result_orders
 from braze.composite import composite
 from braze.ir import Value, Windows
 from braze.nn.functional.common import along, check_rank, per_dimension, same_dtype
@@ -38,7 +38,7 @@ def _finished(result: Value, input: Value, bias: Value | None) -> Value:
 
 
 def _convolution(rank: int) -> Callable[..., Any]:
-    @composite(name=f"conv{rank}d", autocast="low")
+    @composite(name=f"conv{rank}d", keeps_layout=rank == 2 and result_orders.convolved, autocast="low")
     def convolution(
         input: Value, weight: Value, bias: Value | None = None, stride: Any = 1, padding: Any = 0,
         dilation: Any = 1, groups: int = 1,
@@ -59,7 +59,9 @@ def _convolution(rank: int) -> Callable[..., Any]:
 
 
 def _transposed_convolution(rank: int) -> Callable[..., Any]:
-    @composite(name=f"conv_transpose{rank}d", autocast="low")
+    @composite(
+        name=f"conv_transpose{rank}d", keeps_layout=rank == 2 and result_orders.convolved, autocast="low"
+    )
     def transposed_convolution(
         input: Value, weight: Value, bias: Value | None = None, stride: Any = 1, padding: Any = 0,
         output_padding: Any = 0, groups: int = 1, dilation: Any = 1,

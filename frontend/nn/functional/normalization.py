@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from braze import ir
+from braze import ir, result_orders
 from braze.aliasing import assign
 from braze.composite import composite
 from braze.ir import Operand, Shape, Value, dtypes
@@ -71,7 +71,7 @@ def layer_norm(
     return _affine(_standardized(floating(input), dims, eps)[0], weight, bias, input.dtype)
 
 
-@composite
+@composite(keeps_layout=result_orders.channels_last)
 def rms_norm(
     input: Value, normalized_shape: Shape, weight: Value | None = None, eps: Operand | None = None
 ) -> Value:
@@ -86,7 +86,7 @@ def rms_norm(
     return _affine(ir.with_gradient(x * scale, [x, scale], rule), weight, None, input.dtype)
 
 
-@composite
+@composite(keeps_layout=result_orders.channels_last)
 def group_norm(
     input: Value, num_groups: int, weight: Value | None = None, bias: Value | None = None, eps: Operand = 1e-5
 ) -> Value:
@@ -98,7 +98,6 @@ def group_norm(
     return _channel_affine(unit.reshape(input.shape), weight, bias, input.dtype)
 
 
-@composite(name="batch_norm", keeps_layout=True)
 def _by_running_statistics(
     input: Value, mean: Value, variance: Value, weight: Value | None, bias: Value | None, eps: Operand
 ) -> Value:
@@ -109,7 +108,6 @@ def _by_running_statistics(
     )
 
 
-@composite(name="batch_norm")
 def _by_own_statistics(
     input: Value, running_mean: Value | None, running_var: Value | None, weight: Value | None,
     bias: Value | None, momentum: Operand, eps: Operand, per_instance: bool,
@@ -136,6 +134,16 @@ def _by_own_statistics(
     return result, moved(running_mean, mean), moved(running_var, variance * count / (count - 1))
 
 
+# By whether the statistics are the input's own, and whether they are per instance.
+_NORMS = {
+    (own, per_instance): composite(
+        name="batch_norm", keeps_layout=not per_instance and result_orders.channels_last
+    )(_by_own_statistics if own else _by_running_statistics)
+    for own in (False, True)
+    for per_instance in (False, True)
+}
+
+
 def _channel_norm(
     input: Tensor, mean: Tensor | None, variance: Tensor | None, weight: Tensor | None, bias: Tensor | None,
     training: bool, momentum: float, eps: float, per_instance: bool,
@@ -149,8 +157,8 @@ def _channel_norm(
     if not training:
         if mean is None:
             raise RuntimeError("running_mean and running_var must be defined in evaluation mode")
-        return _by_running_statistics(input, mean, variance, weight, bias, eps)
-    result, new_mean, new_variance = _by_own_statistics(
+        return _NORMS[False, per_instance](input, mean, variance, weight, bias, eps)
+    result, new_mean, new_variance = _NORMS[True, per_instance](
         input, mean, variance, weight, bias, momentum, eps, per_instance
     )
     if mean is not None and variance is not None:

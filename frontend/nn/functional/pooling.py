@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from braze import ir
+from braze import ir, result_orders
 from braze.composite import composite
 from braze.ir import Index, Shape, Value, Windows, dtypes
 from braze.nn.functional.common import along, check_rank, floating, per_dimension, take
@@ -42,7 +42,7 @@ def _max_pool(rank: int) -> Callable[..., Any]:
     def rule(grad: Value, out: Value, entries: Value, places: Value, chosen: Value) -> list[Value | None]:
         return [ir.where(ir.eq(places, chosen), grad, 0), None, None]
 
-    @composite(name=f"max_pool{rank}d")
+    @composite(name=f"max_pool{rank}d", keeps_layout=result_orders.channels_last_in(rank))
     def max_pool(
         input: Value, kernel_size: Any, stride: Any = None, padding: Any = 0, dilation: Any = 1,
         ceil_mode: bool = False, return_indices: bool = False,
@@ -68,7 +68,7 @@ def _max_pool(rank: int) -> Callable[..., Any]:
 
 
 def _avg_pool(rank: int) -> Callable[..., Any]:
-    @composite(name=f"avg_pool{rank}d")
+    @composite(name=f"avg_pool{rank}d", keeps_layout=result_orders.channels_last_in(rank))
     def avg_pool(
         input: Value, kernel_size: Any, stride: Any = None, padding: Any = 0, ceil_mode: bool = False,
         count_include_pad: bool = True, divisor_override: int | None = None,
@@ -151,7 +151,7 @@ def adaptive_mean(x: Value, sizes: Shape) -> Value:
 
 
 def _adaptive_avg_pool(rank: int) -> Callable[..., Any]:
-    @composite(name=f"adaptive_avg_pool{rank}d")
+    @composite(name=f"adaptive_avg_pool{rank}d", keeps_layout=result_orders.channels_last_in(rank))
     def adaptive_avg_pool(input: Value, output_size: Any) -> Value:
         return adaptive_mean(floating(input), _output_sizes(input, output_size, rank)).to(input.dtype)
 
@@ -159,7 +159,7 @@ def _adaptive_avg_pool(rank: int) -> Callable[..., Any]:
 
 
 def _adaptive_max_pool(rank: int) -> Callable[..., Any]:
-    @composite(name=f"adaptive_max_pool{rank}d")
+    @composite(name=f"adaptive_max_pool{rank}d", keeps_layout=result_orders.channels_last_in(rank))
     def adaptive_max_pool(input: Value, output_size: Any, return_indices: bool = False) -> Any:
         sizes, lead = _output_sizes(input, output_size, rank), input.shape[:-rank]
         area = ir.product(input.shape[-rank:])

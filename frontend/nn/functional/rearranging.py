@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from braze import ir
+from braze import ir, result_orders
 from braze.composite import composite
 from braze.ir import Index, Operand, Shape, Value
 from braze.nn.functional.common import clamped, take
@@ -33,7 +33,7 @@ def _extended(x: Value, dim: int, before: Index, after: Index, mode: str) -> Val
     return take(x, dim, (size - 1) - ir.abs((size - 1) - ir.abs(position)))
 
 
-@composite
+@composite(keeps_layout=result_orders.channels_last)
 def pad(input: Value, pad: Shape, mode: str = "constant", value: Operand | None = None) -> Value:
     if len(pad) % 2 or len(pad) > 2 * input.ndim:
         raise RuntimeError(

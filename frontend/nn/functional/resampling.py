@@ -6,7 +6,7 @@ import itertools
 import math
 from typing import Any
 
-from braze import ir
+from braze import ir, result_orders
 from braze.composite import composite
 from braze.ir import Index, Shape, Value, dtypes
 from braze.nn.functional.common import along, check_rank, clamped, floating, same_dtype, take
@@ -60,7 +60,7 @@ def _antialiased(x: Value, dim: int, count: Index, scale: Value, cubic: bool, fa
     return _blended(x, dim, positions, weights / weights.sum(0, True))
 
 
-@composite
+@composite(keeps_layout=result_orders.channels_last)
 def _interpolate(
     input: Value, sizes: Shape, factors: tuple[float | None, ...], mode: str, corners: bool, antialias: bool
 ) -> Value:
