@@ -101,7 +101,8 @@ ORDERED = rows("""
     F.batch_norm(x, v.detach(), v.detach() ** 2); F.instance_norm(x); F.rms_norm(x, [6])
     F.pad(x, (1, 1)); t.cat([x, x], 1); t.cat([x, x.contiguous()], 1); x.roll(1, 2); x.sort(1)[0]; F.glu(x, 1)
     x.masked_fill(x > 0, 1); F.logsigmoid(x); x[:1] + x[:, :, :1]; x[:1] + x.contiguous()
-    F.interpolate(x, scale_factor=2); x.contiguous()[:1] + x; x.expand(2, *x.shape) * 2; x.expand(2, *x.shape).clone()
+    F.interpolate(x, scale_factor=2); x.contiguous()[:1] + x; x.expand(2, *x.shape) * 2
+    x.expand(2, *x.shape).clone()
     F.conv2d(x[:, :, :1] * 2, w, padding=1); F.conv2d(x[:, :, 0].unsqueeze(-1), w, padding=1)
 """)
 

@@ -142,11 +142,12 @@ class Noise(TorchDispatchMode):
         key = next(self.tests)
         if not isinstance(x, torch.Tensor) or not _floats(x):
             return x
+        other = torch.as_tensor(other, dtype=torch.float64)
         gap = x.double() - other
         low, high = self.gaps.get((key, x.shape), (gap, gap))
         low, high = self.gaps[key, x.shape] = low.minimum(gap), high.maximum(gap)
         chosen = (low < high) & (2 * low <= high) & (2 * high >= low) & (self.uniform(x) > 0)
-        return torch.where(chosen, torch.as_tensor(other).to(x.dtype), x)
+        return torch.where(chosen, other.to(x.dtype), x)
 
     def rounded_weights(self, x):
         return (x * (1 + self.uniform(x) * self.attended)).to(x.dtype)
