@@ -216,6 +216,9 @@ class Noise(TorchDispatchMode):
             if name in PRODUCTS and math.prod(map(_largest, inputs[-2:])) > 1e38:
                 # A fused multiply-add does not overflow in its product, and so may avoid inf - inf.
                 self.scramble(x, ~x.isfinite())
+            if "alpha" in options and x.dtype is torch.float16:
+                # PyTorch's vectors keep the scaled term in float32, and its scalar tail lets it overflow.
+                self.scramble(x, ~x.isfinite())
             if unruly and (wild or _is_wild(x)):
                 self.scramble(x)
         return result
