@@ -211,7 +211,9 @@ def backward(draft):
     root, seed = (
         (f"{x}.sum()", "") if draft.chance(0.2) else (x, f"make({draft.seed()}, {x}.shape, {dtype!r}), ")
     )
-    draft.emit(f"{root}.backward({seed}retain_graph={draft.chance(0.6)})")
+    # PyTorch saves nothing for an empty attention, and so lets a second pass through a graph that was freed.
+    retain = draft.chance(0.6) or 0 in draft.sizes
+    draft.emit(f"{root}.backward({seed}retain_graph={retain})")
 
 
 def _ragged(draft):
