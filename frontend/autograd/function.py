@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Callable
 from typing import Any
@@ -104,6 +105,11 @@ class _Rule:
         return fitted
 
 
+@functools.lru_cache(256)
+def _parameters(forward: Any) -> tuple[inspect.Parameter, ...]:
+    return tuple(inspect.signature(forward).parameters.values())
+
+
 def _by_position(
     function: type[Function], inputs: tuple[Any, ...], options: dict[str, Any]
 ) -> tuple[Any, ...]:
@@ -112,8 +118,7 @@ def _by_position(
     As in PyTorch, the defaults after the last argument are inputs only where there is a `setup_context`.
     """
     takes_ctx = function.setup_context is None
-    parameters = list(inspect.signature(function.forward).parameters.values())
-    for parameter in parameters[takes_ctx + len(inputs) :]:
+    for parameter in _parameters(function.forward)[takes_ctx + len(inputs) :]:
         if parameter.kind > parameter.POSITIONAL_OR_KEYWORD or (takes_ctx and not options):
             break
         inputs += (options.pop(parameter.name, parameter.default),)
