@@ -61,6 +61,13 @@ def _role(annotation: str) -> str:
     return TENSOR if "Value" in words else SIZE if words & {"Index", "Shape"} else STATIC
 
 
+def _parameters(function: Callable[..., Any]) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """Return the positional names and the keyword-only ones. `inspect.signature` would slow the import."""
+    code = function.__code__
+    names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    return names[: code.co_argcount], names[code.co_argcount :]
+
+
 def _normalised(argument: Any, role: str, name: str) -> Any:
     """Return an argument as a tensor, a plain Python value, or a tuple of those."""
     if isinstance(argument, (Value, Expr)):
@@ -156,12 +163,11 @@ class Composite:
         self.shortcuts: dict[Any, Call] = {}
         _shortcuts.append(self.shortcuts)
         annotations = function.__annotations__
-        code = function.__code__
-        if code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS):
+        if function.__code__.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS):
             raise TypeError(f"the composite {name} must name each parameter; pass several tensors as a list")
-        names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
-        self.role_of = {parameter: _role(annotations[parameter]) for parameter in names}
-        self.positional = [self.role_of[parameter] for parameter in names[: code.co_argcount]]
+        positional, named = _parameters(function)
+        self.role_of = {parameter: _role(annotations[parameter]) for parameter in positional + named}
+        self.positional = [self.role_of[parameter] for parameter in positional]
 
     def slow_call(self, arguments: tuple[Any, ...], options: dict[str, Any], shortcut: Any = None) -> Any:
         """Handle any arguments. If they needed no change, file their call under the key `shortcut`."""
@@ -268,8 +274,9 @@ class Composite:
         family = (self, _key(template, STATIC, [], []), names, number_types)
         layouts = [tensor._layout for tensor in tensors]
         device = None if tensors else dict(zip(names, given[count:])).get("device", "cpu")
+        rule = self._layout_rule(template[:count], dict(zip(names, template[count:])))
         try:
-            call = Call(self.name, family, body, layouts, number_types, own_sizes, self.keeps_layout, device)
+            call = Call(self.name, family, body, layouts, number_types, own_sizes, rule, device)
         except (RuntimeError, IndexError, ValueError, TypeError) as error:
             if error.args and not str(error).startswith(self.name):
                 error.args = (f"{self.name}: {error}",)
@@ -278,6 +285,13 @@ class Composite:
             require_room(call.type.nbytes, self.name)
         call.pack = packers[0]
         return call
+
+    def _layout_rule(self, arguments: tuple[Any, ...], options: dict[str, Any]) -> bool | Rule:
+        if isinstance(self.keeps_layout, bool):
+            return self.keeps_layout
+        given = dict(zip(self.role_of, arguments), **options)
+        wanted = given.keys() & _parameters(self.keeps_layout)[1]
+        return functools.partial(self.keeps_layout, **{name: given[name] for name in wanted})
 
 
 _shortcuts: list[dict[Any, Call]] = []

@@ -102,7 +102,10 @@ ORDERED = rows("""
     F.pad(x, (1, 1)); t.cat([x, x], 1); t.cat([x, x.contiguous()], 1); x.roll(1, 2); x.sort(1)[0]; F.glu(x, 1)
     x.masked_fill(x > 0, 1); F.logsigmoid(x); x[:1] + x[:, :, :1]; x[:1] + x.contiguous()
     F.interpolate(x, scale_factor=2); x.contiguous()[:1] + x; x.expand(2, *x.shape) * 2
-    x.expand(2, *x.shape).clone()
+    x.expand(2, *x.shape).clone(); x[[2, 0]]; x[:, [[1], [0]]]; x[[0, 1], :, [2, 1]]; x[:, [0, 1], [2, 1]]
+    x[x[:, 0, 0, 0] < 9]; x.contiguous()[t.eye(2, 3).long().T]; x[..., t.eye(2, 3).long().T]
+    t.stack([x, x]); t.stack([x, x], 1); t.stack([x, x], dim=-2); t.stack([x, x], 4)
+    t.stack([x, x * 2], axis=2); t.stack([x, x.contiguous()]); t.stack([x[:, :, 0], x[:, :, 1]], -1)
     F.conv2d(x[:, :, :1] * 2, w, padding=1); F.conv2d(x[:, :, 0].unsqueeze(-1), w, padding=1)
 """)
 

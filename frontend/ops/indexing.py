@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from braze import aliasing, ir, sharing, viewing
+from braze import aliasing, ir, result_orders, sharing, viewing
 from braze.composite import composite
 from braze.ir import Value, dtypes
 from braze.ops.creation import filled
@@ -130,8 +130,7 @@ def _coordinates(x: Value, indices: Sequence[Value | None]) -> list[Value]:
         raise IndexError(
             f"shape mismatch: indexing tensors could not be broadcast together: {error}"
         ) from None
-    # Indexed dimensions that are neighbours stay in place; others move to the front.
-    place = min(indexed) if max(indexed) - min(indexed) + 1 == len(indexed) else 0
+    place = result_orders.place_of_indexed(list(indexed))
     rest = [dim for dim in range(x.ndim) if dim not in indexed]
     extents = [x.shape[dim] for dim in rest]
     shape = (*extents[:place], *common, *extents[place:])
@@ -143,7 +142,7 @@ def _coordinates(x: Value, indices: Sequence[Value | None]) -> list[Value]:
     return [at[dim] for dim in range(x.ndim)]
 
 
-@composite
+@composite(keeps_layout=result_orders.indexed)
 def _index(input: Value, indices: Sequence[Value | None]) -> Value:
     return ir.gather(input, _coordinates(input, indices))
 

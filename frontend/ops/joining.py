@@ -37,7 +37,7 @@ def cat(tensors: Sequence[Value], dim: int = 0) -> Value:
 
 
 @publish(method=False)
-@composite
+@composite(keeps_layout=result_orders.stacked)
 def stack(tensors: Sequence[Value], dim: int = 0) -> Value:
     if isinstance(tensors, Sequence) and not tensors:
         raise RuntimeError("expects a non-empty list of tensors")
