@@ -106,6 +106,8 @@ DIFFERENTIABLE = rows("""
     x.index_put((picks,), v, accumulate=True); x.index_put((mask,), s)
     x @ m; cube @ m; cube @ boxes; v @ m; x @ v; x.mm(m)
     cube.bmm(boxes); x.mv(v); v.dot(w); v.vdot(w); v.outer(w)
+    t.addmm(m[0], x * nan, m, alpha=0).detach(); t.addmv(s, x * nan, v, alpha=0).detach()
+    t.addr(s, v * nan, v, alpha=0).detach()
     t.addmm(m[0], x, m); t.addmm(m[0] * nan, x, m, beta=0, alpha=2).detach(); t.addmv(s, x, v, beta=0.5)
     t.baddbmm(s, cube, boxes, alpha=3); t.addbmm(s, cube, boxes); t.addr(v, v, w, beta=2); t.inner(cube, x)
     t.kron(x, v); t.cross(x, y, dim=0); x.trace()

@@ -75,16 +75,17 @@ def outer(input: Value, vec2: Value) -> Value:
     return input.unsqueeze(1) * vec2
 
 
+def _scaled(term: Value, scale: Operand | None, dtype: dtypes.dtype) -> Value:
+    return term if scale is None else ir.where(ir.eq(scale, 0), False, term * converted(scale, dtype))
+
+
 def _added(
     base: Value, term: Value, dtype: dtypes.dtype, beta: Operand | None, alpha: Operand | None
 ) -> Value:
-    """Return beta * base + alpha * term. A beta of zero hides NaN in the base."""
+    """Return beta * base + alpha * term. As in BLAS, a scale of zero hides NaN in what it multiplies."""
     if base.dtype is not dtype:
         raise RuntimeError(f"all tensors must have the same dtype, but got {base.dtype} and {dtype}")
-    base = base.widened().expand(term.shape)
-    if beta is not None:
-        base = ir.where(ir.eq(beta, 0), False, base * converted(beta, dtype))
-    return (base + (term if alpha is None else term * converted(alpha, dtype))).to(dtype)
+    return (_scaled(base.widened().expand(term.shape), beta, dtype) + _scaled(term, alpha, dtype)).to(dtype)
 
 
 @publish(inplace=True)
@@ -125,7 +126,10 @@ def addr(
     input: Value, vec1: Value, vec2: Value, *, beta: Operand | None = None, alpha: Operand | None = None
 ) -> Value:
     dtype = ir.result_type(input, vec1, vec2)
-    return _added(input.to(dtype), outer(converted(vec1, dtype), converted(vec2, dtype)), dtype, beta, alpha)
+    term = outer(converted(vec1, dtype), converted(vec2, dtype))
+    # Here only `beta` hides NaN.
+    term = term if alpha is None else term * converted(alpha, dtype)
+    return _added(input.to(dtype), term, dtype, beta, None)
 
 
 @publish()
