@@ -156,7 +156,7 @@ def vmap(
     *,
     chunk_size: int | None = None,
 ) -> Function:
-    """Map over a dimension with one call for each position, so random draws differ between positions."""
+    """Map over a dimension, with one call for each position."""
     if randomness not in ("error", "different"):
         raise NotImplementedError(f"vmap: randomness={randomness!r} is not supported")
 
@@ -171,7 +171,12 @@ def vmap(
             raise ValueError(f"vmap: the mapped dimensions need one size above zero, not {sorted(sizes)}")
         (count,) = sizes
         columns = [[tensor] * count if dim is None else tensor.unbind(dim) for tensor, dim in pairs]
-        results = [func(*with_tensors(args, row), **kwargs) for row in zip(*columns)]
+        outer = modes.refuses_draws
+        try:
+            modes.refuses_draws = outer or randomness == "error"
+            results = [func(*with_tensors(args, row), **kwargs) for row in zip(*columns)]
+        finally:
+            modes.refuses_draws = outer
         outputs = zip(zip(*map(tensors_in, results)), _dims_for(out_dims, results[0]))
         return with_tensors(results[0], [x[0] if dim is None else braze.stack(x, dim) for x, dim in outputs])
 

@@ -18,6 +18,7 @@ from braze import sharing
 from braze.devices import DeviceLike, device_name
 from braze.devices import device as Device
 from braze.ir import dtypes
+from braze.modes import modes
 from braze.tensors import Tensor
 
 STATE_WORDS = 624
@@ -115,6 +116,13 @@ def generator_for(device: str, given: Generator | None = None) -> Generator:
     return given
 
 
+def drawing_from(device: str, given: Generator | None) -> Generator:
+    """`generator_for`, for a caller that is about to draw."""
+    if modes.refuses_draws:
+        raise RuntimeError("vmap: the function draws random numbers; pass randomness='different' to allow it")
+    return generator_for(device, given)
+
+
 def states_of(devices: Iterable[str]) -> dict[str, Tensor]:
     return {device: generator_for(device).get_state() for device in devices}
 
@@ -140,7 +148,7 @@ def forked(devices: Iterable[str] | None) -> Iterator[None]:
 
 def draw_words(count: int, device: str, generator: Generator | None) -> NDArray[Any]:
     """Return the next `count` random 32-bit words, in an unsigned type of that width or more."""
-    stream = generator_for(device, generator).twister
+    stream = drawing_from(device, generator).twister
     if count < LONG_DRAW:
         return np.asarray(stream.random_raw(count))
     from braze.runtime.cpu import twister
@@ -165,7 +173,7 @@ def draw_chances(count: int, chance: float, device: str, generator: Generator | 
     from braze.runtime.cpu import twister
 
     result = np.empty(count, np.bool_)
-    twister.draw(generator_for(device, generator).twister, "below", result.ctypes.data, count, limit)
+    twister.draw(drawing_from(device, generator).twister, "below", result.ctypes.data, count, limit)
     return result
 
 

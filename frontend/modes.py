@@ -15,6 +15,7 @@ class _Modes(threading.local):
     def __init__(self) -> None:
         self.grad_enabled = True
         self.inference = False
+        self.refuses_draws = False
         # The dtype that each device type's products run in while autocast is on.
         self.autocast: dict[str, dtypes.dtype] = {}
 

@@ -114,6 +114,15 @@ def test_vmap(lib):
 
 
 @on_both
+def test_vmap_draws_only_if_allowed(lib):
+    x = lib.zeros(3, 2000)
+    for draw in (lib.rand_like, lib.randn_like, lib.nn.functional.dropout, lambda row: lib.poisson(row + 20)):
+        yield raised(lib.vmap(draw), x), raised(lib.vmap(lib.vmap(draw, randomness="different")), x[None])
+    rows = lib.vmap(lib.rand_like, randomness="different")(x)
+    yield rows[0].equal(rows[1]), lib.rand(2).shape
+
+
+@on_both
 def test_functional_call(lib):
     model = lib.nn.Sequential(lib.nn.Linear(2, 2), lib.nn.Tanh(), lib.nn.Linear(2, 2))
     model[2].weight = model[0].weight

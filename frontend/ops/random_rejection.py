@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from braze import sharing
-from braze.generators import generator_for
+from braze.generators import drawing_from
 from braze.ir import dtypes
 from braze.ops.random_streams import Array, Source, drawn, require_floating_draw, uniforms, with_zero_gradient
 from braze.registry import publish
@@ -20,7 +20,7 @@ class _Stream:
     """Numbers one by one. Each element still to come takes a uniform, so that many can be drawn ahead."""
 
     def __init__(self, elements: int, device: str, generator: Source) -> None:
-        self.elements, self.generator = elements, generator_for(device, generator)
+        self.elements, self.generator = elements, drawing_from(device, generator)
         self.uniform = self._uniforms(device).__next__
 
     def _uniforms(self, device: str) -> Iterator[float]:

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from braze import ir, philox, sharing
 from braze.aliasing import assign, check_writable
 from braze.composite import composite
-from braze.generators import Generator, draw_double_words, draw_words, generator_for
+from braze.generators import Generator, draw_double_words, draw_words, drawing_from
 from braze.ir import Value, dtypes
 from braze.layout import checked_type, memory_order, permuted_layout
 from braze.runtime.memory import require_room
@@ -50,7 +50,7 @@ def _few_uniforms(count: int, device: str, generator: Source) -> Iterator[float]
 
 
 def normals_in_turn(count: int, device: str, generator: Source) -> Array:
-    stream = generator_for(device, generator)
+    stream = drawing_from(device, generator)
     numbers = [] if stream.spare_normal is None else [stream.spare_normal]
     pairs = _few_uniforms((count - len(numbers) + 1) // 2 * 2, device, generator)
     for turn, length in zip(pairs, pairs):
