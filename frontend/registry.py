@@ -47,16 +47,24 @@ def attribute(getter: Callable[[Tensor], Any]) -> Callable[[Tensor], Any]:
     return getter
 
 
-def takes_axis(operation: Function) -> Function:
-    """Give a plain function NumPy's name for `dim`, which composites accept too."""
+def also_named(**synonyms: str) -> Callable[[Function], Function]:
+    """Let a function take each of these keywords for the parameter that it names."""
 
-    @functools.wraps(operation)
-    def call(*arguments: Any, **options: Any) -> Any:
-        if "axis" in options and "dim" not in options:
-            options["dim"] = options.pop("axis")
-        return operation(*arguments, **options)
+    def decorate(operation: Function) -> Function:
+        @functools.wraps(operation)
+        def call(*arguments: Any, **options: Any) -> Any:
+            for synonym, name in synonyms.items():
+                if synonym in options and name not in options:
+                    options[name] = options.pop(synonym)
+            return operation(*arguments, **options)
 
-    return cast(Function, call)
+        return cast(Function, call)
+
+    return decorate
+
+
+# NumPy's name for `dim`, which composites accept too.
+takes_axis = also_named(axis="dim")
 
 
 def takes_out(operation: Callable[..., Any]) -> Callable[..., Any]:

@@ -19,6 +19,10 @@ x[[i[0], i[1]]]; x[list(i.repeat(11))]; x[[None, 1]]; x[[np.array([0, 1]), np.ar
 t._foreach_add([x, y], [y, x], alpha=2); t._foreach_norm([x, y]); (t._foreach_mul_([x, y], [2, 3]), x, y)
 t._foreach_addcdiv([x], [y], [y + 9], [2]); t._foreach_maximum([x], 0.5); raised(t._foreach_add, [x], [x, y])
 t.layer_norm(x, (3,)); t.dropout(x, 0.5, True); t.embedding(x, i); t.cosine_similarity(x, y)
+x.tensor_split(sections=2); t.hsplit(x, indices=[1]); x.swapaxes(axis0=0, axis1=1); x.sum_to_size(size=(1, 3))
+t.heaviside(x, values=y); x.heaviside_(values=y); t.float_power(x, exponent=2); t.matrix_exp(input=x)
+t.can_cast(from_=t.half, to=t.int8); t.promote_types(type1=t.half, type2=t.int8) == t.half
+t.result_type(tensor=i, other=0.5) == t.float32; raised(x.tensor_split, sections=2, indices=[1])
 t.vmap(t.dot)(x, y); x.apply_(abs)
 t.svd_lowrank(t.randn(4, 6), 2)[1]; t.pca_lowrank(t.randn(6, 4), 2, niter=0)[1]
 t.mps.is_available(); t.xpu.is_available(); t.cpu.is_available(); t.compiler.is_compiling()

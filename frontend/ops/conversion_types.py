@@ -17,7 +17,7 @@ from braze.ops.creation import empty
 from braze.ops.factory_arguments import plain_number, set_default_device
 from braze.ops.from_data import as_tensor, tensor
 from braze.recording import edge_of
-from braze.registry import functions, method, publish
+from braze.registry import also_named, functions, method, publish
 from braze.size import Size
 from braze.storage import TypedStorage, UntypedStorage
 from braze.tensors import Tensor, alias
@@ -76,6 +76,7 @@ def set_default_dtype(d: dtypes.dtype) -> None:
 
 
 @publish(method=False)
+@also_named(tensor="tensor1", other="tensor2")
 def result_type(tensor1: Any, tensor2: Any) -> dtypes.dtype:
     pair = (tensor1, tensor2)
     return ir.result_type(
@@ -185,9 +186,9 @@ functions.update({name: kind for name, kind in LEGACY_TYPES.items() if kind.devi
 functions.update(
     TypedStorage=TypedStorage,
     UntypedStorage=UntypedStorage,
-    can_cast=dtypes.can_cast,
+    can_cast=also_named(from_="source", to="target")(dtypes.can_cast),
     finfo=finfo,
     get_default_dtype=dtypes.default_float,
     iinfo=iinfo,
-    promote_types=dtypes.promote_types,
+    promote_types=also_named(type1="first", type2="second")(dtypes.promote_types),
 )

@@ -22,7 +22,7 @@ from braze.ops.values import (
     require_floating,
     truth,
 )
-from braze.registry import publish, takes_out
+from braze.registry import also_named, publish, takes_out
 from braze.tensors import Tensor
 
 
@@ -264,6 +264,8 @@ OPERATIONS = {
         inplace=False,
     ),
 }
+for _name, _second in (("heaviside", "values"), ("float_power", "exponent")):
+    publish(_name, inplace=True)(also_named(**{_second: "other"})(OPERATIONS[_name]))
 relu, sigmoid, rsqrt = OPERATIONS["relu"], OPERATIONS["sigmoid"], OPERATIONS["rsqrt"]
 maximum, minimum, logaddexp = OPERATIONS["maximum"], OPERATIONS["minimum"], OPERATIONS["logaddexp"]
 setattr(Tensor, "__abs__", OPERATIONS["abs"])  # noqa: B010

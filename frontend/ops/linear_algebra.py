@@ -6,16 +6,16 @@ from typing import Any
 
 from braze import linalg, return_types
 from braze.linalg import orthogonal, symmetric, systems
-from braze.registry import publish, takes_out
+from braze.registry import also_named, publish, takes_out
 from braze.tensors import Tensor
 
 for _name, _function in {
     "logdet": systems.logdet,
-    "matrix_exp": linalg.matrix_exp,
+    "matrix_exp": also_named(input="A")(linalg.matrix_exp),
     "cholesky_solve": symmetric.cholesky_solve,
     "cholesky_inverse": symmetric.cholesky_inverse,
     "geqrf": orthogonal.geqrf,
-    "orgqr": linalg.householder_product,
+    "orgqr": also_named(input="A", input2="tau")(linalg.householder_product),
 }.items():
     publish(_name)(_function)
 publish(method=False)(systems.lu_unpack)

@@ -157,8 +157,9 @@ def _sum_to_size(input: Value, size: Shape) -> Value:
 
 
 @method
-def sum_to_size(self: Tensor, *size: Any) -> Any:
-    return self if self.ndim and integers(size) == self.shape else _sum_to_size(self, integers(size))
+def sum_to_size(self: Tensor, *sizes: Any, size: Any = None) -> Any:
+    shape = integers(sizes if size is None else (*sizes, size))
+    return self if self.ndim and shape == self.shape else _sum_to_size(self, shape)
 
 
 @publish(method=False)

@@ -12,7 +12,7 @@ from braze.ir import dtypes
 from braze.modes import modes
 from braze.ops.conversion import row_major_copy
 from braze.recording import storage_call, track_only
-from braze.registry import attribute, method, publish, takes_axis
+from braze.registry import also_named, attribute, method, publish, takes_axis
 from braze.tensors import Tensor, alias
 from braze.view_kinds import BITCAST, DIAGONAL, EXPAND, NARROW, PERMUTE, RESHAPE, UNFOLD
 
@@ -150,13 +150,16 @@ def broadcast_to(input: Tensor, size: Sequence[int]) -> Any:
     return expand(input, size)
 
 
-@publish("transpose", "swapdims", "swapaxes")
+@publish("transpose", "swapdims")
 def transpose(input: Tensor, dim0: int, dim1: int) -> Any:
     ndim = len(input._layout.shape)
     order = list(range(ndim or 1))
     dim0, dim1 = ir.wrap_dim(dim0, ndim), ir.wrap_dim(dim1, ndim)
     order[dim0], order[dim1] = dim1, dim0
     return viewing.view(input, "transpose", (PERMUTE, tuple(order[:ndim]), ()))
+
+
+publish("swapaxes")(also_named(axis0="dim0", axis1="dim1")(transpose))
 
 
 @publish()
@@ -315,8 +318,14 @@ def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     return split(input, -(-extent // chunks) or [0] * chunks, dim)
 
 
+_takes_cuts = also_named(
+    **dict.fromkeys(("indices", "sections", "tensor_indices_or_sections"), "indices_or_sections")
+)
+
+
 @publish()
 @takes_axis
+@_takes_cuts
 def tensor_split(input: Tensor, indices_or_sections: Any, dim: int = 0) -> tuple[Tensor, ...]:
     (dim, extent), cuts = _extent(input, dim, "tensor_split"), indices_or_sections
     if isinstance(cuts, Tensor):
@@ -340,7 +349,7 @@ def _define_split(name: str, dim: int, least_rank: int) -> None:
             raise RuntimeError(f"{name}: the size {input.shape[along]} is not divisible by {count}")
         return tensor_split(input, count, along)
 
-    publish(name)(split_along)
+    publish(name)(_takes_cuts(split_along))
 
 
 _define_split("vsplit", 0, 2)
