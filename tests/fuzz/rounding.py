@@ -213,8 +213,9 @@ class Noise(TorchDispatchMode):
             if name == "_safe_softmax":
                 # PyTorch's attention adds -inf where a mask is false, so that a NaN there survives.
                 self.scramble(x, inputs[0].isnan().any(-1, True))
-            if name in PRODUCTS and math.prod(map(_largest, inputs[-2:])) > 1e38:
+            if name in PRODUCTS and not widens and math.prod(map(_largest, inputs[-2:])) > 1e38:
                 # A fused multiply-add does not overflow in its product, and so may avoid inf - inf.
+                # Nor does float64, whose infinities stay: a sort, say, must see them in some sample.
                 self.scramble(x, ~x.isfinite())
             if "alpha" in options and x.dtype is torch.float16:
                 # PyTorch's vectors keep the scaled term in float32, and its scalar tail lets it overflow.
