@@ -22,6 +22,14 @@ def nothing_pending():
     realize.settle()
 
 
+@pytest.fixture(autouse=True)
+def interruptible():
+    """A shell starts a background job with SIGINT ignored."""
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, inherited)
+
+
 @pytest.fixture
 def one_kernel_at_a_time(monkeypatch):
     """Treat small kernels as long ones are treated."""
