@@ -197,7 +197,9 @@ class Noise(TorchDispatchMode):
             self.attended = max(self.attended, self.widened)
         if name == "_softmax_backward_data":
             arguments = [self.rounded_weights(arguments[0]), *arguments[1:]]
-        widens = self.precise and not pointwise and not exact and not operation._schema.is_mutable
+        # Functions of one argument are approximations too: the error of half-precision erf is absolute.
+        approximate = not exact and (not pointwise or len(arguments) == 1)
+        widens = self.precise and approximate and not operation._schema.is_mutable
         result = _in_double(operation, *arguments, **options) if widens else operation(*arguments, **options)
         outputs = _floats(result)
         if name == "native_batch_norm" and arguments[5]:
