@@ -6,11 +6,13 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 
 from braze.backends.llvm import operations
 from braze.ir.passes import plan_memory
 from tests import processes
 from tests.fuzz import checking
+from tests.fuzz.precision import aten, precisely
 from tests.fuzz.scripts import Script
 
 FOUND = Path(__file__).parent / "fuzz/found"
@@ -43,6 +45,30 @@ def test_a_wrong_kernel_is_found_and_shrunk(monkeypatch):
     assert checking.fault(script, ["reference", "llvm"])[0] == "llvm"
     small = checking.shrunk(script, lambda script: checking.fault(script, ["llvm"]))
     assert small == dataclasses.replace(script, sizes=((3, 3, 2),), lines=(lines[0], *lines[3:]))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_precise_operations_differ_from_pytorch_by_rounding_alone(dtype):
+    """Any other difference would widen what the judge accepts."""
+
+    def results(call):
+        generator = torch.Generator().manual_seed(0)
+        x = torch.randn(4, 3, 5, dtype=dtype, generator=generator)
+        weight, bias, *running = torch.rand(4, 3, dtype=dtype, generator=generator)
+        normalize = aten.native_batch_norm.default
+        return [
+            call(aten.var.correction, x),
+            call(aten.var.correction, x, [2, 0], correction=0),
+            call(aten.std.correction, x, [1], keepdim=True),
+            call(normalize, x, None, None, None, None, True, 0.1, 1e-5),
+            call(normalize, x, weight, bias, *running, True, 0.1, 1e-5),
+            call(normalize, x, weight, bias, *running, False, 0.1, 1e-5),
+            running,
+        ]
+
+    step = 16 * torch.finfo(dtype).eps
+    plain = results(lambda operation, *arguments, **options: operation(*arguments, **options))
+    torch.testing.assert_close(results(precisely), plain, rtol=step, atol=step)
 
 
 def test_overlapping_buffers_are_found(monkeypatch):

@@ -14,6 +14,8 @@ import numpy as np
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from tests.fuzz.precision import precisely
+
 MOST_SAMPLES = 48
 # The noise, in units of each type's epsilon. Half types accumulate in float32, and so only round once.
 POINTWISE_NOISE, FOLD_NOISE, HALF_NOISE = 4, 8, 1
@@ -74,25 +76,9 @@ def _is_wild(x):
 
 
 def _fold_noise(result, inputs):
-    """No wider type can show how far PyTorch's float64 sums stray: 37 ulps in a batch norm of 36,000."""
+    """No wider type can show how far PyTorch's float64 sums stray, which grows with their length."""
     terms = max((x.numel() for x in inputs), default=0) if result.dtype is torch.float64 else 0
     return FOLD_NOISE * max(1.0, math.sqrt(terms) / 32)
-
-
-def _in_double(operation, *arguments, **options):
-    """Some of PyTorch's sums add term by term, and are further from the truth than noise reaches."""
-    given = [*arguments, *options.values()]
-    dtype, *others = {x.dtype for x in given if isinstance(x, torch.Tensor)} or {torch.bool}
-    if others or not dtype.is_floating_point or any(isinstance(x, torch.dtype) for x in given):
-        return operation(*arguments, **options)
-    wide = [x.double() if isinstance(x, torch.Tensor) else x for x in given]
-    result = operation(*wide[: len(arguments)], **dict(zip(options, wide[len(arguments) :])))
-    if operation.overloadpacket.__name__ == "native_batch_norm":
-        for statistic, updated in zip(_floats(arguments[3:5]), _floats(wide[3:5])):
-            statistic.copy_(updated)
-    results = result if isinstance(result, tuple) else (result,)
-    narrow = [x.to(dtype) if getattr(x, "dtype", None) is torch.float64 else x for x in results]
-    return tuple(narrow) if isinstance(result, tuple) else narrow[0]
 
 
 class Noise(TorchDispatchMode):
@@ -200,7 +186,7 @@ class Noise(TorchDispatchMode):
         # Functions of one argument are approximations too: the error of half-precision erf is absolute.
         approximate = not exact and (not pointwise or len(arguments) == 1)
         widens = self.precise and approximate and not operation._schema.is_mutable
-        result = _in_double(operation, *arguments, **options) if widens else operation(*arguments, **options)
+        result = precisely(operation, *arguments, **options) if widens else operation(*arguments, **options)
         outputs = _floats(result)
         if name == "native_batch_norm" and arguments[5]:
             outputs += _floats(arguments[3:5])
