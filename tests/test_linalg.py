@@ -65,6 +65,14 @@ def test_values_and_gradients(source):
     compare(*expression(source, INPUTS))
 
 
+@pytest.mark.parametrize("order", [2, 3, 0.5, -2])
+def test_the_norm_of_one_element_is_its_magnitude(order):
+    extremes = np.float32([[1e-30], [-1e30], [0]])
+    norms = braze.linalg.vector_norm(braze.tensor(extremes), order, 1, keepdim=True)
+    assert norms.tolist() == np.abs(extremes).tolist()
+    compare(lambda t, x: [x.norm(order, 1), x[0, 0].norm(order)], given([[0.5], [-3.0], [0.0]]))
+
+
 @pytest.mark.parametrize(
     "source",
     rows("""

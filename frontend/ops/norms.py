@@ -29,6 +29,9 @@ def p_norm(x: Value, order: float, dims: Dims) -> Value:
             ratio = ir.sign(x) * ir.pow(ir.where(ir.eq(x, 0), 1, ir.abs(ratio)), order - 1)
         return [ir.where(ir.eq(out, 0), 0, grad) * ratio]
 
+    if all(x.shape[d] == 1 for d in ir.wrap_dims(dims, x.ndim)):
+        # The power of a lone element could overflow or vanish, and PyTorch does not take it.
+        return ir.with_gradient(ir.abs(x), [x], gradient)
     if order == 2:
         return ir.with_gradient(ir.sqrt((x * x).sum(dims, True)), [x], gradient)
     return ir.with_gradient(ir.pow(ir.pow(ir.abs(x), order).sum(dims, True), 1 / order), [x], gradient)
