@@ -33,7 +33,7 @@ CONVOLUTIONS = {
     "depthwise": ((2, 20, 17, 19), (20, 1, 5, 5), {"groups": 20, "stride": 2, "padding": 2}),
     "winograd": ((4, 32, 16, 16), (64, 32, 3, 3), {"padding": 1}),
     "winograd ragged": ((3, 37, 21, 19), (45, 37, 3, 3), {"padding": (0, 2)}),
-    "winograd strided across": ((3, 40, 18, 30), (48, 40, 3, 5), {"stride": (1, 2), "padding": 3}),
+    "winograd strided across": ((3, 40, 18, 30), (48, 40, 3, 5), {"stride": (1, 2), "padding": (1, 3)}),
     "winograd 3d": ((2, 33, 9, 6, 7), (34, 33, 3, 3, 3), {"padding": 1}),
     "1d": ((4, 18, 100), (35, 18, 4), {"stride": 3}),
 }
@@ -49,6 +49,12 @@ def test_convolution(name):
     inputs = uniform(*image), uniform(*weight), uniform(weight[0])
     assert_near_exact(convolve, *inputs)
     assert ("0.75" in kernels(convolve(braze, *(x.on(braze) for x in inputs)))) == name.startswith("winograd")
+
+
+def test_rows_that_lie_in_the_padding_are_exactly_zero():
+    image, weight = uniform(4, 32, 16, 16).on(braze), uniform(64, 32, 3, 3).on(braze)
+    result = braze.nn.functional.conv2d(image, weight, padding=3).numpy()
+    assert result[:, :, 1].any() and not result[:, :, [0, -1]].any()
 
 
 def test_convolution_over_changing_sizes():

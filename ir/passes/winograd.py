@@ -46,6 +46,9 @@ def suits(image: Value, filters: Index, windows: Windows, groups: int) -> bool:
     plain = windows.rank >= 2 and groups == 1 and windows.stride[0] == windows.dilation[0] == 1
     if not plain or image.dtype is not dtypes.float32 or not same(windows.kernel[0], TAPS):
         return False
+    # A row that lies mostly in the padding sums little or nothing, but would share its neighbours' error.
+    if max(hint(windows.before[0]), hint(windows.after(0))) > 1:
+        return False
     batch, channels, height = hint(image.shape[0]), hint(image.shape[1]), hint(windows.counts[0])
     rows = batch * -(-height // OUTPUTS) * hint(ir.product(windows.counts[1:]))
     large = rows * channels * hint(filters * ir.product(windows.kernel)) * OUTPUTS >= LEAST_WORK
