@@ -91,6 +91,10 @@ class Noise(TorchDispatchMode):
         self.precise = sample % 4 >= 2
         # Noise never lands on zero or makes a tie, as another way of rounding may. Coarse rounding does.
         self.coarse = sample >= 8 and sample % 8 >= 6
+        # An unspecified float may be NaN or either infinity.
+        self.extreme = (-1) ** (sample // 8) * math.inf if self.coarse else math.nan
+        # What the processor makes of an undefined cast is one of the possible results too.
+        self.spoils_casts = sample % 8 != 3
         # The epsilon of the half type that was last widened, and of the one that attention was given.
         self.widened = self.attended = 0.0
         self.sign = 1 if sample % 2 else -1
@@ -140,7 +144,8 @@ class Noise(TorchDispatchMode):
 
     def scramble(self, x, where=True):
         junk = (self.uniform(x) * (0 if self.coarse else 100)).to(torch.int64).to(x.dtype)
-        junk = torch.full_like(x, torch.nan) if x.is_floating_point() and self.sign > 0 else junk
+        if x.is_floating_point() and self.sign > 0:
+            junk = torch.full_like(x, self.extreme)
         x.copy_(torch.where(torch.as_tensor(where), junk, x))
 
     def __torch_dispatch__(self, operation, types, arguments=(), options=None):
@@ -155,7 +160,7 @@ class Noise(TorchDispatchMode):
             arguments = [self.tied(x) for x in arguments]
         if operation.is_view or name in MOVES and not (name == "index_put" and any(arguments[3:])):
             result = operation(*arguments, **options)
-            if name in ("_to_copy", "copy"):
+            if name in ("_to_copy", "copy") and self.spoils_casts:
                 self.spoil_cast(arguments[name == "copy"], result)
             if name == "_to_copy" and result.dtype is torch.float32 and _floats(arguments[:1]):
                 self.widened = torch.finfo(arguments[0].dtype).eps
