@@ -169,6 +169,17 @@ class Builder:
             literal = str((int(value) + (1 << bits - 1)) % (1 << bits) - (1 << bits - 1))
         return Register(self, literal if width == 1 else f"splat ({element} {literal})", element, width)
 
+    def hidden(self, truth: bool) -> Register:
+        """Return a constant that LLVM cannot see through. It is read once, as the function starts."""
+        name = f"%hidden{truth}"
+        if (slot := f"  {name}.slot = alloca i1") not in self.entry:
+            self.entry += [
+                slot,
+                f"  store volatile i1 {int(truth)}, ptr {name}.slot",
+                f"  {name} = load volatile i1, ptr {name}.slot",
+            ]
+        return Register(self, name, "i1")
+
     def integer(self, value: Operand) -> Register:
         return value if isinstance(value, Register) else self.constant(value, "i64")
 
@@ -271,6 +282,11 @@ class Builder:
         zeros = self.constant(0, element, width)
         name = f"gather.{zeros.suffix}.v{width}p0" if pointer.width > 1 else f"load.{zeros.suffix}.p0"
         lanes = self.splat(mask or self.constant(1, "i1"), width)
+        before_avx512 = self.target.is_x86 and self.target.vector_bytes < 64
+        if before_avx512 and pointer.width == 1 and BYTES[element] >= 4:
+            # If LLVM finds out late that the mask of a `vmaskmov` is constant, it loads unwanted lanes or
+            # aborts. An `xor` hides every lane from it; an `and` would leave the false ones known.
+            lanes = lanes ^ self.hidden(False)
         return self.call(f"llvm.masked.{name}", element, [_unaligned(pointer), lanes, zeros], width)
 
     def store(self, value: Operand, pointer: Register, mask: Register | None = None) -> None:
@@ -283,9 +299,7 @@ class Builder:
         if mask is not None and value.element in ("i8", "i16", "i32"):
             # LLVM merges a `trunc` into the store. If it then sees that the mask has one lane, it stores
             # that lane at its former width, past the element. So the mask is kept from being a constant.
-            slot = self.stack("i8")
-            self.line(f"store volatile i8 1, {slot}")
-            lanes = lanes & self.emit(f"load volatile i8, {slot}", "i8").differs(0)
+            lanes = lanes & self.hidden(True)
         self.call(f"llvm.masked.{name}", "void", [value, _unaligned(pointer), lanes])
 
     def prefetch(self, pointer: Register, locality: int = 3) -> None:
