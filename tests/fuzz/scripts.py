@@ -91,7 +91,8 @@ def namespace(library, sizes, readings):
 
     def realize(*tensors):
         if library is not torch:
-            library.realize(*tensors)
+            # A gradient is None once shrinking has dropped its backward pass, and that is no failure.
+            library.realize(*(tensor for tensor in tensors if tensor is not None))
 
     names = {"t": library, "F": library.nn.functional, "np": np, "inf": math.inf, **dict(zip("abc", sizes))}
     names |= {function.__name__: function for function in (array, make, indices, read, realize)}
