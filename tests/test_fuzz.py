@@ -19,7 +19,7 @@ FOUND = Path(__file__).parent / "fuzz/found"
 
 
 def test_seeded_programs(tmp_path):
-    options = ["--programs", "80", "--optimize-every", "3", "--folder", str(tmp_path)]
+    options = ["--programs", "80", "--folder", str(tmp_path)]
     result = subprocess.run(
         [sys.executable, "-m", "tests.fuzz", *options],
         cwd=Path(__file__).parents[1],

@@ -15,10 +15,9 @@ import llvmlite.binding as llvm
 from braze.backends import disk_cache, interrupts
 from braze.backends.llvm.target import Target
 
-OPTIONS = {"reloc": "pic", "codemodel": "small"}
+OPTIONS = {"opt": 2, "reloc": "pic", "codemodel": "small"}
 TOOLCHAIN = f"{llvmlite.__version__} {llvm.llvm_version_info} {OPTIONS}"
 
-level = 2  # How hard the code generator works. The fuzzer may lower it, to try more programs.
 _library_numbers = itertools.count()
 
 
@@ -32,15 +31,14 @@ class Loaded:
 
 
 @functools.cache
-def _machine(target: Target, level: int) -> Any:
-    return llvm.Target.from_triple(target.triple).create_target_machine(
-        target.cpu, target.features, level, **OPTIONS
-    )
+def _machine(target: Target) -> Any:
+    architecture = llvm.Target.from_triple(target.triple)
+    return architecture.create_target_machine(target.cpu, target.features, **OPTIONS)
 
 
 @functools.cache
 def _linker(target: Target) -> Any:
-    linker = llvm.create_lljit_compiler(_machine(target, level), use_jit_link=True, suppress_errors=True)
+    linker = llvm.create_lljit_compiler(_machine(target), use_jit_link=True, suppress_errors=True)
     # Never disposed of: that would unmap the code of worker threads that are still running at exit.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(linker))
     return linker
@@ -55,7 +53,7 @@ def _passes() -> Any:
 
 
 def _emit(text: str, target: Target, assembled: bool) -> Any:
-    machine = _machine(target, level)
+    machine = _machine(target)
     # A context keeps every constant and type that it has met, so each module gets its own.
     with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
         module.triple, module.data_layout = target.triple, str(machine.target_data)
@@ -73,7 +71,7 @@ def assembly(text: str, target: Target) -> str:
 
 
 def load(text: str, target: Target, exports: Sequence[str], imports: Mapping[str, int]) -> Loaded:
-    key = disk_cache.key_of(text, target.triple, target.cpu, target.features, str(level), TOOLCHAIN)
+    key = disk_cache.key_of(text, target.triple, target.cpu, target.features, TOOLCHAIN)
     code = disk_cache.load(key)
     compiled = code is None
     # llvmlite takes its lock and frees its objects in Python code, which must not stop halfway.

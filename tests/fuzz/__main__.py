@@ -2,7 +2,6 @@
 
 import argparse
 import ctypes
-import dataclasses
 import faulthandler
 import functools
 import gc
@@ -34,9 +33,6 @@ def parse_arguments(arguments=None):
     parser.add_argument("--focus", nargs="+", default=(), choices=sorted({r.__name__ for r in rules.RULES}))
     parser.add_argument("--reference-every", type=int, default=4, metavar="N", help="0 for never")
     parser.add_argument("--triton-every", type=int, default=50, metavar="N", help="0 for never")
-    parser.add_argument(
-        "--optimize-every", type=int, default=1, metavar="N", help="compile the rest in LLVM's quickest mode"
-    )
     parser.add_argument("--most-failures", type=int, default=1, metavar="N", help="stop after this many")
     parser.add_argument("--folder", type=Path, default=Path("build/fuzz"), help="where failures are written")
     parser.add_argument("--replay", type=Path, nargs="+", help="run and shrink these scripts instead")
@@ -99,7 +95,6 @@ def drawn_scripts(options, process, tally):
 def run_batches(options, process, tally, running):
     for script in drawn_scripts(options, process, tally):
         number, backends = tally.llvm + 1, ["llvm"]
-        script = dataclasses.replace(script, optimized=number % options.optimize_every == 0)
         judges = checking.judges_for(script)
         if not judges:
             continue

@@ -11,7 +11,6 @@ import pytest
 import torch
 
 import braze
-from braze.backends.llvm import compiler
 from braze.ir.passes.plan_memory import MemoryPlan
 from braze.runtime import executors, realize, settings, threads
 from braze.runtime.cpu import executor
@@ -31,7 +30,6 @@ def configured(backend, script):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(settings, "backend", backend)
         patch.setattr(settings, "guarded_side", script.guarded_side)
-        patch.setattr(compiler, "level", compiler.level if script.optimized else 0)
         patch.setattr(threads, "_count", script.threads)
         patch.setattr(MemoryPlan, "offsets", checked_offsets)
         # The tensors are small, so that threads would otherwise never share a kernel.

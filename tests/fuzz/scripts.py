@@ -21,14 +21,9 @@ class Script:
     lines: tuple
     guarded_side: str | None
     threads: int = 1
-    optimized: bool = (
-        True  # Whether LLVM's code generator runs as it does for users, or in its quickest mode.
-    )
 
     def __str__(self):
-        return "\n".join(
-            [f"# {(self.sizes, self.guarded_side, self.threads, self.optimized)}", *self.lines, ""]
-        )
+        return "\n".join([f"# {(self.sizes, self.guarded_side, self.threads)}", *self.lines, ""])
 
     @classmethod
     def parse(cls, text):
