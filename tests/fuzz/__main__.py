@@ -1,6 +1,7 @@
 """Run fuzzed programs. Different seeds give different programs, so a long run can be sharded."""
 
 import argparse
+import atexit
 import ctypes
 import faulthandler
 import functools
@@ -123,6 +124,7 @@ def fuzz(options):
     for module in IMPORTED_LATE + ("braze.backends.triton.interpreter",) * bool(options.triton_every):
         importlib.import_module(module)
     gc.freeze()
+    atexit.register(gc.unfreeze)  # Triton reports the objects that are left uncollected at exit.
     for process in itertools.count():
         child = context.Process(target=run_batches, args=(options, process, tally, running))
         child.start()
