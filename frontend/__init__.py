@@ -22,7 +22,6 @@ from braze.runtime.memory import OutOfMemoryError
 from braze.size import Size
 from braze.switches import (
     are_deterministic_algorithms_enabled,
-    compile,
     get_float32_matmul_precision,
     set_float32_matmul_precision,
     use_deterministic_algorithms,
@@ -58,6 +57,7 @@ _DEFINED_IN = {
     **dict.fromkeys(("dropout", "embedding"), "nn.functional.reordered"),
     "get_autocast_gpu_dtype": "amp.autocast_mode",
     **dict.fromkeys(("is_anomaly_enabled", "is_anomaly_check_nan_enabled"), "autograd.anomalies"),
+    "compile": "compiler",
     "vmap": "func",
 }  # fmt: skip
 

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from braze.switches import compile as compile
+
+def compile(model: Any = None, **options: Any) -> Any:
+    """Return the model itself, since braze compiles everything."""
+    return compile if model is None else model
 
 
 def disable(fn: Any = None, recursive: bool = True, *, reason: str | None = None) -> Any:

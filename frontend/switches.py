@@ -14,11 +14,6 @@ PRECISIONS = ("highest", "high", "medium")
 _precision = "highest"
 
 
-def compile(model: Any = None, **options: Any) -> Any:
-    """Return the model itself, since braze compiles everything."""
-    return compile if model is None else model
-
-
 def set_float32_matmul_precision(precision: str) -> None:
     global _precision
     if precision not in PRECISIONS:
