@@ -60,8 +60,8 @@ def assign(target: Tensor, source: Tensor, name: str = "copy_", fresh: bool = Fa
         value = sharing.private_copy(source)
     else:
         value = source
-    if cell.node is None and sharing.is_shared(cell):
-        _assign_shared(target, value, name)
+    if cell.node is None and (shared := sharing.shared_memory(cell)) is not None:
+        _assign_shared(target, shared, value, name)
     elif whole:
         if fresh:
             value._cell.node.previous = ref(cell.node)
@@ -76,14 +76,19 @@ def assign(target: Tensor, source: Tensor, name: str = "copy_", fresh: bool = Fa
         _track_write(target, source, fresh and whole)
 
 
-def _assign_shared(target: Tensor, source: Tensor, name: str) -> None:
+def _check_memory(shared: sharing.SharedMemory, name: str) -> None:
+    if not shared.writable:
+        raise RuntimeError(f"{name}: the tensor lies in read-only memory; clone() it first")
+
+
+def _assign_shared(target: Tensor, shared: sharing.SharedMemory, source: Tensor, name: str) -> None:
+    _check_memory(shared, name)
     if target._layout.device != "cpu":
         call = _write_calls.get((target._layout, source._layout)) or _write_call(
             target._layout, source._layout, name
         )
-        with sharing.lent([target]):
-            whole = record(call, (target._cell.node, source._cell.node), source._starts + target._starts)
-            return sharing.replace_shared(target._cell, whole)
+        operands = (sharing.borrowed(target)._cell.node, source._cell.node)
+        return sharing.replace_shared(shared, record(call, operands, source._starts + target._starts))
     stand_in = sharing.private_copy(target) if source._layout.type is not target._layout.type else None
     if stand_in is not None:
         assign(stand_in, alias(source), name)

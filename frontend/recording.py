@@ -14,12 +14,18 @@ from braze.layout import Layout, read_through, write_through
 from braze.modes import modes
 from braze.runtime.bounded import remember
 from braze.runtime.failures import user_line
+from braze.runtime.lazy import Node, this_thread
 from braze.runtime.realize import realize, record, record_picks
 from braze.tensors import Tensor, alias, from_node
 
 
-def apply(call: Call, tensors: Sequence[Tensor], numbers: tuple[Any, ...]) -> Any:
-    """Return the call's result, packed as its composite returned it."""
+def apply(
+    call: Call, tensors: Sequence[Tensor], numbers: tuple[Any, ...], originals: Sequence[Tensor] | None = None
+) -> Any:
+    """Return the call's result, packed as its composite returned it.
+
+    If the tensors stand in for `originals` in shared memory, it is those that the tape saves.
+    """
     operands = []
     starts: tuple[int, ...] = ()
     edges = []
@@ -54,7 +60,7 @@ def apply(call: Call, tensors: Sequence[Tensor], numbers: tuple[Any, ...]) -> An
     else:
         results = [from_node(node, recorded.layout)]
     if derivative is not None:
-        track(derivative, edges, tensors, numbers, results)
+        track(derivative, edges, originals or tensors, numbers, results)
     return results[0] if call.pack is None else call.pack(results)
 
 
@@ -102,10 +108,10 @@ def track(
 
 def frozen(tensor: Tensor) -> Tensor:
     """Return a stand-in with the tensor's history, which later writes to the tensor do not reach."""
-    if sharing.lies_outside(tensor._cell):
+    if (node := tensor._cell.node) is None:
         copy = sharing.private_copy(tensor)
     else:
-        copy = from_node(tensor._cell.node, tensor._layout)
+        copy = from_node(node, tensor._layout)
         copy._starts = tensor._starts
     copy._edge = tensor._edge if tensor._base is None else edge_of(tensor)
     return copy
@@ -167,14 +173,14 @@ _relaid_calls: dict[Any, Call] = {}
 
 def _apply_to_shared(call: Call, tensors: Sequence[Tensor], numbers: tuple[Any, ...]) -> Any:
     """Shared memory may change unseen: copy what the call reads, or run it at once if that moves less."""
-    shared = [tensor for tensor in tensors if sharing.is_shared(tensor._cell)]
-    read = sum(tensor._layout.type.nbytes for tensor in shared)
+    read = sum(tensor._layout.type.nbytes for tensor in tensors if sharing.is_shared(tensor._cell))
     if read > max(sharing.SNAPSHOT_BYTES, sum(result.nbytes for result in call.results)):
-        with sharing.lent(shared):
-            result = apply(call, tensors, numbers)
-            realize([tensor._cell.node for tensor in flattened(result)] + _saved_results(result))
+        stand_ins = [_standing_in(sharing.borrowed(tensor), tensor) for tensor in tensors]
+        result = apply(call, stand_ins, numbers, tensors)
+        nodes = [tensor._cell.node for tensor in flattened(result)]
+        realize(list(dict.fromkeys(nodes + _fellow_results(nodes[0]))))
         return result
-    copies = [snapshot(tensor) if tensor._cell.node is None else tensor for tensor in tensors]
+    copies = [snapshot(tensor) for tensor in tensors]
     layouts = tuple(tensor._layout for tensor in copies)
     if layouts != call.layouts:
         if (call, layouts) not in _relaid_calls:
@@ -183,20 +189,25 @@ def _apply_to_shared(call: Call, tensors: Sequence[Tensor], numbers: tuple[Any, 
             relaid.pack = call.pack
             remember(_relaid_calls, (call, layouts), relaid)
         call = _relaid_calls[call, layouts]
-    return apply(call, copies, numbers)
+    return apply(call, copies, numbers, tensors)
 
 
-def _saved_results(result: Any) -> list[Any]:
-    """Return the nodes of a call's residuals, which only its tape entry holds."""
-    edges: list[Any] = [tensor._edge for tensor in flattened(result) if tensor._edge is not None]
-    return [tensor._cell.node for edge in edges[:1] for tensor in getattr(edge, "entry", edge).saved]
+def _fellow_results(node: Node) -> list[Node]:
+    """Return the other results of the call just made. Residuals among them are held by the tape alone."""
+    if node.signature.position is None:
+        return []
+    recent = [reference() for reference in this_thread.pending.log[-len(node.operands[0].signature.picks) :]]
+    return [other for other in recent if other is not None and other.operands == node.operands]
+
+
+def _standing_in(stand_in: Tensor, tensor: Tensor) -> Tensor:
+    stand_in._counter, stand_in._edge = tensor._counter, edge_of(tensor)
+    return stand_in
 
 
 def snapshot(tensor: Tensor) -> Tensor:
-    """Return a private copy of a shared tensor that stands in for it on the tape."""
-    copy = sharing.private_copy(tensor)
-    copy._counter, copy._edge = tensor._counter, edge_of(tensor)
-    return copy
+    """Return a stand-in with the tensor's history and version, whose memory is private."""
+    return _standing_in(frozen(tensor), tensor)
 
 
 def flattened(result: Any) -> list[Tensor]:

@@ -6,9 +6,8 @@ part it needs or runs at once. When the last exported array dies, the cell is pr
 
 from __future__ import annotations
 
-import contextlib
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 from weakref import ref
@@ -38,19 +37,28 @@ class SharedMemory:
     type: TensorType
     # What keeps exported views of the memory valid. Imported memory has none, and stays shared.
     export: ref[Any] | None
+    writable: bool = True
+    raw_addresses: int = 0  # How many were handed out that other code may still use.
+
+
+def shared_memory(cell: Cell) -> SharedMemory | None:
+    """Return a cell's memory if it is still shared. Another thread may end or begin that at any moment."""
+    if cell.node is not None:
+        return None
+    with lock:
+        if cell.node is not None:
+            return None
+        shared = cell.shared
+        if shared.export is None or shared.raw_addresses or shared.export() is not None:
+            return shared
+        shared.buffer.facts = None
+        cell.node = stored_node(shared.buffer, shared.type)
+        del cell.shared
+        return None
 
 
 def is_shared(cell: Cell) -> bool:
-    if cell.node is None and cell.shared.export is not None and cell.shared.export() is None:
-        cell.shared.buffer.facts = None
-        cell.node = stored_node(cell.shared.buffer, cell.shared.type)
-        del cell.shared
-    return cell.node is None
-
-
-def lies_outside(cell: Cell) -> bool:
-    """Whether a cell's memory is shared, even if it is just now `lent`."""
-    return is_shared(cell) or hasattr(cell, "shared")
+    return shared_memory(cell) is not None
 
 
 def from_array(array: Any, dtype: dtypes.dtype | None = None, device: str = "cpu") -> Tensor:
@@ -86,7 +94,8 @@ def read(tensor: Tensor) -> NDArray[Any]:
         assert node.buffer is not None
         return executor_for(layout.device).download(node.buffer, layout.type)
     if node is None:
-        return _view(tensor._cell.shared.buffer, tensor)
+        shared = shared_memory(tensor._cell)
+        return read(tensor) if shared is None else _view(shared.buffer, tensor)
     if node.buffer is None:
         if layout.root.nbytes > max(PARTIAL_READ_BYTES, 4 * layout.type.nbytes):
             part = from_node(dense_node(tensor), dense(layout.type))
@@ -98,9 +107,9 @@ def read(tensor: Tensor) -> NDArray[Any]:
 def dense_node(tensor: Tensor) -> Node:
     """Return a node of the tensor's elements in row-major order."""
     layout = tensor._layout
-    if is_shared(tensor._cell):
+    node: Node | None = tensor._cell.node
+    if node is None:
         return dense_node(private_copy(tensor))
-    node: Node = tensor._cell.node
     if not layout.steps:
         return node
     if "dense" not in layout.views:
@@ -112,9 +121,8 @@ def private_copy(tensor: Tensor) -> Tensor:
     """Copy the elements of a tensor in shared memory, keeping the order of its dimensions."""
     layout = tensor._layout
     if layout.device != "cpu":
-        with lent([tensor]):
-            node = record(layout.type.copy, (dense_node(tensor),), ())
-            realize([node])
+        node = record(layout.type.copy, (dense_node(borrowed(tensor)),), ())
+        realize([node])
         return from_node(node, dense(layout.type))
     if layout.contiguous or layout.overlaps:
         return from_array(read(tensor))
@@ -124,19 +132,16 @@ def private_copy(tensor: Tensor) -> Tensor:
     return copy
 
 
-@contextlib.contextmanager
-def lent(tensors: Sequence[Tensor]) -> Iterator[None]:
-    """Let calls read shared memory where it lies. They must be realized before the block ends."""
-    with lock:
-        cells = {id(tensor._cell): tensor._cell for tensor in tensors if tensor._cell.node is None}.values()
-        for cell in cells:
-            cell.shared.buffer.facts = None
-            cell.node = stored_node(cell.shared.buffer, cell.shared.type)
-        try:
-            yield
-        finally:
-            for cell in cells:
-                cell.node = None
+def borrowed(tensor: Tensor) -> Tensor:
+    """Return a stand-in that reads a tensor's memory where it lies. Realize what uses it at once."""
+    while (node := tensor._cell.node) is None:
+        if (shared := shared_memory(tensor._cell)) is not None:
+            node = stored_node(memory.second_handle(shared.buffer), shared.type)
+            node.signature = shared.type.borrowed
+            break
+    stand_in = from_node(node, tensor._layout)
+    stand_in._starts = tensor._starts
+    return stand_in
 
 
 def write_shared(tensor: Tensor, node: Node) -> None:
@@ -147,30 +152,27 @@ def write_shared(tensor: Tensor, node: Node) -> None:
     np.copyto(read(tensor), node.buffer.array(layout.dtype.numpy, layout.shape))
 
 
-def replace_shared(cell: Cell, node: Node) -> None:
-    """Copy a new value over the whole of a cell's shared memory, now."""
+def replace_shared(shared: SharedMemory, node: Node) -> None:
+    """Copy a new value over the whole of some shared memory, now."""
     realize([node])
     assert node.buffer is not None
-    executor = executor_for(cell.shared.type.device)
-    executor.copy(cell.shared.buffer, node.buffer, cell.shared.type.nbytes)
+    executor = executor_for(shared.type.device)
+    executor.copy(shared.buffer, node.buffer, shared.type.nbytes)
     executor.synchronize()
 
 
-def own_buffer(tensor: Tensor) -> memory.Buffer:
-    """Compute a tensor's storage into a buffer that no other value reads."""
-    cell = tensor._cell
-    if tensor._layout.device == "meta":
-        raise RuntimeError("a tensor on the meta device has no memory to share")
-    with lock:
-        if cell.node is None:
-            return cell.shared.buffer
-        if cell.node.buffer is None:
-            realize([cell.node])
-        if sys.getrefcount(cell.node) > _SOLE_COUNT:
-            cell.node = record(tensor._layout.root.copy, (cell.node,), ())
-            realize([cell.node])
-        buffer: memory.Buffer = cell.node.buffer
-        return buffer
+def _share(cell: Cell, type: TensorType) -> SharedMemory:
+    """Take a cell's buffer out of the compiler's hands. Other users of its value get a copy."""
+    while cell.node.buffer is None:
+        realize([cell.node])
+    shared = SharedMemory(cell.node.buffer, type, None)
+    # A thread that takes the node just now must not get to overwrite the buffer.
+    cell.node.signature = type.borrowed
+    if sys.getrefcount(cell.node) > _SOLE_COUNT:
+        copy = record(type.copy, (cell.node,), ())
+        realize([copy])
+        cell.node.buffer, cell.node.signature = copy.buffer, type.stored
+    return shared
 
 
 def _sole_count() -> int:
@@ -182,24 +184,28 @@ def _sole_count() -> int:
 _SOLE_COUNT = _sole_count()
 
 
-def export(tensor: Tensor) -> tuple[int, Any]:
-    """Share a tensor's storage. Return its address, and an object whose life keeps it shared and valid."""
-    cell = tensor._cell
+def export(tensor: Tensor) -> tuple[SharedMemory, Any]:
+    """Share a tensor's storage. Return its memory, and an object whose life keeps it shared and valid."""
+    cell, root = tensor._cell, tensor._layout.root
+    if root.device == "meta":
+        raise RuntimeError("a tensor on the meta device has no memory to share")
     with lock:
-        owner = cell.shared.export() if cell.node is None and cell.shared.export is not None else None
+        shared = shared_memory(cell)
+        imported = shared is not None and shared.export is None
+        shared = shared or _share(cell, root)
+        owner = shared.export and shared.export()
         if owner is None:
-            imported, buffer = is_shared(cell), own_buffer(tensor)
-            owner = memory.ArrayOwner(buffer.address, tensor._layout.root.nbytes, buffer)
-            if not imported:
-                cell.shared, cell.node = SharedMemory(buffer, tensor._layout.root, ref(owner)), None
-        return cell.shared.buffer.address, owner
+            owner = memory.ArrayOwner(shared.buffer.address, root.nbytes, shared.buffer, shared.writable)
+            shared.export = None if imported else ref(owner)
+        cell.shared, cell.node = shared, None
+        return shared, owner
 
 
 def export_array(tensor: Tensor) -> NDArray[Any]:
     """Return an array that shares a tensor's memory. One over a GPU's memory must not be read."""
-    address, owner = export(tensor)
+    shared, owner = export(tensor)
     exported = memory.Buffer()
-    exported.block = (address, np.asarray(owner))
+    exported.block = (shared.buffer.address, np.asarray(owner))
     return _view(exported, tensor)
 
 
@@ -210,6 +216,7 @@ def import_memory(
     dtype: dtypes.dtype,
     device: str,
     owner: object,
+    writable: bool = True,
 ) -> Tensor:
     """Return a tensor over memory that `owner` keeps valid. Strides count elements and are not negative."""
     layout = dense(checked_type(shape, dtype, device))
@@ -221,7 +228,7 @@ def import_memory(
     tensor = from_node(None, layout)
     tensor._starts = (offset,) if layout.steps else ()
     buffer = memory.borrow(address - offset * dtype.itemsize, layout.root.nbytes, owner)
-    tensor._cell.shared = SharedMemory(buffer, layout.root, None)
+    tensor._cell.shared = SharedMemory(buffer, layout.root, None, writable)
     return tensor
 
 
@@ -243,7 +250,7 @@ def import_array(array: NDArray[Any], device: str = "cpu") -> Tensor:
     strides = element_strides(array.shape, array.strides, dtype)
     if not array.size:
         return from_array(array, device=device)
-    return import_memory(array.ctypes.data, array.shape, strides, dtype, device, array)
+    return import_memory(array.ctypes.data, array.shape, strides, dtype, device, array, array.flags.writeable)
 
 
 def check_indices(call: Call, tensors: Sequence[Tensor]) -> None:

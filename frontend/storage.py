@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from braze import aliasing, sharing, viewing
+from braze.addresses import address_of
 from braze.ir import dtypes
 from braze.layout import dense, memory_order, permuted_layout
 from braze.tensors import Tensor, alias, rebind
@@ -39,7 +40,7 @@ class TypedStorage:
         return self.dtype.itemsize
 
     def data_ptr(self) -> int:
-        return sharing.own_buffer(self.whole).address if self.size() else 0
+        return address_of(self.whole)
 
     def tolist(self) -> list[Any]:
         return list(self._flat().tolist())
@@ -199,9 +200,7 @@ def _set(
 METHODS = {
     "__deepcopy__": _deepcopy,
     "__reduce_ex__": _reduce,
-    "data_ptr": lambda self: (
-        self.numel() and storage_of(self).data_ptr() + self.storage_offset() * self.dtype.itemsize
-    ),
+    "data_ptr": address_of,
     "is_set_to": lambda self, other: described(self) == described(other),
     "set_": _set,
     "storage": storage_of,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 import threading
@@ -49,6 +50,7 @@ class Signature:
     fallible = False
     error: Exception | None = None
     stored = False
+    overwritable = True  # False for memory that code outside braze can see.
     body_family: Hashable = None  # The part of `family` that the call's fixed arguments make.
     first_site = ""  # The user's line that first made such a call.
 
@@ -81,6 +83,13 @@ class TensorType:
         self.stored.stored = True
         self.copy = Signature("copy", "copy", (), [self])
         self.copy.expand, self.copy.cheap = (lambda operands, numbers, sizes: list(operands)), True
+
+    @functools.cached_property
+    def borrowed(self) -> Signature:
+        """Like `stored`, for a buffer that no plan may write over, whoever holds its node."""
+        signature = Signature("stored", (self.dtype, len(self.shape), "borrowed"), self.shape, [self])
+        signature.stored, signature.overwritable = True, False
+        return signature
 
 
 _types: WeakValueDictionary[Hashable, TensorType] = WeakValueDictionary()

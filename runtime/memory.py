@@ -194,11 +194,11 @@ def _fresh_block(capacity: int) -> Block:
 class ArrayOwner:
     """The base of arrays over memory that NumPy did not allocate; it keeps `owner` alive."""
 
-    def __init__(self, address: int, size: int, owner: object) -> None:
+    def __init__(self, address: int, size: int, owner: object, writable: bool = True) -> None:
         self.owner = owner
         self.__array_interface__ = {
             "version": 3,
-            "data": (address, False),
+            "data": (address, not writable),
             "shape": (size,),
             "typestr": "|u1",
         }
@@ -210,6 +210,13 @@ def borrow(address: int, size: int, owner: object) -> Buffer:
     buffer.address, buffer.facts = address, None
     buffer.block = (address, np.asarray(ArrayOwner(address, size, owner)))
     return buffer
+
+
+def second_handle(buffer: Buffer) -> Buffer:
+    """Return a buffer over the same memory, which knows no facts about it."""
+    handle = Buffer()
+    handle.address, handle.block, handle.facts, handle.home = buffer.address, buffer.block, None, buffer
+    return handle
 
 
 def buffer_of(array: NDArray[Any], dtype: np.dtype[Any]) -> Buffer:

@@ -90,11 +90,12 @@ def extract(
     inputs = list(dict.fromkeys(p for call in calls for p in operands[call] if signatures[p].stored))
     members = inputs + calls
     renumbered = {position: number for number, position in enumerate(members)}
+    dying = [p for p in inputs if not snapshot.held[p] and p not in surviving]
     program = Program(
         tuple(signatures[position] for position in members),
         tuple(tuple(renumbered[operand] for operand in operands[position]) for position in members),
         tuple(renumbered[position] for position in outputs),
-        tuple(renumbered[p] for p in inputs if not snapshot.held[p] and p not in surviving),
+        tuple(renumbered[p] for p in dying if signatures[p].overwritable),
     )
     return program, members
 

@@ -16,7 +16,7 @@ CAUSES: dict[tuple[str, str | None], str] = {
     ("braze.recording", "_apply_to_shared"): "a call reads shared memory, which could change later",
     ("braze.sharing", "write_shared"): "a write to shared memory cannot wait",
     ("braze.sharing", "replace_shared"): "a write to shared memory cannot wait",
-    ("braze.sharing", "own_buffer"): "{} hands out the tensor's memory",
+    ("braze.sharing", "export"): "{} hands out the tensor's memory",
     ("braze.sharing", "read"): "{} reads the values",
     ("braze.ops.reading", "realize"): "{} asks for the values",
     ("braze.tracing", "compute_pending"): "the measured block ends",

@@ -41,7 +41,8 @@ def _mapped(descriptor: int, shape: tuple[int, ...], dtype: dtypes.dtype) -> Ten
 
 
 def _mapping_of(tensor: Tensor) -> _Mapping | None:
-    return _mappings.get(tensor._cell.shared.buffer.address) if sharing.is_shared(tensor._cell) else None
+    shared = sharing.shared_memory(tensor._cell)
+    return None if shared is None else _mappings.get(shared.buffer.address)
 
 
 def _received(kind: type[Tensor], file: Any, root: Any, geometry: Any, requires_grad: bool) -> Any:

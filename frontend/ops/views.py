@@ -43,9 +43,10 @@ def reinterpreted(tensor: Tensor, dtype: dtypes.dtype) -> Tensor:
     if any(n % new for n in in_bytes):
         raise RuntimeError(f"view: the last size, strides and offset must be whole numbers of {dtype}")
     *strides, last, offset = (n // new for n in in_bytes)
-    address, owner = sharing.export(tensor)
+    shared, owner = sharing.export(tensor)
     shape, device = (*tensor.shape[:-1], last), tensor._layout.device
-    result = sharing.import_memory(address + offset * new, shape, (*strides, 1), dtype, device, owner)
+    address = shared.buffer.address + offset * new
+    result = sharing.import_memory(address, shape, (*strides, 1), dtype, device, owner, shared.writable)
     result._counter = tensor._counter
     return result
 
