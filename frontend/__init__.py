@@ -27,8 +27,9 @@ from braze.switches import (
     use_deterministic_algorithms,
 )
 from braze.tensors import Tensor
+from braze.torch_version import TorchVersion as _Version
 
-__version__ = "0.1.0"
+__version__ = _Version("0.1.0")
 
 vars(autograd).update({name: getattr(_autograd_names, name) for name in _autograd_names.__all__})
 vars(backends).update(switches.BACKEND_FLAGS)

@@ -14,8 +14,10 @@ from types import ModuleType
 from typing import Any
 
 import braze
+from braze.pickled_names import name_torch
 from braze.runtime.collectives import launch
 from braze.spellings import Missing
+from braze.torch_version import TorchVersion
 
 # Scripts and libraries test `torch.__version__` for features.
 API_VERSION = "2.13.0"
@@ -94,7 +96,8 @@ def install() -> None:
         _extend_preparation(sys.modules["multiprocessing.spawn"])
     else:
         sys.meta_path.insert(0, _SpawnHook())
-    braze.__version__ = f"{API_VERSION}+braze.{braze.__version__}"
+    braze.__version__ = TorchVersion(f"{API_VERSION}+braze.{braze.__version__}")
+    name_torch()
     for name in LACKING:
         if importlib.util.find_spec(f"braze.{name}") is None:
             vars(braze).setdefault(name, Missing(f"torch.{name}"))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import collections
 import contextlib
-import importlib
 import os
 import pickle
 import zipfile
@@ -19,6 +18,8 @@ from braze.ir import dtypes
 from braze.layout import checked_type
 from braze.nn.parameter import Parameter
 from braze.ops.conversion import LEGACY_NAMES
+from braze.pickled_names import own_module
+from braze.serialization.names import name_in_file, named
 from braze.serialization.untrusted import BoundedUnpickler
 from braze.size import Size
 from braze.storage import TypedStorage, tensor_on
@@ -133,9 +134,18 @@ _PLAIN_DATA: dict[str, Any] = {
 }
 
 
-def _name_in_file(item: Any) -> str:
-    package, dot, rest = f"{item.__module__}.{item.__qualname__}".partition(".")
-    return ("torch" if package == "braze" else package) + dot + rest
+def _allowed_names() -> dict[str, Any]:
+    allowed = {}
+    for item in _added:
+        if isinstance(item, tuple):
+            allowed[item[1]] = item[0]
+            continue
+        module = own_module(item)
+        module = item.__module__ if module is None else "torch" + module.removeprefix("braze")
+        allowed[f"{module}.{item.__qualname__}"] = item
+        if (path := name_in_file(item)) is not None:
+            allowed[".".join(path)] = item
+    return allowed
 
 
 def _small_entry(archive: zipfile.ZipFile, name: str) -> bytes:
@@ -161,8 +171,7 @@ class _Unpickler(BoundedUnpickler):
             and _small_entry(archive, self.folder + "byteorder") == b"big"
         )
         self.storages: dict[Any, TypedStorage] = {}
-        pairs = [item if isinstance(item, tuple) else (item, _name_in_file(item)) for item in _added]
-        self.added = {name: item for item, name in pairs}
+        self.added = _allowed_names()
         super().__init__(_small_entry(archive, names[0]), **options)
 
     def takes_tensors(self, function: Any) -> bool:
@@ -176,7 +185,7 @@ class _Unpickler(BoundedUnpickler):
 
     def find_class(self, module: str, name: str) -> Any:
         whole = f"{'builtins' if module == '__builtin__' else module}.{name}"
-        package, dot, rest = module.partition(".")
+        package = module.partition(".")[0]
         if whole in _REBUILDERS:
             return _REBUILDERS[whole]
         if package == "torch" and name.startswith(_REFUSED):
@@ -191,7 +200,7 @@ class _Unpickler(BoundedUnpickler):
                 )
             return self.added[whole] if whole in self.added else _PLAIN_DATA[whole]
         if package == "torch":
-            return getattr(importlib.import_module(f"braze{dot}{rest}"), name)
+            return named(module, name)
         return super().find_class(module, name)
 
     def persistent_load(self, reference: Any) -> TypedStorage:

@@ -21,6 +21,8 @@ from braze.devices import device
 from braze.nn.parameter import Parameter, UninitializedTensorMixin
 from braze.ops.conversion import LEGACY_NAMES
 from braze.ops.reading import realize
+from braze.pickled_names import own_module
+from braze.serialization.names import name_in_file, named
 from braze.size import Size
 from braze.storage import TypedStorage, described, user_state
 from braze.tensors import Tensor
@@ -59,17 +61,21 @@ class _Pickler(pickle._Pickler):
     def save(self, item: Any, save_persistent_id: bool = True) -> None:
         if type(item) is _Global:
             self.write(item.reference)
-        elif type(item) is FunctionType and item.__module__ in ("braze", "braze.nn.functional"):
+        elif type(item) is FunctionType and own_module(item) is not None:
             self.save_global(item)
         else:
             super().save(item, save_persistent_id)  # type: ignore[misc]
 
     def save_global(self, item: Any, name: str | None = None) -> None:
-        package, dot, rest = (getattr(item, "__module__", None) or "").partition(".")
-        if package == "braze" and "<locals>" not in (name := name or item.__qualname__):
-            self.save(_Global(f"torch{dot}{rest}", name))
-        else:
+        path = name_in_file(item, name)
+        if path is None:
             super().save_global(item, name)  # type: ignore[misc]
+            return
+        holder, _, last = path[1].rpartition(".")
+        if holder:
+            self.save_reduce(getattr, (named(path[0], holder), last))  # type: ignore[attr-defined]
+        else:
+            self.save(_Global(*path))
 
     def reducer_override(self, item: Any) -> Any:
         if isinstance(item, device):
