@@ -12,6 +12,7 @@ from braze.calls import Call
 from braze.ir import Index, Value, dtypes
 from braze.layout import Layout, dense, write_through
 from braze.modes import modes
+from braze.partial_writes import PartialWrite
 from braze.recording import edge_of, frozen, storage_call, track_only
 from braze.runtime.bounded import remember
 from braze.runtime.realize import record
@@ -107,7 +108,8 @@ def _track_write(target: Tensor, source: Tensor, takes_over: bool) -> None:
         entry = edge.entry if isinstance(edge, Output) else edge
         for position, saved in enumerate(entry.saved):
             if saved._cell is source._cell and saved is not source:
-                saved._counter, entry.versions[position] = target._counter, target._counter.version
+                saved._cell, saved._counter = target._cell, target._counter
+                entry.versions[position] = target._counter.version
     else:
         call = storage_call("copy", base._layout, target._layout, dense(source._layout.type))
         track_only(call, (base, source), base._starts + target._starts, (base,))
@@ -117,10 +119,43 @@ def _track_write(target: Tensor, source: Tensor, takes_over: bool) -> None:
         base.retain_grad()
 
 
-def in_place(function: Callable[..., Tensor], name: str) -> Callable[..., Tensor]:
-    """Return the form of `function` that writes its result into its first argument."""
+def _private(argument: Any) -> Any:
+    if isinstance(argument, (list, tuple)):
+        return [_private(item) for item in argument]
+    return frozen(argument) if isinstance(argument, Tensor) else argument
+
+
+def _write_named_elements(
+    function: Callable[..., Tensor], name: str, target: Tensor, *arguments: Any, **options: Any
+) -> None:
+    check_writable(target, name)
+    if (shared := sharing.shared_memory(target._cell)) is not None:
+        _check_memory(shared, name)
+    arguments, options = _private(arguments), {key: _private(value) for key, value in options.items()}
+    given = [x for x in (target, *arguments, *options.values()) if isinstance(x, Tensor)]
+    tracked = modes.grad_enabled and any(edge_of(x) is not None for x in given)
+    # The tape may keep the old value, which must then be a copy.
+    result = function(frozen(target) if tracked else sharing.borrowed(target), *arguments, **options)
+    check_result(target, result, name)
+    write = PartialWrite(result._cell.node)
+    if not tracked:
+        del result  # Or the whole of it would be computed too.
+    write.run(sharing.read(target))
+    target._counter.version += 1
+    if tracked:
+        _track_write(target, result, False)
+
+
+def in_place(function: Callable[..., Tensor], name: str, partial: bool = False) -> Callable[..., Tensor]:
+    """Return the form of `function` that writes its result into its first argument.
+
+    A `partial` function is one call, which changes only the elements that a scatter or a mask names.
+    """
 
     def method(self: Tensor, /, *arguments: Any, **options: Any) -> Tensor:
+        if partial and self._layout.device == "cpu" and sharing.is_shared(self._cell):
+            _write_named_elements(function, name, self, *arguments, **options)
+            return self
         if modes.grad_enabled:
             # The tape may save the old value, or another view of it, so neither may be the cell itself.
             cell = self._cell

@@ -16,16 +16,19 @@ functions: dict[str, Any] = {}
 
 
 def publish(
-    *names: str, function: bool = True, method: bool = True, inplace: bool = False
+    *names: str, function: bool = True, method: bool = True, inplace: bool = False, partial: bool = False
 ) -> Callable[[Function], Function]:
     """Make `braze.NAME`, `Tensor.NAME` and, with `inplace`, `NAME_` of both, for each name.
 
-    With no names, the function's own name serves, less a trailing underscore.
+    With no names, the function's own name serves, less a trailing underscore. `partial` says that the
+    in-place form changes only the elements that an index or a mask names.
     """
 
     def register(operation: Function) -> Function:
         for name in names or (operation.__name__.removesuffix("_"),):
-            forms = {name: operation} | ({name + "_": in_place(operation, name + "_")} if inplace else {})
+            forms: dict[str, Any] = {name: operation}
+            if inplace:
+                forms[name + "_"] = in_place(operation, name + "_", partial)
             if function:
                 functions.update(forms)
             for form_name, form in forms.items() if method else ():

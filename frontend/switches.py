@@ -20,6 +20,7 @@ def set_float32_matmul_precision(precision: str) -> None:
         raise ValueError(f"set_float32_matmul_precision: expected one of {PRECISIONS}, not {precision!r}")
     _precision = precision
     if settings.allow_tf32 != (precision != "highest"):
+        realize.settle()  # The calls made so far keep the precision that they were made under.
         settings.allow_tf32 = precision != "highest"
         realize.forget_plans()
 

@@ -50,6 +50,8 @@ def stretches(
 
 # The results that are due, with the nodes that wait for them. Guarded by the realize lock.
 due: list[tuple[Sequence[Buffer], Sequence[Node], Sequence[Signature]]] = []
+# How many realizes are under way, one within the other, and how many have ever scanned their nodes.
+depth = scans = 0
 
 
 def run(job: Any, nodes: Sequence[Node], inputs: list[Buffer], numbers: Sequence[Any]) -> None:
@@ -77,9 +79,11 @@ def completed(outputs: Sequence[Buffer]) -> Sequence[Buffer]:
 
 
 def finish() -> None:
-    """Complete the plan that is due, if any. This may itself be interrupted at any point."""
+    """Complete the plan that is due, if any. This may be interrupted, or entered again, at any point."""
     for buffers, nodes, signatures in due:
         for node, buffer, signature in zip(nodes, completed(buffers), signatures):
             buffer.facts = None
-            node.buffer, node.signature, node.operands = buffer, signature, ()
+            # A signal handler may have stored this node, and gone on to share its buffer.
+            if node.buffer is None:
+                node.buffer, node.signature, node.operands = buffer, signature, ()
     due.clear()

@@ -125,13 +125,15 @@ def stored_node(buffer: Buffer, type: TensorType) -> Node:
 class Pending:
     """One thread's unfinished work, held weakly."""
 
-    __slots__ = ("anchor", "dormant", "log", "pinned_bytes")
+    __slots__ = ("anchor", "dormant", "log", "pinned_bytes", "watched", "watched_bytes")
 
     def __init__(self) -> None:
         self.log: list[ref[Node]] = []  # Recorded since the last realize, oldest first.
         self.dormant: list[ref[Node]] = []  # Held by tensors, and passed over by a realize.
         self.anchor: Signature | None = None
         self.pinned_bytes = 0
+        self.watched: list[ref[Node]] = []  # Passed over, and smaller than the buffers that they read.
+        self.watched_bytes = 0  # Of those buffers, since the last look at whether anyone else needs them.
 
 
 class _PerThread(threading.local):

@@ -18,16 +18,18 @@ from sys import getrefcount
 from typing import Any, TypeAlias
 from weakref import ref
 
+from braze.backends import interrupts
 from braze.ir.evaluator import StepFailed
 from braze.runtime import completion, failures, plans, settings
 from braze.runtime.bounded import remember
 from braze.runtime.executors import executor_for
 from braze.runtime.lazy import Node, Signature, TensorType, stored_node, this_thread
-from braze.runtime.selection import Program, Snapshot, dependency_order, extract, select
+from braze.runtime.selection import Program, Selection, Snapshot, dependency_order, extract, select, wasteful
 
 # Past this many nodes, work is cut into chunks. Compile time grows with it; fusion barely does.
 PENDING_NODES = 512
 PINNED_BYTES = 256 << 20
+WATCHED_BYTES = 32 << 20
 CACHED_STEPS = 2048
 
 Key: TypeAlias = tuple[tuple[Signature, ...], tuple[int, ...], tuple[int, ...], int, tuple[int, ...], bool]
@@ -156,8 +158,18 @@ class Job:
         self.stored = [program.signatures[output].type.stored for output in program.outputs]
 
 
-_steps: dict[Hashable, tuple[list[Job], list[int]]] = {}
-_selections: dict[Hashable, tuple[list[tuple[Program, list[int]]], list[int]]] = {}
+@dataclasses.dataclass(slots=True)
+class Step:
+    """All that a realize does, once its key is known."""
+
+    jobs: list[Job]
+    staying: list[int]
+    watched: list[int]
+    watched_bytes: int
+
+
+_steps: dict[Hashable, Step] = {}
+_selections: dict[Hashable, Selection] = {}
 _error, _kin = attrgetter("error"), attrgetter("kin")
 run_job = completion.run  # Tracing swaps in its own.
 
@@ -171,42 +183,71 @@ def forget_plans() -> None:
 
 
 def realize(targets: Sequence[Node], settling: bool = False) -> None:
-    """Compute `targets`, and whatever else is tied to them and worth keeping."""
+    """Compute `targets`, and whatever else is tied to them and worth keeping.
+
+    A signal handler or a finalizer may call this again at any point. The inner call finds the outer one's
+    nodes held, so it overwrites none of their buffers, and the outer one at worst computes a value twice.
+    """
     pending = this_thread.pending
     with lock:
-        if completion.due:
-            completion.finish()
-        while True:
-            nodes, key = _scan(pending.log, targets, settling)
-            step = _steps.get(key)
-            if step is None:
-                if any(map(_error, key[0])) and failures.propagate(nodes, _snapshot(nodes, key)):
+        outer_depth = completion.depth
+        completion.depth = outer_depth + 1
+        try:
+            while True:
+                if completion.due:
+                    completion.finish()
+                scan = completion.scans = completion.scans + 1
+                nodes, key = _scan(pending.log, targets, settling)
+                step = _steps.get(key) or _prepare(nodes, key, scan)
+                if step is None or scan != completion.scans:
                     del nodes
                     continue
-                step = _prepare(nodes, key)
-            if settings.debug_level:
-                _log(step[0], nodes)
-            job = None
-            try:
-                for job in step[0]:
-                    inputs: list[Any] = []
-                    numbers: list[Any] = []
-                    for position in job.inputs:
-                        inputs.append(nodes[position].buffer)
-                    for position in job.numbered:
-                        numbers += nodes[position].numbers
-                    run_job(job, nodes, inputs, numbers)
-                break
-            except StepFailed as failure:
-                assert job is not None
-                failures.blame(nodes[job.members[failure.origin]], failure.error)
-                del nodes
-        if step[1] and not settling:
-            pending.dormant += [ref(nodes[position]) for position in step[1]]
-            del pending.dormant[:-PENDING_NODES]
+                if settings.debug_level:
+                    _log(step.jobs, nodes)
+                job = None
+                try:
+                    for job in step.jobs:
+                        inputs: list[Any] = []
+                        numbers: list[Any] = []
+                        for position in job.inputs:
+                            inputs.append(nodes[position].buffer)
+                        for position in job.numbered:
+                            numbers += nodes[position].numbers
+                        run_job(job, nodes, inputs, numbers)
+                    break
+                except StepFailed as failure:
+                    assert job is not None
+                    failures.blame(nodes[job.members[failure.origin]], failure.error)
+                    del nodes
+        finally:
+            completion.depth = outer_depth
         pending.log.clear()
         pending.anchor = None
         pending.pinned_bytes = 0
+        if step.staying:
+            if not settling:
+                pending.dormant += [ref(nodes[position]) for position in step.staying]
+                del pending.dormant[:-PENDING_NODES]
+            if step.watched:
+                pending.watched += [ref(nodes[position]) for position in step.watched]
+                pending.watched_bytes += step.watched_bytes
+                del nodes
+                if pending.watched_bytes > WATCHED_BYTES or len(pending.watched) > PENDING_NODES:
+                    _free_wasted_memory()
+
+
+def _free_wasted_memory() -> None:
+    """Compute each watched node that has become the last holder of buffers larger than itself."""
+    pending = this_thread.pending
+    pending.watched = [x for x in pending.watched if (node := x()) is not None and node.buffer is None]
+    pending.watched_bytes, node = 0, None
+    nodes, key = _scan(pending.watched, (), False)
+    due = [ref(nodes[position]) for position in wasteful(_snapshot(nodes, key), (), False)]
+    del nodes, pending.watched[: -PENDING_NODES // 2]
+    # One at a time, so that each round of a loop finds the same plan.
+    for reference in due:
+        if (node := reference()) is not None and not node.signature.stored:
+            realize([node])
 
 
 def settle() -> None:
@@ -218,17 +259,22 @@ def settle() -> None:
         realize(list(dict.fromkeys(dormant)), settling=True)
 
 
-def _prepare(nodes: Sequence[Node], key: Key) -> tuple[list[Job], list[int]]:
-    # A step that differs from an earlier one only a little in its sizes makes the same choices.
-    signatures, likeness = key[0], (*map(_kin, key[0]), *key[1:])
-    if likeness not in _selections:
-        remember(_selections, likeness, select(_snapshot(nodes, key)), CACHED_STEPS)
-    programs, staying = _selections[likeness]
-    jobs = [
-        Job(dataclasses.replace(program, signatures=(*map(signatures.__getitem__, members),)), members)
-        for program, members in programs
-    ]
-    return remember(_steps, key, (jobs, staying), CACHED_STEPS)
+def _prepare(nodes: Sequence[Node], key: Key, scan: int) -> Step | None:
+    """Return the step for a new key, or None if the nodes have changed and must be scanned again."""
+    # A handler that read a tensor from here on would enter the compiler a second time.
+    with interrupts.deferred(keeps_interrupt=True):
+        snapshot = _snapshot(nodes, key)
+        if scan != completion.scans or (any(map(_error, key[0])) and failures.propagate(nodes, snapshot)):
+            return None
+        # A step that differs from an earlier one only a little in its sizes makes the same choices.
+        signatures, likeness = key[0], (*map(_kin, key[0]), *key[1:])
+        chosen = _selections.get(likeness) or remember(_selections, likeness, select(snapshot), CACHED_STEPS)
+        jobs = [
+            Job(dataclasses.replace(program, signatures=(*map(signatures.__getitem__, members),)), members)
+            for program, members in chosen.programs
+        ]
+        kept_bytes = sum(signatures[position].type.nbytes for position in chosen.kept_alive)
+        return remember(_steps, key, Step(jobs, chosen.staying, chosen.watched, kept_bytes), CACHED_STEPS)
 
 
 def program_for(targets: Sequence[Node]) -> Program | None:

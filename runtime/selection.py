@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 
 import networkx as nx
@@ -15,6 +15,8 @@ REPEATABLE_COST = 48
 REUSED_BYTES = 16 << 20
 # Settling stores every held value up to this size, so that small state never piles up.
 SETTLED_BYTES = 64 << 10
+# A smaller buffer is not worth a realize to free it.
+LEAST_WASTE = 4 << 10
 # Attention scores from this size on are computed again for the backward pass, rather than stored.
 SCORES_BYTES = 1 << 20
 MOST_SCORE_STEPS = 10  # Without a bound, a running total of attention weights would never be stored.
@@ -65,8 +67,15 @@ def dependency_order(operands: Sequence[tuple[int, ...]], roots: Sequence[int]) 
     return order
 
 
-def select(snapshot: Snapshot) -> tuple[list[tuple[Program, list[int]]], list[int]]:
-    """Return a program and its nodes for each device, and the held nodes that stay pending."""
+@dataclass(frozen=True)
+class Selection:
+    programs: list[tuple[Program, list[int]]]  # For each device, with the positions of its nodes.
+    staying: list[int]  # The held nodes that stay pending.
+    watched: list[int]  # The fresh ones among those that are smaller than what they keep alive.
+    kept_alive: list[int]  # The buffers that they do.
+
+
+def select(snapshot: Snapshot) -> Selection:
     signatures, operands = snapshot.signatures, snapshot.operands
     order = dependency_order(operands, [*range(snapshot.fresh, len(operands)), *range(snapshot.fresh)])
     outputs = _choose_outputs(snapshot, order)
@@ -78,7 +87,9 @@ def select(snapshot: Snapshot) -> tuple[list[tuple[Program, list[int]]], list[in
     for device in dict.fromkeys(signatures[position].type.device for position in outputs):
         own = [position for position in outputs if signatures[position].type.device == device]
         programs.append(extract(snapshot, order, own, surviving))
-    return programs, staying
+    found = wasteful(snapshot, stored, True) if staying else {}
+    watched = [position for position in found if position < snapshot.fresh]
+    return Selection(programs, staying, watched, list({x for position in watched for x in found[position]}))
 
 
 def extract(
@@ -98,6 +109,27 @@ def extract(
         tuple(renumbered[p] for p in dying if signatures[p].overwritable),
     )
     return program, members
+
+
+def wasteful(snapshot: Snapshot, stored: Container[int], counts_held: bool) -> dict[int, list[int]]:
+    """Return each held, pending node that keeps more memory alive than it would take, with those buffers.
+
+    `stored` nodes are about to get a buffer. Without `counts_held`, only buffers with no other holder count.
+    """
+    signatures, held = snapshot.signatures, snapshot.held
+    buffers: dict[int, frozenset[int]] = {}
+    found = {}
+    for position in dependency_order(snapshot.operands, range(len(held))):
+        signature = signatures[position]
+        if signature.stored or position in stored:
+            large = signature.type.nbytes >= LEAST_WASTE and (counts_held or not held[position])
+            buffers[position] = frozenset([position] if large else ())
+            continue
+        own = buffers[position] = frozenset().union(*(buffers[x] for x in snapshot.operands[position]))
+        wanted = held[position] and not signature.picks
+        if wanted and sum(signatures[x].type.nbytes for x in own) > signature.type.nbytes:
+            found[position] = list(own)
+    return found
 
 
 def _related(snapshot: Snapshot) -> set[int]:

@@ -19,7 +19,7 @@ backend = _choice("BRAZE_BACKEND", BACKENDS)
 debug_level = int(_choice("BRAZE_DEBUG", ("0", "1", "2", "3")))
 # Which side of each host buffer touches a guard page, or None outside the checking mode.
 guarded_side = {"0": None, "1": "end", "start": "start"}[_choice("BRAZE_CHECK_MEMORY", ("0", "1", "start"))]
-# Whether float32 matrix products on a GPU may round their operands to tf32.
+# Whether the user allows less than full float32 precision: tf32 on a GPU, and Winograd's form on the CPU.
 allow_tf32 = False
 # Whether a scatter on a GPU must take colliding writes in order.
 deterministic = False

@@ -348,7 +348,7 @@ def _where_method(self: Tensor, condition: Tensor, other: Any) -> Any:
     return _choose(condition, self, other)
 
 
-@publish(inplace=True)
+@publish(inplace=True, partial=True)
 @composite
 def masked_fill(input: Value, mask: Value, value: Operand) -> Value:
     fill = ir.as_value(value)

@@ -170,7 +170,7 @@ def _fill_where(input: Value, mask: Value, value: Value, dim: int) -> Value:
     return ir.where(spread, value.reshape(()).to(input.dtype), input)
 
 
-@publish(inplace=True)
+@publish(inplace=True, partial=True)
 def index_put(input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False) -> Any:
     advanced, dim = {}, 0
     for index in indices:
@@ -192,8 +192,8 @@ def __getitem__(self: Tensor, key: Any) -> Any:
     return viewing.view(self, "alias", (RESHAPE, (), self._layout.type.shape)) if result is self else result
 
 
-_put_in_place = aliasing.in_place(_index_put, "index_put_")
-_fill_in_place = aliasing.in_place(_fill_where, "index_put_")
+_put_in_place = aliasing.in_place(_index_put, "index_put_", partial=True)
+_fill_in_place = aliasing.in_place(_fill_where, "index_put_", partial=True)
 
 
 @method
@@ -206,7 +206,9 @@ def __setitem__(self: Tensor, key: Any, value: Any) -> None:
         raise TypeError(f"can't assign a {type(value).__name__} to a tensor; wrap it in tensor() first")
     elif value._layout.device != layout.device:
         value = value.to(layout.device)
-    if len(advanced) == 1 and value.numel() == 1 and _is_mask(mask := next(iter(advanced.values()))):
+    fills = len(advanced) == 1 and value.numel() == 1 and _is_mask(mask := next(iter(advanced.values())))
+    # A mask of rows would have a shared table computed whole.
+    if fills and (mask.ndim == target.ndim or not sharing.is_shared(target._cell)):
         _fill_in_place(target, mask, value, next(iter(advanced)))
     elif advanced:
         _put_in_place(

@@ -86,7 +86,7 @@ def _scattered(
     return _reduced(x, dim, at, new.to(x.dtype), reduce, include_self).reshape(input.shape)
 
 
-@publish(inplace=True)
+@publish(inplace=True, partial=True)
 @composite
 def scatter(
     input: Value,
@@ -105,13 +105,13 @@ def scatter(
     return _scattered(input, dim, index, source, reduce and {"add": "sum", "multiply": "prod"}[reduce])
 
 
-@publish(inplace=True)
+@publish(inplace=True, partial=True)
 @composite
 def scatter_add(input: Value, dim: int, index: Value, src: Value) -> Value:
     return _scattered(input, dim, index, src, "sum")
 
 
-@publish(inplace=True)
+@publish(inplace=True, partial=True)
 @composite
 def scatter_reduce(
     input: Value, dim: int, index: Value, src: Value, reduce: str, *, include_self: bool = True
@@ -146,7 +146,7 @@ def _placed(input: Value, dim: int, index: Value, source: Value) -> tuple[Value,
     return x, dim, at, source
 
 
-@publish(inplace=True)
+@publish(inplace=True, partial=True)
 @composite
 def index_add(input: Value, dim: int, index: Value, source: Value, *, alpha: Operand | None = None) -> Value:
     x, dim, at, source = _placed(input, dim, index, source)
@@ -154,13 +154,13 @@ def index_add(input: Value, dim: int, index: Value, source: Value, *, alpha: Ope
     return _reduced(x, dim, at, source, "sum", True).reshape(input.shape)
 
 
-@publish(inplace=True)
+@publish(inplace=True, partial=True)
 @composite
 def index_copy(input: Value, dim: int, index: Value, source: Value) -> Value:
     return ir.scatter_along(*_placed(input, dim, index, source)).reshape(input.shape)
 
 
-@publish(inplace=True)
+@publish(inplace=True, partial=True)
 @composite
 def index_reduce(
     input: Value, dim: int, index: Value, source: Value, reduce: str, *, include_self: bool = True
@@ -168,18 +168,21 @@ def index_reduce(
     return _reduced(*_placed(input, dim, index, source), reduce, include_self).reshape(input.shape)
 
 
-@publish(inplace=True)
+@publish(inplace=True, partial=True)
 @composite
 def index_fill(input: Value, dim: int, index: Value, value: Operand) -> Value:
     x, dim, fill = at_least_1d(input), ir.wrap_dim(dim, input.ndim), ir.as_value(value)
     if fill.ndim:
         raise RuntimeError(f"the value must be a number or a 0-d tensor, not of shape {list(fill.shape)}")
-    # Through a mask, so that a repeated index counts once in the value's gradient.
-    unmarked = ir.full([x.shape[dim]], False, dtypes.bool_)
-    marked = ir.scatter_along(unmarked, 0, _slices(unmarked, 0, index, negative=True), True)
-    return ir.where(marked.reshape((x.shape[dim], *[1] * (x.ndim - dim - 1))), fill.to(x.dtype), x).reshape(
-        input.shape
-    )
+    at = _slices(x, dim, index, negative=True)
+
+    def rule(grad: Value, out: Value, x: Value, fill: Value, at: Value) -> list[Value | None]:
+        # Through a mask, so that a repeated index counts once in the value's gradient.
+        marked = ir.scatter_along(ir.full(x.shape, False, dtypes.bool_), dim, at, True)
+        return [ir.where(marked, 0, grad), ir.where(marked, grad, 0), None]
+
+    fill = fill.to(x.dtype)
+    return ir.with_gradient(ir.scatter_along(x, dim, at, fill), [x, fill, at], rule).reshape(input.shape)
 
 
 @publish()
@@ -188,7 +191,7 @@ def take(input: Value, index: Value) -> Value:
     return ir.gather(flat(input), [_checked(index, input.numel(), IndexError, negative=True)])
 
 
-@publish(inplace=True)
+@publish(inplace=True, partial=True)
 @composite
 def put(input: Value, index: Value, source: Value, accumulate: bool = False) -> Value:
     _same_dtype(input, source)
@@ -224,7 +227,7 @@ def masked_select(input: Tensor, mask: Tensor) -> Any:
     return input.expand(shape)[mask.expand(shape)]
 
 
-@publish(inplace=True)
+@publish(inplace=True, partial=True)
 @composite
 def masked_scatter(input: Value, mask: Value, source: Value) -> Value:
     _check_mask("masked_scatter", mask)

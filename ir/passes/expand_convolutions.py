@@ -143,25 +143,46 @@ def _interleaved(x: Value, stride: tuple[int, ...]) -> Value:
 
 
 def _phases_together(response: Value, turned: Value, windows: Windows, groups: int) -> Value:
-    """One convolution gives every phase, as further channels, from a kernel padded to whole strides."""
-    stride, rank, ones = windows.stride, windows.rank, (1,) * windows.rank
-    channels, depth = turned.shape[0] // groups, turned.shape[1]
-    taps = tuple(ceildiv(extent, step) for extent, step in zip(windows.kernel, stride))
-    widths = [(0, tap * step - extent) for tap, step, extent in zip(taps, stride, windows.kernel)]
-    weight = ir.pad(turned, [(0, 0), (0, 0), *widths])
-    weight = weight.reshape((groups, channels, depth, *itertools.chain(*zip(taps, stride))))
-    weight = weight.permute((0, *range(4, 3 + 2 * rank, 2), 1, 2, *range(3, 3 + 2 * rank, 2)))
-    weight = weight.reshape((groups * math.prod(stride) * channels, depth, *taps))
+    """One convolution gives, as further channels, all the phases that equally many taps reach.
+
+    Padding the kernel to whole strides would multiply by zeros, and so spread NaN past the window.
+    """
+    stride, rank = windows.stride, windows.rank
+    batch, channels, depth = response.shape[0], turned.shape[0] // groups, turned.shape[1]
     first = [before // step for before, step in zip(windows.before, stride)]
     counts = tuple(
         ceildiv(before + size, step) - low
         for before, size, step, low in zip(windows.before, windows.sizes, stride, first)
     )
-    before = tuple(tap - 1 - low for tap, low in zip(taps, first))
-    back = Windows(windows.counts, taps, ones, ones, before, counts)
-    result = _response(response, _mirrored(weight), back, groups)
-    batch = response.shape[0]
-    result = result.reshape((batch, groups, *stride, channels, *counts)).movedim(2 + rank, 2)
+
+    def block(weight: Value, phases: tuple[int, ...], taps: tuple[Index, ...]) -> Value:
+        """Return [batch, group, *phases, channel, *counts] from a weight of [..., tap, phase] pairs."""
+        shape = (batch, groups, *phases, channels, *counts)
+        if 0 in taps:
+            return ir.full(shape, 0, response.widened().dtype)
+        weight = weight.permute((0, *range(4, 3 + 2 * rank, 2), 1, 2, *range(3, 3 + 2 * rank, 2)))
+        weight = weight.reshape((groups * math.prod(phases) * channels, depth, *taps))
+        before = tuple(tap - 1 - low for tap, low in zip(taps, first))
+        back = Windows(windows.counts, taps, (1,) * rank, (1,) * rank, before, counts)
+        return _response(response, _mirrored(weight), back, groups).reshape(shape)
+
+    def blocks(weight: Value, phases: tuple[int, ...], taps: tuple[Index, ...]) -> Value:
+        if (dim := len(phases)) == rank:
+            return block(weight, phases, taps)
+        step = stride[dim]
+        fewer, longer = windows.kernel[dim] // step, int(windows.kernel[dim] % step)
+        pieces = []
+        for start, count, own in ((0, longer, fewer + 1), (longer, step - longer, fewer)):
+            if count:
+                part = weight.narrow(3 + 2 * dim, 0, own).narrow(4 + 2 * dim, start, count)
+                pieces.append(blocks(part, (*phases, count), (*taps, own)))
+        return ir.concat(pieces, 2 + dim)
+
+    most = [ceildiv(extent, step) for extent, step in zip(windows.kernel, stride)]
+    widths = [(0, tap * step - extent) for tap, step, extent in zip(most, stride, windows.kernel)]
+    weight = ir.pad(turned, [(0, 0), (0, 0), *widths])
+    weight = weight.reshape((groups, channels, depth, *itertools.chain(*zip(most, stride))))
+    result = blocks(weight, (), ()).movedim(2 + rank, 2)
     result = _interleaved(result.reshape((batch, groups * channels, *stride, *counts)), stride)
     for dim, size in enumerate(windows.sizes):
         result = result.narrow(2 + dim, windows.before[dim] % stride[dim], size)

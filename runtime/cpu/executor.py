@@ -155,7 +155,9 @@ class _Launch:
         if self.plan.preparations:
             self.plan.prepare(inputs)
         layout, pool, arena = self.frame, self.pool, _Arena.buffer
-        if layout.arena_bytes > _Arena.size or settings.guarded_side:
+        if completion.depth > 1:
+            arena = memory.allocate(layout.arena_bytes)  # The plan that was interrupted may be using it.
+        elif layout.arena_bytes > _Arena.size or settings.guarded_side:
             arena = _Arena.grown(layout.arena_bytes)
         if pool.threads != self.threads:
             pool.resize(self.threads)

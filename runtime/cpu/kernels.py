@@ -18,13 +18,13 @@ from braze.ir.hardware import Hardware
 from braze.ir.kernel import Form, Kernel
 from braze.ir.passes.pipeline import to_kernels
 from braze.ir.passes.plan_memory import MemoryPlan
-from braze.runtime import plans, threads
+from braze.runtime import plans, settings, threads
 from braze.runtime.bounded import remember
 from braze.runtime.settings import counters
 
 HARDWARE = Hardware(
     tasks=32, task_elements=1 << 15, task_columns=4096, task_rows=64,
-    multiplies_halves=False, uses_winograd=True, panel=microkernels.tiles_for(host_target(), "float").panel,
+    multiplies_halves=False, uses_winograd=False, panel=microkernels.tiles_for(host_target(), "float").panel,
 )  # fmt: skip
 LOADED_KERNELS = 4096
 GENERATED_KERNELS = 512
@@ -34,7 +34,8 @@ plans.caches.append(_generated)
 
 
 def kernels_for(graph: Graph, donated: Sequence[int]) -> MemoryPlan:
-    return to_kernels(graph, donated, HARDWARE)
+    # Winograd's error is more than rounding: a sum of zeros need not be zero, and NaN leaves its window.
+    return to_kernels(graph, donated, dataclasses.replace(HARDWARE, uses_winograd=settings.allow_tf32))
 
 
 def kernel_code(kernel: Kernel, plan: MemoryPlan) -> KernelCode:

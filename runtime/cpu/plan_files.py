@@ -22,7 +22,7 @@ from braze.ir.kernel import Kernel, Scalars
 from braze.ir.passes.plan_memory import MemoryPlan
 from braze.ir.symbolic import Atom, Expr
 from braze.ir.value import Kind, Primitive, Value
-from braze.runtime import threads
+from braze.runtime import settings, threads
 
 Compiled: TypeAlias = tuple[MemoryPlan, dict[Kernel, KernelCode]]
 
@@ -36,9 +36,8 @@ def _compiler_version() -> str:
 
 
 def _key(name: str) -> str:
-    return disk_cache.key_of(
-        name, _compiler_version(), sys.version, repr(host_target()), str(threads.get_num_threads())
-    )
+    options = repr((host_target(), threads.get_num_threads(), settings.allow_tf32))
+    return disk_cache.key_of(name, _compiler_version(), sys.version, options)
 
 
 def _atom(kind: type[Atom], text: str) -> Atom:
