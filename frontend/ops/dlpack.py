@@ -109,7 +109,7 @@ def __dlpack__(
     header.device_type, header.device_id = __dlpack_device__(self)
     if is_bfloat:
         header.type_code = BFLOAT
-    _flags(capsule).value = IS_COPIED if copy else 0
+    _flags(capsule).value |= IS_COPIED if copy else 0
     return capsule
 
 
@@ -134,13 +134,16 @@ def _from_capsule(capsule: Any) -> Tensor:
         raise BufferError(f"from_dlpack: braze has no device of DLPack type {header.device_type}")
     device = device_name(header.device_id) if header.device_type in (CUDA, MANAGED) else "cpu"
     own = header.device_type, header.device_id, header.type_code
-    is_bfloat = header.type_code == BFLOAT
+    is_bfloat, writable = header.type_code == BFLOAT, not _flags(capsule).value & READ_ONLY
     header.device_type, header.device_id, header.type_code = CPU, 0, UNSIGNED if is_bfloat else own[2]
     try:
         array = np.from_dlpack(_Offer(capsule))
     finally:
         # The producer's deleter, or another consumer if this one fails, must find the header as it was.
         header.device_type, header.device_id, header.type_code = own
+    # Only the capsule knows: NumPy makes the array of an unversioned one read-only, and NumPy 2.1 of any.
+    interface = array.__array_interface__ | {"data": (array.ctypes.data, not writable)}
+    array = np.asarray(SimpleNamespace(__array_interface__=interface, source=array))
     return _imported(array.view(dtypes.bfloat16.numpy) if is_bfloat else array, device)
 
 
@@ -172,16 +175,13 @@ def _capsule_of(producer: Any) -> Any:
 
 @publish(method=False)
 def from_dlpack(ext_tensor: Any, *, device: DeviceLike = None, copy: bool | None = None) -> Any:
+    """Share another library's memory. If that is read-only, so is the tensor."""
     if isinstance(ext_tensor, Tensor) and not ext_tensor.requires_grad:
         result = ext_tensor.detach()
     elif isinstance(ext_tensor, np.ndarray):
         result = sharing.import_array(ext_tensor)
     else:
         capsule = _capsule_of(ext_tensor) if hasattr(ext_tensor, "__dlpack__") else ext_tensor
-        if _flags(capsule).value & READ_ONLY:
-            if copy is False:
-                raise BufferError("from_dlpack: a tensor cannot share read-only memory, and copy is False")
-            copy = True
         result = _from_capsule(capsule)
     if copy is False and device is not None and device_name(device) != result._layout.device:
         raise ValueError(
@@ -204,7 +204,7 @@ def __cuda_array_interface__(self: Tensor) -> dict[str, Any]:
         "version": 3,
         "shape": array.shape,
         "typestr": array.dtype.str,
-        "data": (address, False),
+        "data": (address, not array.flags.writeable),
         "strides": strides,
     }
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from braze import sharing
 from braze.ir import dtypes
 from braze.ops.conversion import copy_
@@ -42,8 +44,7 @@ def numpy(self: Tensor, *, force: bool = False) -> Any:
 
 @method
 def __array__(self: Tensor, dtype: Any = None, copy: bool | None = None) -> Any:
-    array = numpy(self)
-    return array.astype(array.dtype if dtype is None else dtype, copy=bool(copy))
+    return np.array(numpy(self), dtype, copy=copy)
 
 
 @method

@@ -203,9 +203,8 @@ def test_dlpack_imports_copy_only_when_allowed():
     array = np.arange(3.0)
     array.flags.writeable = False
     producer = SimpleNamespace(__dlpack__=array.__dlpack__)
-    assert braze.from_dlpack(producer).add_(1).tolist() == [1, 2, 3] and array.tolist() == [0, 1, 2]
-    with pytest.raises(BufferError, match="read-only"):
-        braze.from_dlpack(producer, copy=False)
+    assert braze.from_dlpack(producer, device="cuda").add_(1).tolist() == [1, 2, 3]
+    assert array.tolist() == [0, 1, 2]
     with pytest.raises(ValueError, match="needs a copy"):
         braze.from_dlpack(braze.ones(2).__dlpack__(), device="cuda", copy=False)
 
