@@ -5,14 +5,16 @@ from __future__ import annotations
 import operator
 import os
 import warnings
+from collections.abc import Sequence
 
-from braze.runtime import realize
+from braze.runtime import cores, realize
 
 MOST_THREADS = 256
 
 
-def _available() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+def default_count(own: cores.Allowance, everyone: Sequence[cores.Allowance] = ()) -> int:
+    """One thread a physical core: a second would only compete for the same vector units."""
+    return min(own.share(everyone), MOST_THREADS)
 
 
 def _requested() -> int:
@@ -22,7 +24,7 @@ def _requested() -> int:
         return int(text)
     if text:
         warnings.warn(f"OMP_NUM_THREADS is {text!r}, not a positive number; using every core", stacklevel=1)
-    return _available()
+    return default_count(cores.allowance())
 
 
 _count = min(_requested(), MOST_THREADS)
