@@ -5,11 +5,17 @@ from __future__ import annotations
 from typing import Any
 
 from braze import amp
+from braze.runtime import realize
 from braze.spellings import add_module
 
 
 def _nothing(*arguments: Any) -> None:
-    """There is no queue to wait for, cache to empty or stream to seed."""
+    """There is no cache to empty or stream to seed."""
+
+
+def synchronize(device: Any = None) -> None:
+    """Finish this thread's pending work. There is one CPU device, whichever `device` names."""
+    realize.settle()
 
 
 class GradScaler(amp.GradScaler):
@@ -18,7 +24,7 @@ class GradScaler(amp.GradScaler):
 
 
 cpu = add_module(
-    "braze.cpu", is_available=lambda: True, device_count=lambda: 1, synchronize=_nothing, __path__=[]
+    "braze.cpu", is_available=lambda: True, device_count=lambda: 1, synchronize=synchronize, __path__=[]
 )
 add_module(
     "braze.cpu.amp",

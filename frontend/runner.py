@@ -25,6 +25,30 @@ LACKING = (
     "_C", "_dynamo", "_inductor", "ao", "export", "fft", "futures", "fx", "hub", "jit", "library", "masked",
     "nested", "onnx", "overrides", "package", "quantization", "sparse",
 )  # fmt: skip
+# A fork server may import the script before any child tells it anything. It waits for `torch` to be asked
+# for, or else a server that imports nothing would hand one random seed to all of its children.
+SERVER_PREAMBLE = """\
+import sys
+class AwaitingTorch:
+    def find_spec(self, name, path=None, target=None):
+        if name == "torch":
+            from braze import runner
+            runner.install()
+            return runner.TorchFinder().find_spec(name)
+sys.meta_path.insert(0, AwaitingTorch())
+"""
+
+
+def _counterpart(name: str, default: Any = None) -> Any:
+    """Return what braze has at one of PyTorch's paths, whose parent has been imported."""
+    own = "braze" + name.removeprefix("torch")
+    try:
+        return importlib.import_module(own)
+    except ModuleNotFoundError as error:
+        if not f"{own}.".startswith(f"{error.name}."):
+            raise
+    parent, _, last = name.rpartition(".")
+    return getattr(sys.modules[parent], last, default)
 
 
 class TorchFinder:
@@ -33,6 +57,13 @@ class TorchFinder:
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         if name.partition(".")[0] != "torch":
             return None
+        # An import gets a placeholder for what braze lacks, but one who only asks is told the truth.
+        # Python gives finders the same arguments for both.
+        asking = sys._getframe(1).f_back
+        if asking is not None and asking.f_globals is vars(importlib.util):
+            found = _counterpart(name)
+            if not isinstance(found, ModuleType) or isinstance(found, Missing):
+                return None
         return ModuleSpec(name, self, is_package=True)  # type: ignore[arg-type]
 
     def create_module(self, spec: ModuleSpec) -> ModuleType:
@@ -40,14 +71,7 @@ class TorchFinder:
 
     def exec_module(self, placeholder: ModuleType) -> None:
         name = placeholder.__name__
-        own = "braze" + name.removeprefix("torch")
-        try:
-            module = importlib.import_module(own)
-        except ModuleNotFoundError as error:
-            if not f"{own}.".startswith(f"{error.name}."):
-                raise
-            parent, _, last = name.rpartition(".")
-            module = getattr(sys.modules[parent], last, placeholder)
+        module = _counterpart(name, placeholder)
         # Only a package may have submodules imported from it, lacking ones included.
         if isinstance(module, ModuleType):
             vars(module).setdefault("__path__", [])
@@ -83,6 +107,15 @@ def _extend_preparation(spawn: Any) -> None:
     # A child unpickles this dictionary before it imports the script again.
     prepare = spawn.get_preparation_data
     spawn.get_preparation_data = lambda name: {**prepare(name), "braze": _Installer()}
+    start = spawn.util.spawnv_passfds
+
+    def start_with_preamble(path: Any, arguments: Sequence[Any], descriptors: Any) -> Any:
+        arguments = list(arguments)
+        if "-c" in arguments and "multiprocessing.forkserver" in arguments[code := arguments.index("-c") + 1]:
+            arguments[code] = SERVER_PREAMBLE + arguments[code]
+        return start(path, arguments, descriptors)
+
+    spawn.util.spawnv_passfds = start_with_preamble
 
 
 def install() -> None:
