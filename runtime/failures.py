@@ -9,6 +9,7 @@ from types import FrameType
 
 from braze.ir.evaluator import StepFailed
 from braze.runtime.lazy import Node, Signature, this_thread
+from braze.runtime.memory import exhausted
 from braze.runtime.selection import Snapshot, dependency_order
 
 
@@ -19,8 +20,14 @@ def user_line() -> str:
     return "an unknown line" if frame is None else f"{frame.f_code.co_filename}:{frame.f_lineno}"
 
 
+def _documented(error: Exception) -> Exception:
+    """NumPy allocates for itself in host steps."""
+    return exhausted(error) if isinstance(error, MemoryError) else error
+
+
 def blame(node: Node, error: Exception) -> None:
     """Record that the call which made `node` failed. The next `propagate` deals with its users."""
+    error = _documented(error)
     site = f" (called at {node.site})" if hasattr(node, "site") else ""
     named = type(error)(f"{node.signature.name}: {error}{site}")
     # The operands stay for now, since they keep alive the values that writes fall back to.
@@ -29,6 +36,7 @@ def blame(node: Node, error: Exception) -> None:
 
 def out_of_memory(calls: Sequence[Node], outputs: Sequence[Node], error: Exception) -> Exception:
     """Return what a plan that could not allocate raises. The call with the largest result is to blame."""
+    error = _documented(error)
     pending = [position for position, node in enumerate(calls) if not node.signature.stored]
     origin = max(pending, key=lambda p: sum(result.nbytes for result in calls[p].signature.results))
     if list(outputs) != [calls[origin]] or hasattr(calls[origin], "previous"):

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import ctypes
+import errno
 import mmap
 from collections import deque
-from collections.abc import Sequence
-from functools import partial
-from typing import Any
+from collections.abc import Callable, Sequence
+from functools import partial, wraps
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,10 +25,34 @@ HUGE_PAGE = 1 << 21
 POISON = 0xFF  # NaN in every floating type.
 
 Block = tuple[int, NDArray[np.uint8]]
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class OutOfMemoryError(RuntimeError):
     """A buffer could not be allocated."""
+
+
+def allocating(function: Function) -> Function:
+    """Mark a function in which other code allocates for a tensor, so that it fails as `allocate` does."""
+
+    @wraps(function)
+    def call(*arguments: Any, **options: Any) -> Any:
+        try:
+            return function(*arguments, **options)
+        except MemoryError as error:
+            raise exhausted(error) from None
+        except OSError as error:
+            # From a mapping, or a file system in memory.
+            if error.errno not in (errno.ENOMEM, errno.ENOSPC):
+                raise
+            raise exhausted(error) from None
+
+    return cast(Function, call)
+
+
+def exhausted(error: Exception) -> OutOfMemoryError:
+    SizeClass.empty_all()  # For the caller who tries again.
+    return OutOfMemoryError("cannot allocate host memory" + (f": {error}" if str(error) else ""))
 
 
 class Buffer:

@@ -15,6 +15,7 @@ from braze.layout import MAXIMUM_RANK
 from braze.ops.dlpack import from_cuda_array, from_dlpack
 from braze.ops.factory_arguments import check_fits, finish, natural_type, placement, plain_number
 from braze.registry import method, publish
+from braze.runtime.memory import allocating
 from braze.storage import FileBytes
 from braze.tensors import Tensor
 
@@ -53,6 +54,7 @@ def _unwrapped(data: Any, seen: set[dtypes.dtype]) -> Any:
     return [_unwrapped(item, seen) for item in data]
 
 
+@allocating
 def _from_python(data: Any, dtype: dtypes.dtype | None, device: str) -> Tensor:
     types = _leaf_types(data)
     if types <= _PLAIN_NUMBERS:
@@ -99,6 +101,7 @@ def new_tensor(
 
 
 @publish(method=False)
+@allocating
 def from_numpy(array: Any) -> Tensor:
     """Return a tensor that shares an array's memory. A read-only array is copied."""
     if not isinstance(array, np.ndarray):

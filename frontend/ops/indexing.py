@@ -15,6 +15,7 @@ from braze.ops.creation import filled
 from braze.ops.from_data import tensor as make_tensor
 from braze.ops.views import select, unsqueeze
 from braze.registry import method, publish
+from braze.runtime.memory import allocating
 from braze.runtime.settings import counters
 from braze.tensors import Tensor
 from braze.view_kinds import NARROW, RESHAPE
@@ -106,6 +107,7 @@ def _is_mask(item: Any) -> bool:
     return isinstance(item, Tensor) and item.dtype in MASK_TYPES
 
 
+@allocating
 def true_positions(mask: Tensor) -> list[Tensor]:
     """Return the coordinates of the non-zero elements. Their count depends on data, so this runs at once."""
     counters.host_calls += 1

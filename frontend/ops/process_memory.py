@@ -12,6 +12,7 @@ import numpy as np
 from braze import sharing
 from braze.ir import dtypes
 from braze.registry import method
+from braze.runtime.memory import allocating
 from braze.storage import TypedStorage, described, rebuild, storage_of
 from braze.tensors import Tensor
 
@@ -71,6 +72,7 @@ def is_shared(self: Tensor) -> bool:
 
 
 @method
+@allocating
 def share_memory_(self: Tensor) -> Tensor:
     """Move the storage, with every view of it, to where other processes can see writes to it."""
     import tempfile

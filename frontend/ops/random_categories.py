@@ -9,12 +9,14 @@ from braze.ir import dtypes
 from braze.layout import memory_order
 from braze.ops.random_streams import Source, uniforms
 from braze.registry import publish, takes_out
+from braze.runtime.memory import allocating
 from braze.runtime.settings import counters
 from braze.tensors import Tensor
 
 
 @publish()
 @takes_out
+@allocating
 def multinomial(
     input: Tensor, num_samples: int, replacement: bool = False, *, generator: Source = None
 ) -> Tensor:

@@ -31,6 +31,7 @@ from braze.ops.random_streams import (
 )
 from braze.ops.values import DIGITS
 from braze.registry import functions, method, publish, takes_out
+from braze.runtime.memory import allocating
 from braze.tensors import Tensor
 
 functions.update(
@@ -240,6 +241,7 @@ def randperm(
 
 
 @method
+@allocating
 def bernoulli_(self: Tensor, p: Any = 0.5, *, generator: Source = None) -> Tensor:
     if isinstance(p, Tensor):
         require_floating_draw(p.dtype, "bernoulli_")

@@ -13,6 +13,7 @@ from braze.generators import drawing_from
 from braze.ir import dtypes
 from braze.ops.random_streams import Array, Source, drawn, require_floating_draw, uniforms, with_zero_gradient
 from braze.registry import publish
+from braze.runtime.memory import allocating
 from braze.tensors import Tensor
 
 
@@ -36,6 +37,7 @@ class _Stream:
         return radius * math.cos(angle)
 
 
+@allocating
 def _sampled(
     rule: Callable[..., float], parameters: Sequence[Tensor], settled: Callable[..., Any], generator: Source
 ) -> Tensor:

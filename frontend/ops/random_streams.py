@@ -18,7 +18,7 @@ from braze.composite import composite
 from braze.generators import Generator, draw_double_words, draw_words, drawing_from
 from braze.ir import Value, dtypes
 from braze.layout import checked_type, memory_order, permuted_layout
-from braze.runtime.memory import require_room
+from braze.runtime.memory import allocating, require_room
 from braze.runtime.settings import counters
 from braze.tensors import Tensor
 
@@ -86,6 +86,7 @@ def on_gpu(draw: Draw, sample: Callable[..., Any], *parameters: float) -> Draw:
 on_gpu(normals, philox.normal, 0.0, 1.0)
 
 
+@allocating
 def drawn(draw: Draw, shape: Sequence[int], dtype: dtypes.dtype, device: str, generator: Source) -> Tensor:
     size = checked_type(shape, dtype, device).nbytes
     if device == "cpu":

@@ -11,6 +11,7 @@ from braze.runtime import memory
 from braze.runtime.collectives.progress import Operation, Steps
 from braze.runtime.executors import executor_for
 from braze.runtime.lazy import TensorType
+from braze.runtime.memory import allocating
 
 if TYPE_CHECKING:
     from braze.runtime.collectives.channel import Channel
@@ -28,6 +29,7 @@ def allocate(type: TensorType) -> Region:
     return Region(allocator.allocate(type.nbytes), type)
 
 
+@allocating
 def start(
     channel: Channel,
     name: str,

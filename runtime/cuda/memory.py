@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from braze.runtime.cuda.driver import Gpu
-from braze.runtime.memory import Buffer, OutOfMemoryError, PooledBuffer, rounded_capacity
+from braze.runtime.memory import Buffer, OutOfMemoryError, PooledBuffer, allocating, rounded_capacity
 
 SMALLEST_BLOCK = 512
 
@@ -84,6 +84,7 @@ class DeviceMemory:
             # The array may change or die next, and the driver reads pinned memory only when the copy runs.
             self.gpu.synchronize()
 
+    @allocating
     def read(self, address: int, size: int) -> NDArray[np.uint8]:
         content = np.empty(size, np.uint8)
         if size:

@@ -11,9 +11,11 @@ import numpy as np
 import braze
 from braze import sharing
 from braze.ir import dtypes
+from braze.runtime.memory import allocating
 from braze.tensors import Tensor
 
 
+@allocating
 def _stacked_arrays(arrays: Sequence[Any]) -> Tensor:
     for position, array in enumerate(arrays):
         if np.shape(array) != arrays[0].shape:
@@ -24,6 +26,7 @@ def _stacked_arrays(arrays: Sequence[Any]) -> Tensor:
     return sharing.from_array(np.array(arrays))
 
 
+@allocating
 def _stacked(tensors: Sequence[Any]) -> Any:
     type = tensors[0]._layout.type
     if type.device == "cpu" and all(
