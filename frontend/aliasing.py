@@ -74,7 +74,7 @@ def assign(target: Tensor, source: Tensor, name: str = "copy_", fresh: bool = Fa
         cell.node = node
     target._counter.version += 1
     if modes.grad_enabled:
-        _track_write(target, source, fresh and whole)
+        track_write(target, source, fresh and whole)
 
 
 def _check_memory(shared: sharing.SharedMemory, name: str) -> None:
@@ -96,7 +96,8 @@ def _assign_shared(target: Tensor, shared: sharing.SharedMemory, source: Tensor,
     sharing.write_shared(target, sharing.dense_node(source if stand_in is None else stand_in))
 
 
-def _track_write(target: Tensor, source: Tensor, takes_over: bool) -> None:
+def track_write(target: Tensor, source: Tensor, takes_over: bool) -> None:
+    """Put a write on the tape. With `takes_over`, the source is a whole new value that nothing else holds."""
     base = target if target._base is None else target._base
     edge = edge_of(source)
     if (edge is None and base._edge is None) or not base.dtype.is_floating_point:
@@ -106,7 +107,7 @@ def _track_write(target: Tensor, source: Tensor, takes_over: bool) -> None:
         base._edge = edge
         # A gradient that reads the result must notice later writes to the target.
         entry = edge.entry if isinstance(edge, Output) else edge
-        for position, saved in enumerate(entry.saved):
+        for position, saved in enumerate(entry.saved if type(entry.saved) is list else ()):
             if saved._cell is source._cell and saved is not source:
                 saved._cell, saved._counter = target._cell, target._counter
                 entry.versions[position] = target._counter.version
@@ -143,7 +144,7 @@ def _write_named_elements(
     write.run(sharing.read(target))
     target._counter.version += 1
     if tracked:
-        _track_write(target, result, False)
+        track_write(target, result, False)
 
 
 def in_place(function: Callable[..., Tensor], name: str, partial: bool = False) -> Callable[..., Tensor]:

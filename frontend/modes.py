@@ -16,6 +16,8 @@ class _Modes(threading.local):
         self.grad_enabled = True
         self.inference = False
         self.refuses_draws = False
+        self.saved_hooks: Any = None
+        self.saved_hooks_refusal: str | None = None
         # The dtype that each device type's products run in while autocast is on.
         self.autocast: dict[str, dtypes.dtype] = {}
 

@@ -7,6 +7,8 @@ from typing import Any
 
 from braze import ir, sharing
 from braze.autograd.derivative import Derivative, derivative_of
+from braze.autograd.packing import Packed
+from braze.autograd.saving import Held
 from braze.autograd.tape import Edge, Entry, next_rank, output_edge
 from braze.calls import Call
 from braze.ir import Index, Value
@@ -17,6 +19,8 @@ from braze.runtime.failures import user_line
 from braze.runtime.lazy import Node, this_thread
 from braze.runtime.realize import realize, record, record_picks
 from braze.tensors import Tensor, alias, from_node
+
+_VALUE, _MEMORY = Held.VALUE, Held.MEMORY  # Looking up an enum's member is slow.
 
 
 def apply(
@@ -88,15 +92,25 @@ def track(
     entry.hooks = None
     entry.saved = saved = []
     entry.versions = versions = []
-    for position in derivative.saved:
+    for position, held in derivative.holding:
         count = derivative.input_count
-        if position in derivative.unguarded:
-            tensor = frozen(tensors[position] if position < count else results[position - count])
-        else:
-            # A result is saved as an alias: the tensor itself would close a reference cycle.
-            tensor = tensors[position] if position < count else alias(results[position - count])
+        tensor = tensors[position] if position < count else results[position - count]
+        if held is _VALUE:
+            tensor = frozen(tensor)
+        elif held is _MEMORY:
+            # Always so for a result: the tensor itself would close a reference cycle.
+            original, tensor = tensor, alias(tensor)
+            tensor._edge = original._edge
         saved.append(tensor)
         versions.append(tensor._counter.version)
+    if saved:
+        if modes.saved_hooks is not None:
+            for slot in derivative.unguarded:
+                saved[slot] = frozen(saved[slot])
+            entry.saved = Packed(saved, derivative.name)
+        else:
+            for slot in derivative.unguarded:
+                saved.append(frozen(saved[slot]))
     if derivative.result_count == 1:
         results[0]._edge = entry
         return

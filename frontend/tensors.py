@@ -172,7 +172,6 @@ def rebind(tensor: Tensor, source: Tensor) -> None:
     """Point `tensor` at the storage and layout of `source`, keeping its history and version counter."""
     tensor._cell, tensor._layout, tensor._starts = source._cell, source._layout, source._starts
     tensor._base = None
-    if tensor._counter is not source._cell:
-        # The old cell would keep the old value alive.
-        version, tensor._counter = tensor._counter.version, source._cell
-        tensor._counter.version = max(tensor._counter.version, version)
+    # The old counter may be the old cell, which would keep the old value alive.
+    version, tensor._counter = tensor._counter.version, Cell()
+    tensor._counter.version = version

@@ -148,7 +148,8 @@ def test_updates_happen_in_place():
         cache[position] += 1
         (braze.ones(3, 50) @ weight).sum().backward()
         optimizer.step()
-        addresses.append((cache.data_ptr(), weight.data_ptr()))
+        # Not through `data_ptr()`, which would pin them where they are.
+        addresses.append(tuple(x._cell.node.buffer.address for x in (cache.realize(), weight)))
     assert len(set(addresses)) == 1
     cache[7] = 2.0
     with counted() as change:

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import braze
-from tests.oracle import assert_same, compare, evaluate, leaves, uniform
+from tests.oracle import assert_same, compare, evaluate, integers, leaves, uniform
 from tests.test_plans import counted
 
 
@@ -39,8 +39,15 @@ CONVOLUTIONS = {
 }
 
 
+@pytest.fixture(params=["highest", "high"])
+def precision(request):
+    braze.set_float32_matmul_precision(request.param)
+    yield request.param
+    braze.set_float32_matmul_precision("highest")
+
+
 @pytest.mark.parametrize("name", CONVOLUTIONS)
-def test_convolution(name):
+def test_convolution(name, precision):
     image, weight, options = CONVOLUTIONS[name]
 
     def convolve(t, *inputs):
@@ -48,10 +55,28 @@ def test_convolution(name):
 
     inputs = uniform(*image), uniform(*weight), uniform(weight[0])
     assert_near_exact(convolve, *inputs)
-    assert ("0.75" in kernels(convolve(braze, *(x.on(braze) for x in inputs)))) == name.startswith("winograd")
+    transformed = "0.75" in kernels(convolve(braze, *(x.on(braze) for x in inputs)))
+    assert transformed == (name.startswith("winograd") and precision == "high")
 
 
-def test_rows_that_lie_in_the_padding_are_exactly_zero():
+def test_a_convolution_of_zeros_and_ones_counts_exactly():
+    image, weight = (
+        integers(*shape, low=0, high=2, dtype="float32") for shape in CONVOLUTIONS["winograd"][:2]
+    )
+    got, want = (t.nn.functional.conv2d(image.on(t), weight.on(t), padding=1) for t in (braze, torch))
+    assert got.tolist() == want.tolist()
+
+
+@pytest.mark.parametrize("channels", [2, 40])
+@pytest.mark.parametrize(("kernel", "stride"), [(3, 2), (4, 3), (2, 3), (5, 2), ((3, 4), (2, 2))])
+def test_a_transposed_convolution_keeps_nan_in_its_window(kernel, stride, channels):
+    image = uniform(1, channels, 6, 7)
+    image.data[0, 1, 2, 3] = np.nan
+    weight = uniform(channels, channels, *np.broadcast_to(kernel, 2).tolist())
+    compare(lambda t, *x: t.conv_transpose2d(*x, stride=stride).isnan(), image, weight, derivatives=0)
+
+
+def test_rows_that_lie_in_the_padding_are_exactly_zero(precision):
     image, weight = uniform(4, 32, 16, 16).on(braze), uniform(64, 32, 3, 3).on(braze)
     result = braze.nn.functional.conv2d(image, weight, padding=3).numpy()
     assert result[:, :, 1].any() and not result[:, :, [0, -1]].any()

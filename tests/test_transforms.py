@@ -180,7 +180,7 @@ def test_checkpoint_drops_intermediates_and_notices_a_different_second_run():
         watched.append(weakref.ref(middle))
         return operations.pop(0)(middle)
 
-    result = braze.utils.checkpoint.checkpoint(block, leaf(braze, 4))
+    result = braze.utils.checkpoint.checkpoint(block, leaf(braze, 4), use_reentrant=False)
     assert watched[0]() is None
     with pytest.raises(RuntimeError, match="at first"):
         result.sum().backward()

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 
 from braze import ir
-from braze.autograd.guards import is_guarded
+from braze.autograd.saving import Held, how_held, is_guarded
 from braze.calls import Call
 from braze.ir import Index, Value
 from braze.ir.graph import replace
@@ -54,7 +54,15 @@ class Derivative:
         self.changed, self.passes_on = not all(self.unchanged), any(self.unchanged)
         every = (*self.call.layouts, *self.call.result_layouts)
         self.saved_layouts = [every[position] for position in self.saved]
-        self.unguarded = {position for position in self.saved if not is_guarded(original, position)}
+        self.holding = [(position, how_held(original, position)) for position in self.saved]
+        # The slots of `saved` whose old values stand in for them after a write. Residuals get no writes.
+        self.unguarded = [
+            slot
+            for slot, (position, held) in enumerate(self.holding)
+            if held is not Held.VALUE
+            and position < self.input_count + len(original.results)
+            and not is_guarded(original, position)
+        ]
         self.usual: Call | None = None
 
     def _trace(self, numbers: Sequence[Value], sizes: Sequence[Index]) -> tuple[list[Value], list[Value]]:

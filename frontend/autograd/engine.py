@@ -14,7 +14,8 @@ from weakref import ref
 from braze import sharing
 from braze.aliasing import assign
 from braze.autograd.derivative import Derivative
-from braze.autograd.tape import Edge, Entry, Leaf, Output, output_edge, parents_of
+from braze.autograd.packing import Packed
+from braze.autograd.tape import Edge, Entry, Leaf, Output, next_rank, output_edge, parents_of
 from braze.calls import Call
 from braze.ir import full
 from braze.layout import Layout, dense
@@ -72,8 +73,25 @@ def check_version(tensor: Tensor, version: int, name: str) -> None:
         )
 
 
-def _leading_to(roots: Sequence[Edge], wanted: set[Edge]) -> set[Edge]:
-    """Return the edges from which one of `wanted` can be reached, not counting an edge itself."""
+def saved_tensors(entry: Entry, unguarded: Sequence[int] = ()) -> list[Any]:
+    """Return what an entry saved, or raise if that is gone."""
+    if entry.saved is None:
+        raise RuntimeError(FREED)
+    if isinstance(entry.saved, Packed):
+        return entry.saved.unpack()
+    tensors = entry.saved[: len(entry.versions)]
+    old_values = dict(zip(unguarded, entry.saved[len(tensors) :]))
+    for slot, (tensor, version) in enumerate(zip(tensors, entry.versions)):
+        if (old := old_values.get(slot)) is not None:
+            if tensor._counter.version != version or tensor._layout.type is not old._layout.type:
+                tensors[slot] = old
+        elif tensor is not None:
+            check_version(tensor, version, entry.rule.name)
+    return list(tensors)
+
+
+def _dead_ends(roots: Sequence[Edge], wanted: set[Edge]) -> set[Edge]:
+    """Return the edges from which none of `wanted` can be reached, not counting an edge itself."""
     parents: dict[Edge, Sequence[Edge]] = {}
     stack = list(roots)
     while stack:
@@ -81,11 +99,14 @@ def _leading_to(roots: Sequence[Edge], wanted: set[Edge]) -> set[Edge]:
         if edge not in parents:
             parents[edge] = parents_of(edge)
             stack += parents[edge]
-    leading: set[Edge] = set()
+    ends: set[Edge] = set()
     for edge in sorted(parents, key=lambda edge: -edge.rank):
-        if any(parent in leading or parent in wanted for parent in parents[edge]):
-            leading.add(edge)
-    return leading
+        # A rule that finds its edges only when it runs may lead anywhere.
+        if type(edge) is Entry and hasattr(edge.rule, "finds_edges"):
+            continue
+        if all(parent in ends and parent not in wanted for parent in parents[edge]):
+            ends.add(edge)
+    return ends
 
 
 def run_backward(
@@ -101,7 +122,9 @@ def run_backward(
         del latest
         _latest.gradient = None
         settle()
-    leading = None if wanted is None else _leading_to(roots, wanted)
+    dead_ends = set() if wanted is None else _dead_ends(roots, wanted)
+    # Entries that this pass records for itself, and that no gradient's history needs, are not retained.
+    retained_rank = next_rank() if retain_graph and not create_graph else 0
     captured: dict[Edge, Any] = {}
     gradients: dict[Edge, Any] = {}
     queue: list[tuple[int, Edge]] = []
@@ -125,13 +148,16 @@ def run_backward(
             edge = heappop(queue)[1]
             gradient = gradients.pop(edge)
             edges = flowing = ()
-            if leading is not None and wanted is not None and edge not in leading and edge not in wanted:
-                continue
-            if edge.hooks:
-                gradient = _run_hooks(edge.hooks, gradient, create_graph, wanted is None)
-            if wanted is not None and edge in wanted:
-                captured[edge] = gradient
-                if leading is not None and edge not in leading:
+            if wanted is None:
+                if edge.hooks:
+                    gradient = _run_hooks(edge.hooks, gradient, create_graph, True)
+            else:
+                ends = edge in dead_ends or type(edge) is Leaf
+                if edge.hooks and (edge in wanted or not ends):
+                    gradient = _run_hooks(edge.hooks, gradient, create_graph, False)
+                if edge in wanted:
+                    captured[edge] = gradient
+                if ends:
                     continue
             if type(edge) is Entry:
                 rule = edge.rule
@@ -142,7 +168,7 @@ def run_backward(
                 else:
                     flowing = step(edge, gradient, create_graph)
                 edges = edge.edges
-                if edge.saved and not retain_graph:
+                if edge.saved and (not retain_graph or (retained_rank and edge.rank < retained_rank)):
                     edge.saved = None
             elif type(edge) is Output:
                 if edge.entry not in gradients:
@@ -166,13 +192,15 @@ def step(entry: Entry, gradient: Any, create_graph: bool) -> Sequence[Any]:
 def _usual_step(entry: Entry, rule: Derivative, gradient: Node) -> Sequence[Node]:
     if not rule.changed:
         return (gradient,) * len(entry.edges)
-    if entry.saved is None:
-        raise RuntimeError(FREED)
+    saved = entry.saved
+    if type(saved) is not list:
+        return _general_step(entry, [gradient], False)
     operands: tuple[Node, ...] = (gradient,)
     starts: tuple[int, ...] = ()
     position = 0  # Counting is quicker than `zip` for the one or two tensors that are saved.
-    for tensor in entry.saved:
-        node, layout = tensor._cell.node, rule.saved_layouts[position]
+    for layout in rule.saved_layouts:
+        tensor = saved[position]
+        node = tensor._cell.node
         if (
             node is None
             or tensor._layout is not layout
@@ -202,11 +230,8 @@ def _general_step(entry: Entry, gradients: list[Any], create_graph: bool) -> lis
 def _derived(entry: Entry, rule: Derivative, gradients: list[Tensor | None]) -> list[Any]:
     if not rule.changed:
         return gradients * len(entry.edges)
-    if entry.saved is None:
-        raise RuntimeError(FREED)
     arguments = [gradient for gradient in gradients if gradient is not None]
-    for position, tensor, version in zip(rule.saved, entry.saved, entry.versions):
-        check_version(tensor, version, rule.name)
+    for position, tensor in zip(rule.saved, saved_tensors(entry, rule.unguarded)):
         if position >= rule.input_count and rule.call.differentiable[position - rule.input_count]:
             tensor = alias(tensor)
             tensor._edge = output_edge(entry, position - rule.input_count)

@@ -7,7 +7,9 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from braze.autograd.engine import FREED, check_version
+from braze.aliasing import track_write
+from braze.autograd.engine import saved_tensors
+from braze.autograd.packing import Packed
 from braze.autograd.tape import Entry, Leaf, next_rank, output_edge
 from braze.ir import broadcast_shapes
 from braze.modes import modes, no_grad
@@ -61,15 +63,10 @@ class _Rule:
         self.saved_results: dict[int, int] = {}
 
     def backward(self, entry: Entry, gradients: list[Any]) -> list[Tensor | None]:
-        if entry.saved is None:
-            raise RuntimeError(FREED)
-        unpacked = list(entry.saved)
-        for slot, (tensor, version) in enumerate(zip(entry.saved, entry.versions)):
-            if tensor is not None:
-                check_version(tensor, version, self.name)
-            if slot in self.saved_results:
-                unpacked[slot] = alias(tensor)
-                unpacked[slot]._edge = output_edge(entry, self.saved_results[slot])
+        unpacked = saved_tensors(entry)
+        for slot, position in self.saved_results.items():
+            unpacked[slot] = alias(unpacked[slot])
+            unpacked[slot]._edge = output_edge(entry, position)
         for position, type in enumerate(self.result_types):
             if gradients[position] is None and type is not None and self.ctx._materializes:
                 gradients[position] = functions["zeros"](type.shape, dtype=type.dtype, device=type.device)
@@ -170,18 +167,22 @@ class Function:
                 outputs[position] = alias(output)
                 continue
             dirty = any(output is tensor for tensor in ctx._dirty)
-            if dirty and type(output._edge) is Leaf:
+            if dirty and type((output if output._base is None else output._base)._edge) is Leaf:
                 raise RuntimeError(
                     "a leaf Variable that requires grad has been used in an in-place operation."
                 )
-            if dirty and output._base is not None:
-                raise NotImplementedError("mark_dirty of a view is not supported")
             for slot, tensor in enumerate(entry.saved):
                 if tensor is output and (dirty or not any(output is given for given in inputs)):
                     entry.saved[slot], rule.saved_results[slot] = alias(output), position
-            outputs[position] = output if dirty else alias(output)
-            outputs[position]._edge = output_edge(entry, position)
+            result = alias(output)
+            result._edge = output_edge(entry, position)
+            if dirty:
+                track_write(output, result, True)
+            else:
+                outputs[position] = result
         ctx._dirty = ctx._constant = ()
+        if entry.saved and modes.saved_hooks is not None:
+            entry.saved = Packed(entry.saved, rule.name)
         return tuple(outputs) if isinstance(returned, tuple) else outputs[0]
 
 

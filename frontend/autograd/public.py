@@ -6,7 +6,7 @@ import warnings
 from typing import Any
 
 from braze import modes as grad_mode
-from braze.autograd import functional
+from braze.autograd import functional, graph
 from braze.autograd.anomalies import detect_anomaly, set_detect_anomaly
 from braze.autograd.api import backward, grad
 from braze.autograd.function import Function
@@ -25,6 +25,7 @@ __all__ = [
     "grad_mode",
     "gradcheck",
     "gradgradcheck",
+    "graph",
     "inference_mode",
     "no_grad",
     "set_detect_anomaly",

@@ -37,7 +37,8 @@ class Entry(Edge):
     """One call. If it has a single result, it is also that result's edge.
 
     `rule` turns the results' gradients into those of `edges`, the inputs that need one. It reads `saved`,
-    whose version counters stood at `versions`; `saved` is None once a backward pass has freed it.
+    whose version counters stood at `versions`, and which ends with the old values of the rule's `unguarded`.
+    `saved` is `Packed` under hooks, and None once a backward pass has freed it.
     """
 
     __slots__ = ("edges", "numbers", "outputs", "rule", "saved", "site", "versions")

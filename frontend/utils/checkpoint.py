@@ -1,74 +1,156 @@
-"""Trade time for memory: drop what a function saved for its gradient, and run it again when that is needed.
-
-The tape keeps its shape, so hooks, `autograd.grad` and higher derivatives work as they do without this.
-"""
+"""Trade time for memory: drop what a function saved for its gradient, and run it again when needed."""
 
 from __future__ import annotations
 
-import functools
+import contextlib
+import contextvars
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from braze import generators
 from braze.amp.autocast_mode import restored
-from braze.autograd.engine import check_version
-from braze.autograd.history import history
-from braze.autograd.tape import Entry, next_rank
-from braze.modes import enable_grad, modes
+from braze.autograd.engine import check_version, saved_tensors
+from braze.autograd.packing import Enough, Hooks, Packed, using
+from braze.autograd.tape import Entry, next_rank, output_edge
+from braze.modes import enable_grad, modes, no_grad
+from braze.recording import edge_of
 from braze.runtime.realize import settle
-from braze.tensors import Tensor
+from braze.tensors import Tensor, alias
 from braze.utils.nested import tensors_in
+
+_early_stop: contextvars.ContextVar[bool | None] = contextvars.ContextVar("early_stop", default=None)
 
 
 class CheckpointError(RuntimeError):
     """The second run of a function did not do what the first did."""
 
 
-def _recorded(run: Callable[[], Any]) -> tuple[Any, list[Entry]]:
-    """Return a function's result, and in order the tape entries behind it that saved something."""
-    boundary = next_rank()
-    result = run()
-    entries = [edge for edge in history(tensors_in(result), boundary) if type(edge) is Entry and edge.saved]
-    return result, sorted(entries, key=lambda entry: entry.rank)
+@contextlib.contextmanager
+def set_checkpoint_early_stop(enable: bool) -> Iterator[None]:
+    """Override `early_stop` for the checkpoints made in the block."""
+    token = _early_stop.set(enable)
+    try:
+        yield
+    finally:
+        _early_stop.reset(token)
+
+
+def noop_context_fn() -> tuple[Any, Any]:
+    """Return two contexts that do nothing."""
+    return contextlib.nullcontext(), contextlib.nullcontext()
+
+
+class _Rerun:
+    """What it takes to run a function a second time just as the first. `entry` saves its tensor arguments."""
+
+    name = "CheckpointFunction"
+
+    def __init__(
+        self, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any], draws: bool
+    ) -> None:
+        self.function, self.kwargs, self.autocast = function, kwargs, modes.autocast
+        self.places = [place for place, argument in enumerate(args) if isinstance(argument, Tensor)]
+        self.others = [None if isinstance(argument, Tensor) else argument for argument in args]
+        gpus = {str(x.device) for x in tensors_in((args, kwargs)) if x.device.type == "cuda"}
+        self.random_states = generators.states_of(["cpu", *gpus] if draws else [])
+
+    def entry(self, args: Sequence[Any]) -> Entry:
+        entry, tensors = Entry(), [args[place] for place in self.places]
+        entry.rule, entry.rank, entry.hooks = self, next_rank(), None
+        entry.edges = [edge for tensor in tensors if (edge := edge_of(tensor)) is not None]
+        entry.saved = tensors if modes.saved_hooks is None else Packed(tensors, self.name)
+        entry.versions = [tensor._version for tensor in tensors]
+        return entry
+
+    def again(self, entry: Entry, context: contextlib.AbstractContextManager[Any]) -> Any:
+        args = list(self.others)
+        for place, tensor in zip(self.places, saved_tensors(entry)):
+            args[place] = tensor
+        with enable_grad(), restored(self.autocast), generators.forked(self.random_states), context:
+            generators.set_states(self.random_states)
+            return self.function(*args, **self.kwargs)
 
 
 class _Region:
-    """What it takes to run a function a second time just as the first."""
+    """The tape keeps its shape, but holds only the number of each tensor that the function saves."""
 
-    def __init__(self, run: Callable[[], Any], inputs: list[Tensor], preserve_rng_state: bool) -> None:
-        self.run, self.autocast = run, modes.autocast
-        self.inputs = [(tensor, tensor._version) for tensor in inputs]
-        gpus = {str(x.device) for x in inputs if x.device.type == "cuda"}
-        self.random_states = generators.states_of(["cpu", *gpus] if preserve_rng_state else [])
-        self.names: list[str] = []
-        self.twins: dict[int, Entry] = {}
+    def __init__(self, inputs: Entry, context: Any, early_stop: bool, checks: bool) -> None:
+        self.inputs, self.context, self.early_stop, self.checks = inputs, context, early_stop, checks
+        self.descriptions: list[tuple[str, Any]] = []
+        self.recomputed: dict[int, tuple[Tensor, int]] = {}
 
-    def take(self, position: int) -> Entry:
-        if position not in self.twins:
-            for tensor, version in self.inputs:
-                check_version(tensor, version, "checkpoint")
-            with enable_grad(), restored(self.autocast), generators.forked(self.random_states):
-                generators.set_states(self.random_states)
-                entries = _recorded(self.run)[1]
-            if (names := [entry.rule.name for entry in entries]) != self.names:
-                raise CheckpointError(f"checkpoint: the function ran {self.names} at first, but {names} now")
-            self.twins = dict(enumerate(entries))
-        return self.twins.pop(position)
+    def drop(self, tensor: Tensor, name: str) -> int:
+        self.descriptions.append((name, tensor._layout.type))
+        return len(self.descriptions) - 1
+
+    def take(self, number: int) -> Tensor:
+        if number not in self.recomputed:
+            self._recompute()
+        tensor, version = self.recomputed.pop(number)
+        check_version(tensor, version, self.descriptions[number][0])
+        return tensor
+
+    def _recompute(self) -> None:
+        seen: list[tuple[str, Any]] = []
+        kept: list[tuple[Tensor, int]] = []
+
+        def keep(tensor: Tensor, name: str) -> Tensor:
+            if len(seen) < len(self.descriptions):
+                seen.append((name, tensor._layout.type))
+                kept.append((alias(tensor), tensor._version))
+            if self.early_stop and len(seen) == len(self.descriptions):
+                raise Enough
+            return tensor
+
+        @contextlib.contextmanager
+        def keeping() -> Iterator[None]:
+            with contextlib.suppress(Enough), using(Hooks(keep, lambda tensor: tensor)), self.context:
+                yield
+
+        self.inputs.rule.again(self.inputs, keeping())
+        if len(seen) < len(self.descriptions) or (self.checks and seen != self.descriptions):
+            first, second = (
+                ", ".join(f"{name}: {type.dtype} {list(type.shape)}" for name, type in run) or "nothing"
+                for run in (self.descriptions, seen)
+            )
+            raise CheckpointError(f"checkpoint: the function saved {first} at first, but {second} now")
+        self.recomputed = dict(enumerate(kept))
+        kept.clear()
 
 
-class _Dropped:
-    """Stands in for an entry's list of saved tensors."""
+class _Reentrant(_Rerun):
+    """The function is one entry on the tape, which passes its gradients to the results of the second run."""
 
-    def __init__(self, region: _Region, position: int, versions: list[int]) -> None:
-        self.region, self.position, self.versions = region, position, versions
-        self.tensors: list[Tensor] | None = None
+    finds_edges = True
 
-    def __iter__(self) -> Iterator[Tensor]:
-        if self.tensors is None:
-            twin = self.region.take(self.position)
-            self.tensors = list(twin.saved)
-            self.versions[:] = twin.versions
-        return iter(self.tensors)
+    def first(self, args: Sequence[Any]) -> Any:
+        self.input_count = len(args)
+        self.needed = [place for place in self.places if edge_of(args[place]) is not None]
+        with no_grad():
+            returned = self.function(*args)
+        if not self.needed:
+            warnings.warn("None of the inputs have requires_grad=True. Gradients will be None", stacklevel=3)
+            return returned
+        outputs = list(returned) if isinstance(returned, tuple) else [returned]
+        entry = self.entry(args)
+        self.result_count, entry.outputs = len(outputs), [None] * len(outputs)
+        for position, output in enumerate(outputs):
+            if isinstance(output, Tensor) and output.dtype.is_floating_point:
+                outputs[position] = alias(output)
+                outputs[position]._edge = output_edge(entry, position)
+        return tuple(outputs) if isinstance(returned, tuple) else outputs[0]
+
+    def backward(self, entry: Entry, gradients: list[Tensor | None]) -> list[Tensor | None]:
+        returned = self.again(entry, contextlib.nullcontext())
+        outputs = returned if isinstance(returned, tuple) else [returned]
+        flowing = [
+            (edge, gradient)
+            for output, gradient in zip(outputs, gradients)
+            if gradient is not None and (edge := edge_of(output)) is not None
+        ]
+        entry.edges = [edge for edge, _ in flowing]
+        return [gradient for _, gradient in flowing]
 
 
 def checkpoint(
@@ -76,23 +158,35 @@ def checkpoint(
     *args: Any,
     use_reentrant: bool | None = None,
     preserve_rng_state: bool = True,
-    context_fn: Callable[[], Any] | None = None,
+    context_fn: Callable[[], Any] | None = noop_context_fn,
     determinism_check: str = "default",
     debug: bool = False,
     early_stop: bool = True,
     **kwargs: Any,
 ) -> Any:
-    """Return `function(*args, **kwargs)`. Both settings of `use_reentrant` behave as PyTorch's False does."""
-    if context_fn is not None or debug:
-        raise NotImplementedError("checkpoint: context_fn and debug are not supported")
-    run = functools.partial(function, *args, **kwargs)
+    """Return `function(*args, **kwargs)`, keeping none of its intermediates for the backward pass.
+
+    With `use_reentrant`, the first run is under `no_grad`, and only tensors that are the result or in its
+    tuple get a history. It is on unless it is False or there are keyword arguments for the function.
+    """
+    if debug:
+        raise NotImplementedError("checkpoint: debug is not supported")
+    if determinism_check not in ("default", "none"):
+        raise ValueError(f"checkpoint: determinism_check is 'default' or 'none', not {determinism_check!r}")
+    contexts = context_fn not in (None, noop_context_fn)
+    if use_reentrant and contexts:
+        raise ValueError("checkpoint: context_fn needs use_reentrant=False")
     if not modes.grad_enabled:
-        return run()
-    region = _Region(run, tensors_in((args, kwargs)), preserve_rng_state)
-    result, entries = _recorded(run)
-    region.names = [entry.rule.name for entry in entries]
-    for position, entry in enumerate(entries):
-        entry.saved = _Dropped(region, position, entry.versions)
+        return function(*args, **kwargs)
+    if use_reentrant is not False and not (kwargs or contexts):
+        result = _Reentrant(function, args, kwargs, preserve_rng_state).first(args)
+    else:
+        first_context, second_context = (context_fn or noop_context_fn)()
+        inputs = _Rerun(function, args, kwargs, preserve_rng_state).entry(args)
+        stops = early_stop if (override := _early_stop.get()) is None else override
+        region = _Region(inputs, second_context, stops, determinism_check == "default")
+        with using(Hooks(region.drop, region.take)), first_context:
+            result = function(*args, **kwargs)
     # In one graph with its second run, the first would be merged with it and its values kept after all.
     settle()
     return result
@@ -116,5 +210,7 @@ def checkpoint_sequential(
     length = len(layers) // segments
     for segment in range(segments - 1):
         part = layers[segment * length : (segment + 1) * length]
-        input = checkpoint(through, part, input, preserve_rng_state=preserve_rng_state)
+        input = checkpoint(
+            through, part, input, use_reentrant=use_reentrant, preserve_rng_state=preserve_rng_state
+        )
     return through(layers[(segments - 1) * length :], input)

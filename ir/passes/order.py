@@ -1,6 +1,6 @@
 """Order steps so that a buffer's other readers run before the kernel that could overwrite it.
 
-Otherwise steps keep their order, which follows the program and so frees memory as it would.
+A step that frees more memory than it takes runs as soon as it can. Otherwise steps keep their order.
 """
 
 from __future__ import annotations
@@ -12,6 +12,11 @@ import networkx as nx
 
 from braze.ir.kernel import HostStep, Kernel, Schedule, Storage, awaited, is_fallible
 from braze.ir.passes.plan_memory import overwritable
+from braze.ir.symbolic import hint
+
+
+def _bytes(storage: Storage) -> int:
+    return hint(storage.size) * storage.dtype.itemsize
 
 
 def order(schedule: Schedule) -> Schedule:
@@ -45,27 +50,61 @@ def order(schedule: Schedule) -> Schedule:
         return [readers[storage] for storage in wanted] + ([fallible] if donated.intersection(wanted) else [])
 
     wishes = [waits(step) for step in steps]
-    missing = dict(needs.in_degree)
-    ready = [position for position, count in missing.items() if not count]
-    held_back: list[int] = []
-    watching: dict[int, list[int]] = {}
+    # As bits: each step, and all that it needs.
+    closure = [1 << position for position in range(len(steps))]
+    for position in range(len(steps)):
+        for needed in needs.predecessors(position):
+            closure[position] |= closure[needed]
     result: dict[int, None] = {}
-    while len(result) < len(steps):
-        forced = not ready
-        position = heapq.heappop(held_back if forced else ready)
+    watching: dict[int, list[int]] = {}
+    missing = dict(needs.in_degree)
+
+    def blocker(position: int, waiting: int) -> int | None:
+        """A step that should run before this one and can, since it needs none of the `waiting` steps."""
+        for wish in wishes[position]:
+            others = wish - {position}
+            if others and not any(closure[other] & waiting for other in others):
+                return min(others)
+        return None
+
+    def frees_memory(position: int) -> bool:
+        """Each of the readers that a temporary still has counts as freeing an equal share of it."""
+        step = steps[position]
+        freed = sum(_bytes(x) / len(readers[x]) for x in step.reads if x in writers and x not in outputs)
+        return freed > sum(_bytes(x) for x in step.writes if x not in outputs)
+
+    def run(position: int) -> list[tuple[bool, int]]:
+        """Run a step after what it needs and waits for. Return the steps that are due because of those."""
+        stack, waiting, woken = [position], 1 << position, []
+        while stack:
+            top = stack[-1]
+            earlier = min((x for x in needs.predecessors(top) if x not in result), default=None)
+            if earlier is not None or (earlier := blocker(top, waiting)) is not None:
+                stack.append(earlier)
+                waiting |= 1 << earlier
+                continue
+            waiting ^= 1 << stack.pop()
+            result[top] = None
+            fallible.discard(top)
+            for storage in steps[top].reads:
+                readers[storage].discard(top)
+            woken += watching.pop(top, [])
+            for successor in needs.successors(top):
+                missing[successor] -= 1
+                if not missing[successor] and frees_memory(successor):
+                    woken.append(successor)
+        return [(False, x) for x in woken]
+
+    # A step is held back only until another needs it, or unrelated later steps would all overtake it.
+    due = [(True, position) for position in range(len(steps))]
+    while due:
+        in_turn, position = heapq.heappop(due)
         if position in result:
             continue
-        blocker = next((x for others in wishes[position] for x in others if x != position), None)
-        if blocker is not None and not forced:
-            heapq.heappush(held_back, position)
-            watching.setdefault(blocker, []).append(position)
+        later = blocker(position, 1 << position)
+        if later is not None and (later > position or not in_turn):
+            watching.setdefault(later, []).append(position)
             continue
-        result[position] = None
-        fallible.discard(position)
-        for storage in steps[position].reads:
-            readers[storage].discard(position)
-        for successor in needs.successors(position):
-            missing[successor] -= 1
-        for woken in [x for x in needs.successors(position) if not missing[x]] + watching.pop(position, []):
-            heapq.heappush(ready, woken)
+        for woken in run(position):
+            heapq.heappush(due, woken)
     return replace(schedule, steps=[steps[position] for position in result])

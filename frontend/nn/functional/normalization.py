@@ -9,6 +9,7 @@ import numpy as np
 
 from braze import ir, result_orders
 from braze.aliasing import assign
+from braze.autograd.packing import uninterrupted
 from braze.composite import composite
 from braze.ir import Operand, Shape, Value, dtypes
 from braze.nn.functional.common import along, floating, take
@@ -158,6 +159,13 @@ def _channel_norm(
         if mean is None:
             raise RuntimeError("running_mean and running_var must be defined in evaluation mode")
         return _NORMS[False, per_instance](input, mean, variance, weight, bias, eps)
+    return uninterrupted(_train, input, mean, variance, weight, bias, momentum, eps, per_instance)
+
+
+def _train(
+    input: Tensor, mean: Tensor | None, variance: Tensor | None, weight: Tensor | None, bias: Tensor | None,
+    momentum: float, eps: float, per_instance: bool,
+) -> Any:  # fmt: skip
     result, new_mean, new_variance = _NORMS[True, per_instance](
         input, mean, variance, weight, bias, momentum, eps, per_instance
     )
