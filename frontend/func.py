@@ -183,6 +183,22 @@ def vmap(
     return transformed
 
 
+_ABSENT = object()
+
+
+def _exchange(module: Any, name: str, tensor: Any) -> Any:
+    """Put a tensor wherever the module keeps `name`, and return what was there."""
+    holder = next((x for x in (module._parameters, module._buffers) if name in x), vars(module))
+    if name not in holder and isinstance(getattr(type(module), name, None), property):
+        original = getattr(module, name)
+        setattr(module, name, tensor)
+        return original
+    if tensor is _ABSENT:
+        return holder.pop(name, _ABSENT)
+    original, holder[name] = holder.get(name, _ABSENT), tensor
+    return original
+
+
 def functional_call(
     module: Any,
     parameter_and_buffer_dicts: dict[str, Tensor] | Sequence[dict[str, Tensor]],
@@ -192,7 +208,10 @@ def functional_call(
     tie_weights: bool = True,
     strict: bool = False,
 ) -> Any:
-    """Call a module with other tensors in place of its parameters and buffers."""
+    """Call a module with other tensors in place of its parameters and buffers.
+
+    What the module assigns to one of them comes back in the dict, if a single dict was given.
+    """
     parts = parameter_and_buffer_dicts
     pairs = [pair for part in ([parts] if isinstance(parts, dict) else parts) for pair in part.items()]
     given = dict(pairs)
@@ -213,14 +232,15 @@ def functional_call(
         for name, tensor in given.items():
             path, _, attribute = name.rpartition(".")
             owner = module.get_submodule(path)
-            for holder in (owner._parameters, owner._buffers, vars(owner)):
-                if attribute in holder:
-                    saved.append((holder, attribute, holder[attribute]))
-                    holder[attribute] = tensor
+            saved.append((name, owner, attribute, _exchange(owner, attribute, tensor)))
         return module(*(() if args is None else args if isinstance(args, tuple) else (args,)), **kwargs or {})
     finally:
-        for holder, attribute, original in reversed(saved):
-            holder[attribute] = original
+        # Read before any is put back, since one module may be reached by several names.
+        if isinstance(parts, dict):
+            latest: dict[str, Any] = {name: getattr(owner, at, None) for name, owner, at, _ in saved}
+            parts.update({name: tensor for name, tensor in latest.items() if name in parts})
+        for _, owner, attribute, original in reversed(saved):
+            _exchange(owner, attribute, original)
 
 
 def stack_module_state(models: Sequence[Any]) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -13,6 +13,7 @@ from braze.autograd.tape import Edge, Leaf
 from braze.recording import edge_of
 from braze.registry import attribute, method
 from braze.tensors import Cell, Tensor, alias, rebind
+from braze.utils.hooks import RemovableHandle, add_hook
 
 Tensors = Tensor | Sequence[Tensor]
 Seeds = Tensor | Sequence[Tensor | None] | None
@@ -210,24 +211,6 @@ def _set_grad(self: Tensor, gradient: Tensor | None) -> None:
     self._grad = gradient
 
 
-class RemovableHandle:
-    """Removes a hook from the dictionaries that hold it under this handle's `id`."""
-
-    def __init__(self, *holders: dict[Any, Any]) -> None:
-        self.holders = holders
-        self.id = object()
-
-    def remove(self) -> None:
-        for holder in self.holders:
-            holder.pop(self.id, None)
-
-    def __enter__(self) -> RemovableHandle:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.remove()
-
-
 def _hooks_of(tensor: Tensor, purpose: str) -> dict[Any, Any]:
     edge = edge_of(tensor)
     if edge is None:
@@ -235,19 +218,6 @@ def _hooks_of(tensor: Tensor, purpose: str) -> dict[Any, Any]:
     if edge.hooks is None:
         edge.hooks = {}
     return edge.hooks
-
-
-def add_hook(
-    hooks: dict[Any, Any], hook: Callable[..., Any], prepend: bool = False, *marked: dict[Any, bool]
-) -> RemovableHandle:
-    """Store a hook, and note its key in each of the `marked` option tables."""
-    handle = RemovableHandle(hooks, *marked)
-    hooks[handle.id] = hook
-    for table in marked:
-        table[handle.id] = True
-    for key in list(hooks)[:-1] if prepend else ():
-        hooks[key] = hooks.pop(key)
-    return handle
 
 
 @method

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 from braze.autograd.derivative import Derivative
+from braze.autograd.node_hooks import HookedRule, hooks_of
 from braze.autograd.tape import Edge, Entry, Leaf, Output
+from braze.utils.hooks import RemovableHandle, add_hook
 
 
 class GradientNode:
@@ -34,6 +37,21 @@ class GradientNode:
             for position in range(self._edge.rule.input_count)
         )
 
+    def _hooks(self) -> HookedRule:
+        if not isinstance(self._edge, Entry):
+            raise NotImplementedError(
+                "AccumulateGrad takes no hooks; use the tensor's register_post_accumulate_grad_hook"
+            )
+        return hooks_of(self._edge)
+
+    def register_prehook(self, hook: Callable[..., Any]) -> RemovableHandle:
+        """Call `hook(grad_outputs)` before this step of the backward pass. It may return others."""
+        return add_hook(self._hooks().before, hook)
+
+    def register_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
+        """Call `hook(grad_inputs, grad_outputs)` after this step. It may return other `grad_inputs`."""
+        return add_hook(self._hooks().after, hook)
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, GradientNode) and other._edge is self._edge
 
@@ -53,7 +71,7 @@ def proxy_of(edge: Edge) -> GradientNode:
     edge = edge.entry if isinstance(edge, Output) else edge
     if not isinstance(edge, Entry):
         return _node_class("AccumulateGrad")(edge)
-    rule = edge.rule
+    rule = edge.rule.rule if isinstance(edge.rule, HookedRule) else edge.rule
     if not isinstance(rule, Derivative):
         return _node_class(f"{rule.name}Backward")(edge)
     plain_product = rule.name == "matmul" and all(len(layout.shape) == 2 for layout in rule.call.layouts)

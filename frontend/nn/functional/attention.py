@@ -10,8 +10,9 @@ import braze
 from braze import ir, result_orders
 from braze.composite import composite
 from braze.ir import Operand, Value, dtypes
-from braze.nn.functional.affine import linear
+from braze.nn.functional.activation import softmax
 from braze.nn.functional.common import floating, same_dtype
+from braze.nn.functional.dropouts import dropout
 from braze.nn.functional.rearranging import pad
 from braze.tensors import Tensor
 
@@ -133,6 +134,20 @@ def _merged_masks(by_pair: Value | None, by_key: Value | None, shape: ir.Shape, 
     return parts[0] if len(parts) == 1 else parts[0] + parts[1]
 
 
+def _attend_heads(q: Any, k: Any, v: Any, mask: Any, p: float, causal: bool, with_weights: bool) -> Any:
+    """Attend in one step, unless a program has replaced a function that PyTorch calls on the way."""
+    F = braze.nn.functional
+    if not with_weights and F.scaled_dot_product_attention is not scaled_dot_product_attention:
+        return F.scaled_dot_product_attention(q, k, v, mask, p, causal)
+    if with_weights and (F.softmax is not softmax or F.dropout is not dropout):
+        scores = q @ k.mT / math.sqrt(q.shape[-1])
+        weights = F.softmax((scores if mask is None else scores + mask).flatten(0, 1), dim=-1)
+        weights = (F.dropout(weights, p=p) if p else weights).view(scores.shape)
+        return weights @ v, weights
+    kept, boost = _dropout_mask(q, k, p, False)
+    return _attention(q, k, v, mask, kept, boost, causal, None, False, with_weights)
+
+
 def multi_head_attention_forward(
     query: Tensor, key: Tensor, value: Tensor, embed_dim_to_check: int, num_heads: int, in_proj_weight: Any,
     in_proj_bias: Any, bias_k: Any, bias_v: Any, add_zero_attn: bool, dropout_p: float,
@@ -156,6 +171,7 @@ def multi_head_attention_forward(
         )
     if is_causal and attn_mask is None:
         raise RuntimeError("is_causal is a hint about attn_mask, so attn_mask must be given too")
+    linear = braze.nn.functional.linear  # Looked up now, since programs replace it.
     if query is key and key is value and not use_separate_proj_weight:
         projected = linear(query, in_proj_weight, in_proj_bias).chunk(3, -1)
     else:
@@ -187,8 +203,7 @@ def multi_head_attention_forward(
         k, v = pad(k, (0, 0, 0, 1)), pad(v, (0, 0, 0, 1))
     if mask is not None and k.shape[2] != keys:
         mask = pad(mask, (0, k.shape[2] - keys))
-    kept, boost = _dropout_mask(q, k, dropout_p if training else 0, False)
-    result = _attention(q, k, v, mask, kept, boost, causal, None, False, need_weights)
+    result = _attend_heads(q, k, v, mask, dropout_p if training else 0.0, causal, need_weights)
     heads, attended = result if need_weights else (result, None)
     # The result lies time-major in memory, as PyTorch's does, which decides the mask of a following dropout.
     output = linear(heads.permute(2, 0, 1, 3).flatten(2), out_proj_weight, out_proj_bias)

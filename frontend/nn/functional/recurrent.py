@@ -8,9 +8,11 @@ from typing import Any
 import braze
 from braze import ir
 from braze.composite import composite
-from braze.ir import Value
+from braze.ir import Value, dtypes
+from braze.modes import modes
 from braze.nn.functional.affine import linear
 from braze.nn.functional.common import same_dtype
+from braze.tensors import Tensor
 
 GATES = {"RNN_TANH": 1, "RNN_RELU": 1, "GRU": 3, "LSTM": 4}
 
@@ -25,22 +27,38 @@ def _parts(x: Value, count: int) -> list[Value]:
     return ir.with_gradients([x.narrow(-1, part * width, width) for part in range(count)], [x], join)
 
 
-@composite(name="rnn_step", autocast="low")
+def precision_for(x: Tensor) -> tuple[dtypes.dtype | None, bool]:
+    """Return the dtype that autocast gives products, if any, and whether states keep theirs (on the CPU)."""
+    if not modes.autocast or x.dtype is dtypes.float64:
+        return None, True
+    return modes.autocast.get(x.device.type), x.device.type == "cpu"
+
+
+def _cast(low: dtypes.dtype | None, *values: Value | None) -> list[Any]:
+    return [x if x is None or x.dtype is dtypes.float64 else x.to(low or x.dtype) for x in values]
+
+
+@composite(name="rnn_step")
 def step(
     mode: str, projected: Value, hidden: Value, cell: Value | None, weight: Value, bias: Value | None,
-    projection: Value | None,
+    projection: Value | None, low: dtypes.dtype | None = None, keeps_state: bool = True,
 ) -> Any:  # fmt: skip
     """Return the next hidden and cell states, given the input already multiplied by its weight."""
-    same_dtype(projected, hidden, cell)
+    rounded, rounded_cell, weight, bias, projection = _cast(low, hidden, cell, weight, bias, projection)
+    same_dtype(projected, rounded, rounded_cell)
+    if not keeps_state:
+        hidden, cell = rounded, rounded_cell
     sigmoid: Callable[[Value], Value] = braze.sigmoid
-    dtype, fed = hidden.dtype, projected.widened()
-    recalled = ir.matmul(hidden, weight.mT, rounded=False)
+    # A state that passes through a gate, and not only through a product, keeps its precision.
+    dtype = ir.result_type(projected, cell if cell is not None else hidden if mode == "GRU" else rounded)
+    fed = projected.widened()
+    recalled = ir.matmul(rounded, weight.mT, rounded=False)
     recalled = recalled if bias is None else recalled + bias
     if cell is not None:
         admit, keep, candidate, emit = _parts(fed + recalled, 4)
         cell = sigmoid(keep) * cell + sigmoid(admit) * ir.tanh(candidate)
         hidden = (sigmoid(emit) * ir.tanh(cell)).to(dtype)
-        return hidden if projection is None else hidden @ projection.mT, cell.to(dtype)
+        return hidden if projection is None else hidden.to(projection.dtype) @ projection.mT, cell.to(dtype)
     if mode == "GRU":
         (fed_reset, fed_keep, fed_new), (reset, keep, new) = _parts(fed, 3), _parts(recalled, 3)
         candidate = ir.tanh(fed_new + sigmoid(fed_reset + reset) * new)
@@ -48,13 +66,15 @@ def step(
     return (ir.tanh if mode == "RNN_TANH" else braze.relu)(fed + recalled).to(dtype), None
 
 
-@composite(name="rnn_cell", autocast="low")
+@composite(name="rnn_cell")
 def cell_step(
     mode: str, input: Value, hidden: Value, cell: Value | None, weight_ih: Value, weight_hh: Value,
-    bias_ih: Value | None, bias_hh: Value | None,
+    bias_ih: Value | None, bias_hh: Value | None, low: dtypes.dtype | None = None,
+    keeps_state: bool = True,
 ) -> Any:  # fmt: skip
     expected = (*input.shape[:-1], weight_hh.shape[1])
     for state in hidden, cell:
         if state is not None and state.shape != expected:
             raise RuntimeError(f"expected a state of shape {list(expected)}, not {list(state.shape)}")
-    return step(mode, linear(input, weight_ih, bias_ih), hidden, cell, weight_hh, bias_hh, None)
+    projected = linear(*_cast(low, input, weight_ih, bias_ih))
+    return step(mode, projected, hidden, cell, weight_hh, bias_hh, None, low, keeps_state)

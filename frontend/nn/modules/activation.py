@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
+import braze
 from braze.nn import functional as F
 from braze.nn import init
 from braze.nn.modules.layer import Layer
@@ -13,74 +13,70 @@ from braze.nn.modules.multihead import MultiheadAttention as MultiheadAttention
 from braze.tensors import Tensor
 
 
-class _Fixed(Module):
+class _Fixed(Layer):
     """An activation with no settings."""
 
-    _function: Callable[..., Any]
-
     def forward(self, input: Tensor) -> Any:
-        return self._function(input)
+        return self._operation()(input)
 
 
-class Sigmoid(_Fixed):
-    _function = staticmethod(F.sigmoid)
+class Sigmoid(Module):
+    def forward(self, input: Tensor) -> Any:
+        return braze.sigmoid(input)
 
 
-class Tanh(_Fixed):
-    _function = staticmethod(F.tanh)
+class Tanh(Module):
+    def forward(self, input: Tensor) -> Any:
+        return braze.tanh(input)
 
 
 class LogSigmoid(_Fixed):
-    _function = staticmethod(F.logsigmoid)
+    _function = "logsigmoid"
 
 
 class Softsign(_Fixed):
-    _function = staticmethod(F.softsign)
+    _function = "softsign"
 
 
 class Tanhshrink(_Fixed):
-    _function = staticmethod(F.tanhshrink)
+    _function = "tanhshrink"
 
 
 class _MayOverwrite(Layer):
     """An activation whose only setting is `inplace`."""
 
-    _function: Callable[..., Any]
-
     def __init__(self, inplace: bool = False) -> None:
         super().__init__(inplace=inplace)
 
     def forward(self, input: Tensor) -> Any:
-        return self._function(input, self.inplace)
+        return self._operation()(input, self.inplace)
 
 
 class ReLU(_MayOverwrite):
-    _function = staticmethod(F.relu)
-
-
-class ReLU6(_MayOverwrite):
-    min_val, max_val = 0.0, 6.0
-    _function = staticmethod(F.relu6)
+    def forward(self, input: Tensor) -> Any:
+        return F.relu(input, inplace=self.inplace)
 
 
 class SiLU(_MayOverwrite):
-    _function = staticmethod(F.silu)
+    def forward(self, input: Tensor) -> Any:
+        return F.silu(input, inplace=self.inplace)
 
 
 class Mish(_MayOverwrite):
-    _function = staticmethod(F.mish)
+    def forward(self, input: Tensor) -> Any:
+        return F.mish(input, inplace=self.inplace)
 
 
 class SELU(_MayOverwrite):
-    _function = staticmethod(F.selu)
+    _function = "selu"
 
 
 class Hardsigmoid(_MayOverwrite):
-    _function = staticmethod(F.hardsigmoid)
+    _function = "hardsigmoid"
 
 
 class Hardswish(_MayOverwrite):
-    _function = staticmethod(F.hardswish)
+    _function = "hardswish"
 
 
 class GELU(Layer):
@@ -90,26 +86,25 @@ class GELU(Layer):
         super().__init__(approximate=approximate)
 
     def forward(self, input: Tensor) -> Any:
-        return F.gelu(input, self.approximate)
+        return F.gelu(input, approximate=self.approximate)
 
 
 class _Exponential(Layer):
     _shown = "alpha={alpha}"
-    _function: Callable[..., Any]
 
     def __init__(self, alpha: float = 1.0, inplace: bool = False) -> None:
         super().__init__(alpha=alpha, inplace=inplace)
 
     def forward(self, input: Tensor) -> Any:
-        return self._function(input, self.alpha, self.inplace)
+        return self._operation()(input, self.alpha, self.inplace)
 
 
 class ELU(_Exponential):
-    _function = staticmethod(F.elu)
+    _function = "elu"
 
 
 class CELU(_Exponential):
-    _function = staticmethod(F.celu)
+    _function = "celu"
 
 
 class LeakyReLU(Layer):
@@ -159,6 +154,17 @@ class Hardtanh(Layer):
         return F.hardtanh(input, self.min_val, self.max_val, self.inplace)
 
 
+class ReLU6(Hardtanh):
+    _shown = ""
+
+    def __init__(self, inplace: bool = False) -> None:
+        super().__init__(0.0, 6.0, inplace)
+
+    def _upgrade_pickle(self) -> None:
+        super()._upgrade_pickle()
+        self.min_val, self.max_val = 0.0, 6.0
+
+
 class Threshold(Layer):
     _shown = "threshold={threshold}, value={value}"
 
@@ -181,55 +187,54 @@ class Softplus(Layer):
 
 class _Shrink(Layer):
     _shown = "{lambd}"
-    _function: Callable[..., Any]
 
     def __init__(self, lambd: float = 0.5) -> None:
         super().__init__(lambd=lambd)
 
     def forward(self, input: Tensor) -> Any:
-        return self._function(input, self.lambd)
+        return self._operation()(input, self.lambd)
 
 
 class Hardshrink(_Shrink):
-    _function = staticmethod(F.hardshrink)
+    _function = "hardshrink"
 
 
 class Softshrink(_Shrink):
-    _function = staticmethod(F.softshrink)
+    _function = "softshrink"
 
 
 class _AlongDimension(Layer):
     _shown = "dim={dim}"
-    _function: Callable[..., Any]
 
     def __init__(self, dim: int | None = None) -> None:
         super().__init__(dim=dim)
 
     def forward(self, input: Tensor) -> Any:
-        return self._function(input, self.dim)
+        return self._operation()(input, self.dim, _stacklevel=5)
 
 
 class Softmax(_AlongDimension):
-    _function = staticmethod(F.softmax)
+    _function = "softmax"
 
 
 class LogSoftmax(_AlongDimension):
-    _function = staticmethod(F.log_softmax)
+    _function = "log_softmax"
 
 
 class Softmin(_AlongDimension):
-    _function = staticmethod(F.softmin)
+    _function = "softmin"
 
 
 class GLU(_AlongDimension):
-    _function = staticmethod(F.glu)
-
     def __init__(self, dim: int = -1) -> None:
         super().__init__(dim)
+
+    def forward(self, input: Tensor) -> Any:
+        return F.glu(input, self.dim)
 
 
 class Softmax2d(Module):
     def forward(self, input: Tensor) -> Any:
         if input.ndim not in (3, 4):
             raise ValueError(f"Softmax2d: expected a 3D or 4D input, not {input.ndim}D")
-        return F.softmax(input, -3)
+        return F.softmax(input, -3, _stacklevel=5)

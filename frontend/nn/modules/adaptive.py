@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import braze
+from braze.nn import functional as F
 from braze.nn.modules.container import ModuleList, Sequential
 from braze.nn.modules.layer import Layer
 from braze.nn.modules.linear import Linear
@@ -54,20 +55,19 @@ class AdaptiveLogSoftmaxWithLoss(Layer):
         for cluster, (low, high) in enumerate(zip(self.cutoffs, self.cutoffs[1:])):
             inside = (target >= low) & (target < high)
             if (chosen := inside.nonzero()[:, 0]).numel():
-                scores = self.tail[cluster](rows[chosen]).log_softmax(1)
+                scores = F.log_softmax(self.tail[cluster](rows[chosen]), dim=1)
                 output = output.index_copy(0, chosen, scores.gather(1, target[chosen, None] - low)[:, 0])
                 in_head = in_head.masked_fill(inside, self.shortlist_size + cluster)
-        output = (output + self.head(rows).log_softmax(1).gather(1, in_head[:, None])[:, 0]).view(
-            target_.shape
-        )
+        head = F.log_softmax(self.head(rows), dim=1)
+        output = (output + head.gather(1, in_head[:, None])[:, 0]).view(target_.shape)
         return _ASMoutput(output, -output.mean())
 
     def log_prob(self, input: Tensor) -> Any:
-        short, *clusters = (
-            self.head(input).log_softmax(1).split([self.shortlist_size, *[1] * self.n_clusters], 1)
+        short, *clusters = F.log_softmax(self.head(input), dim=1).split(
+            [self.shortlist_size, *[1] * self.n_clusters], 1
         )
         return braze.cat(
-            [short, *[own + tail(input).log_softmax(1) for own, tail in zip(clusters, self.tail)]], 1
+            [short, *[own + F.log_softmax(tail(input), dim=1) for own, tail in zip(clusters, self.tail)]], 1
         )
 
     def predict(self, input: Tensor) -> Any:

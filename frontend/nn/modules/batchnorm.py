@@ -6,6 +6,7 @@ from typing import Any
 
 import braze
 from braze.nn import functional as F
+from braze.nn.functional.normalization import batch_norm
 from braze.nn.modules.lazy import LazyModuleMixin
 from braze.nn.modules.normalization import _AffineNorm
 from braze.nn.parameter import UninitializedBuffer, UninitializedParameter, is_lazy
@@ -72,6 +73,8 @@ class _BatchNorm(_NormBase):
             self.num_batches_tracked.add_(1)
             if momentum is None:
                 momentum = 1 / self.num_batches_tracked.double()
+                # Reading the count would end the graph here, but a replacement expects a number.
+                momentum = momentum if F.batch_norm is batch_norm else momentum.item()
         training = self.training or mean is None
         momentum = 0.0 if momentum is None else momentum
         return F.batch_norm(input, mean, variance, self.weight, self.bias, training, momentum, self.eps)

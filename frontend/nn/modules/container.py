@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import operator
 from collections import OrderedDict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Self
 
 from braze.nn.modules.module import Module
@@ -178,6 +178,13 @@ def _as_parameter(value: Any) -> Any:
     return Parameter(value) if isinstance(value, Tensor) and not isinstance(value, Parameter) else value
 
 
+def _entry_line(key: Any, entry: Any, kind_of: Callable[[Tensor], Any]) -> str:
+    if not isinstance(entry, Tensor):
+        return f"  ({key}): Object of type: {type(entry).__name__}"
+    role = "Parameter" if isinstance(entry, Parameter) else "Tensor"
+    return f"  ({key}): {role} containing: [{kind_of(entry)} of size {'x'.join(map(str, entry.shape))}]"
+
+
 class ParameterDict(_Dictionary):
     def __init__(self, parameters: Any = None) -> None:
         super().__init__()
@@ -205,10 +212,7 @@ class ParameterDict(_Dictionary):
         return self._entries().get(key, default)
 
     def extra_repr(self) -> str:
-        return "\n".join(
-            f"  ({key}): Parameter containing: [{x.type()} of size {'x'.join(map(str, x.shape))}]"
-            for key, x in self._parameters.items()
-        )
+        return "\n".join(_entry_line(key, x, lambda tensor: tensor.type()) for key, x in self.items())
 
 
 class ParameterList(Module):
@@ -246,7 +250,4 @@ class ParameterList(Module):
     __iadd__ = extend
 
     def extra_repr(self) -> str:
-        return "\n".join(
-            f"  ({key}): Parameter containing: [{x.dtype} of size {'x'.join(map(str, x.shape))}]"
-            for key, x in self._parameters.items()
-        )
+        return "\n".join(_entry_line(at, x, lambda tensor: tensor.dtype) for at, x in enumerate(self))

@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
-from braze.nn import functional as F
 from braze.nn.modules.layer import Layer
 from braze.tensors import Tensor
 
 
 class _DropoutNd(Layer):
     _shown = "p={p}, inplace={inplace}"
-    _function: Callable[..., Any]
 
     def __init__(self, p: float = 0.5, inplace: bool = False) -> None:
         if not 0 <= p <= 1:
@@ -20,28 +17,35 @@ class _DropoutNd(Layer):
         super().__init__(p=p, inplace=inplace)
 
     def forward(self, input: Tensor) -> Any:
-        return self._function(input, self.p, self.training, self.inplace)
+        return self._operation()(input, self.p, self.training, self.inplace)
 
 
 class Dropout(_DropoutNd):
-    _function = staticmethod(F.dropout)
+    _function = "dropout"
 
 
 class Dropout1d(_DropoutNd):
-    _function = staticmethod(F.dropout1d)
+    _function = "dropout1d"
 
 
 class Dropout2d(_DropoutNd):
-    _function = staticmethod(F.dropout2d)
+    _function = "dropout2d"
 
 
 class Dropout3d(_DropoutNd):
-    _function = staticmethod(F.dropout3d)
+    _function = "dropout3d"
 
 
-class AlphaDropout(_DropoutNd):
-    _function = staticmethod(F.alpha_dropout)
+class _AlphaDropoutNd(_DropoutNd):
+    """As in PyTorch, these leave their input alone whatever `inplace` says."""
+
+    def forward(self, input: Tensor) -> Any:
+        return self._operation()(input, self.p, self.training)
 
 
-class FeatureAlphaDropout(_DropoutNd):
-    _function = staticmethod(F.feature_alpha_dropout)
+class AlphaDropout(_AlphaDropoutNd):
+    _function = "alpha_dropout"
+
+
+class FeatureAlphaDropout(_AlphaDropoutNd):
+    _function = "feature_alpha_dropout"

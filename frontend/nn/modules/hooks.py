@@ -1,11 +1,14 @@
-"""Calling a module that has hooks, and the hooks that apply to every module."""
+"""Calling a module that has hooks."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import functools
+import warnings
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from braze.autograd.function import Function
+from braze.autograd.node_hooks import run_hooks
 from braze.modes import modes
 from braze.tensors import Tensor
 
@@ -13,12 +16,6 @@ if TYPE_CHECKING:
     from braze.nn.modules.module import Module
 
 Hook = Callable[..., Any]
-KINDS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
-everywhere: dict[str, dict[Any, Hook]] = {kind: {} for kind in KINDS}
-
-
-def _of(module: Module, kind: str) -> list[tuple[Any, Hook]]:
-    return [*everywhere[kind].items(), *getattr(module, kind).items()]
 
 
 class BackwardHookFunction(Function):
@@ -53,68 +50,94 @@ def _tapped(items: Sequence[Any], callback: Hook) -> list[Any] | None:
 
 
 class _BackwardHooks:
-    """The backward hooks of one call."""
+    """The full backward hooks of one call: those that the module had when it was made."""
 
-    def __init__(self, module: Module, arguments: Sequence[Any]) -> None:
-        self.module = module
-        self.input_count = len(arguments)
+    def __init__(self, module: Module, before: list[Hook], after: list[Hook], input_count: int) -> None:
+        self.before = [functools.partial(hook, module) for hook in before]
+        self.after = [functools.partial(hook, module) for hook in after]
+        self.input_count = input_count
         self.grad_output: tuple[Any, ...] | None = None
         self.inputs_tapped = False
 
-    def _run(self, kind: str, gradients: tuple[Any, ...], *rest: Any) -> tuple[Any, ...]:
-        for _, hook in _of(self.module, kind):
-            result = hook(self.module, gradients, *rest)
-            if result is not None:
-                if len(result) != len(gradients):
-                    raise RuntimeError(
-                        f"a backward hook returned {len(result)} gradients, not {len(gradients)}"
-                    )
-                gradients = tuple(result)
-        return gradients
-
     def at_outputs(self, gradients: tuple[Any, ...]) -> tuple[Any, ...]:
-        self.grad_output = gradients = self._run("_backward_pre_hooks", gradients)
+        self.grad_output = gradients = run_hooks(self.before, gradients)
         if not self.inputs_tapped:
             self.at_inputs((None,) * self.input_count)
         return gradients
 
     def at_inputs(self, gradients: tuple[Any, ...]) -> tuple[Any, ...]:
         grad_output, self.grad_output = self.grad_output, None
-        return gradients if grad_output is None else self._run("_backward_hooks", gradients, grad_output)
+        return gradients if grad_output is None else run_hooks(self.after, gradients, grad_output)
+
+    def tapped_result(self, result: Any) -> Any:
+        if not isinstance(result, tuple):
+            return (_tapped([result], self.at_outputs) or [result])[0]
+        return getattr(type(result), "_make", tuple)(_tapped(result, self.at_outputs) or result)
 
 
-def call(module: Module, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
+def _hook_last_operation(module: Module, result: Any, older: list[Hook]) -> None:
+    """Attach the older kind of backward hook to whatever made the first tensor of the result."""
+    while not isinstance(result, Tensor):
+        is_table = isinstance(result, dict)
+        result = next(x for x in result.values() if isinstance(x, Tensor)) if is_table else result[0]
+    if (operation := result.grad_fn) is not None:
+        warnings.warn(
+            "register_backward_hook sees only a module's last operation; use register_full_backward_hook",
+            FutureWarning,
+            stacklevel=5,
+        )
+        for hook in older:
+            operation.register_hook(functools.partial(hook, module))
+
+
+def call(
+    module: Module, everywhere: Mapping[str, Any], arguments: tuple[Any, ...], options: dict[str, Any]
+) -> Any:
+    """Run `forward` among its hooks. `everywhere` has the tables for all modules, by name."""
     called: set[Any] = set()
     result = None
 
+    def listed(table: str) -> list[tuple[Any, Hook]]:
+        return [*everywhere["_global" + table].items(), *getattr(module, table).items()]
+
+    def is_marked(table: str, key: Any) -> bool:
+        return key in everywhere["_global" + table] or key in getattr(module, table)
+
     def run_forward_hook(key: Any, hook: Hook) -> Any:
         called.add(key)
-        given = (arguments, options) if key in module._hooks_with_kwargs else (arguments,)
+        given = (arguments, options) if is_marked("_forward_hooks_with_kwargs", key) else (arguments,)
         replaced = hook(module, *given, result)
         return result if replaced is None else replaced
 
+    before, (full, older) = module._get_backward_pre_hooks(), module._get_backward_hooks()
     backward = None
     try:
-        for key, hook in _of(module, "_forward_pre_hooks"):
-            if key in module._hooks_with_kwargs:
-                arguments, options = hook(module, arguments, options) or (arguments, options)
+        for key, hook in listed("_forward_pre_hooks"):
+            if key in module._forward_pre_hooks_with_kwargs:
+                if (replaced := hook(module, arguments, options)) is not None:
+                    if not isinstance(replaced, tuple) or len(replaced) != 2:
+                        raise RuntimeError("a pre-hook with kwargs must return None or (args, kwargs)")
+                    arguments, options = replaced
             elif (replaced := hook(module, arguments)) is not None:
                 arguments = replaced if isinstance(replaced, tuple) else (replaced,)
-        if modes.grad_enabled and (_of(module, "_backward_hooks") or _of(module, "_backward_pre_hooks")):
-            backward = _BackwardHooks(module, arguments)
+        if modes.grad_enabled and (before or full):
+            backward = _BackwardHooks(module, before, full, len(arguments))
             if (tapped := _tapped(arguments, backward.at_inputs)) is not None:
                 arguments, backward.inputs_tapped = tuple(tapped), True
         result = module.forward(*arguments, **options)
         # Listed only now, since a pre-hook or `forward` may add or remove some.
-        for key, hook in _of(module, "_forward_hooks"):
+        for key, hook in listed("_forward_hooks"):
             result = run_forward_hook(key, hook)
     except Exception:
-        for key, hook in _of(module, "_forward_hooks"):
-            if key in module._hooks_always_called and key not in called:
-                run_forward_hook(key, hook)
+        for key, hook in listed("_forward_hooks"):
+            if is_marked("_forward_hooks_always_called", key) and key not in called:
+                try:
+                    result = run_forward_hook(key, hook)
+                except Exception as error:
+                    warnings.warn(f"a hook raised {error!r} while another error was raised", stacklevel=4)
         raise
-    if backward is None:
-        return result
-    if not isinstance(result, tuple):
-        return (_tapped([result], backward.at_outputs) or [result])[0]
-    return getattr(type(result), "_make", tuple)(_tapped(result, backward.at_outputs) or result)
+    if backward is not None:
+        result = backward.tapped_result(result)
+    if older:
+        _hook_last_operation(module, result, older)
+    return result

@@ -7,6 +7,7 @@ from typing import Any
 from braze.modes import no_grad
 from braze.nn.modules.module import Module
 from braze.nn.parameter import is_lazy
+from braze.tensors import Tensor
 
 
 class LazyModuleMixin(Module):
@@ -16,23 +17,37 @@ class LazyModuleMixin(Module):
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
-        self.register_forward_pre_hook(_initialize, with_kwargs=True)
+        self._await_input()
+
+    def _await_input(self) -> None:
+        self._load_hook = self._register_load_state_dict_pre_hook(self._lazy_load_hook)
+        self._initialize_hook = self.register_forward_pre_hook(self._infer_parameters, with_kwargs=True)
 
     def has_uninitialized_params(self) -> bool:
         return any(map(is_lazy, [*self._parameters.values(), *self._buffers.values()]))
 
+    def _lazy_load_hook(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
+        for name, tensor in {**self._parameters, **self._buffers}.items():
+            saved = state_dict.get(prefix + name)
+            if is_lazy(tensor) and isinstance(saved, Tensor) and not is_lazy(saved):
+                tensor.materialize(saved.shape)
 
-def _initialize(module: LazyModuleMixin, arguments: tuple[Any, ...], options: dict[str, Any]) -> None:
-    with no_grad():
-        module.initialize_parameters(*arguments, **options)
-    if module.has_uninitialized_params():
-        raise RuntimeError(f"module {module._get_name()} has not been fully initialized")
-    for key, hook in list(module._forward_pre_hooks.items()):
-        if hook is _initialize:
-            del module._forward_pre_hooks[key], module._hooks_with_kwargs[key]
-    if not any(
-        [module._forward_pre_hooks, module._forward_hooks, module._backward_pre_hooks, module._backward_hooks]
-    ):
-        del module._hooked
-    if module.cls_to_become is not None:
-        module.__class__ = module.cls_to_become  # type: ignore[assignment]
+    def _infer_parameters(self, module: Any, args: Any, kwargs: dict[str, Any] | None = None) -> None:
+        with no_grad():
+            module.initialize_parameters(*args, **kwargs or {})
+        if module.has_uninitialized_params():
+            raise RuntimeError(f"module {module._get_name()} has not been fully initialized")
+        for name in "_initialize_hook", "_load_hook":
+            vars(module).pop(name).remove()
+        if module.cls_to_become is not None:
+            module.__class__ = module.cls_to_become
+
+    def _upgrade_pickle(self) -> None:
+        super()._upgrade_pickle()
+        for key, hook in list(self._forward_pre_hooks.items()):
+            if hook is _initialize:
+                del self._forward_pre_hooks[key], self._forward_pre_hooks_with_kwargs[key]
+                self._await_input()
+
+
+_initialize = object()  # What braze 0.1's pickles name as a lazy module's hook.

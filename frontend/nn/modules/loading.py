@@ -31,7 +31,7 @@ def load_tensor(module: Module, name: str, key: str, saved: Any, assign: bool) -
     if is_lazy(saved):
         return None if is_lazy(tensor) else f"the checkpoint's {key} is uninitialized"
     if is_lazy(tensor):
-        tensor.materialize(saved.shape)
+        return f"cannot load {key} into an uninitialized tensor outside a lazy module"
     if tensor.ndim == 0 and saved.shape == (1,):
         saved = saved[0]
     if saved.shape != tensor.shape:

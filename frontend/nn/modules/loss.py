@@ -6,6 +6,7 @@ from typing import Any
 
 from braze.nn import functional as F
 from braze.nn.functional.reduction import Flag, chosen_reduction
+from braze.nn.modules.distance import PairwiseDistance
 from braze.nn.modules.layer import Layer
 from braze.tensors import Tensor
 
@@ -120,7 +121,7 @@ class BCEWithLogitsLoss(_WeightedLoss):
 
     def forward(self, input: Tensor, target: Tensor) -> Any:
         return F.binary_cross_entropy_with_logits(
-            input, target, weight=self.weight, reduction=self.reduction, pos_weight=self.pos_weight
+            input, target, self.weight, pos_weight=self.pos_weight, reduction=self.reduction
         )
 
 
@@ -259,6 +260,8 @@ class TripletMarginLoss(_Loss):
 
 
 class TripletMarginWithDistanceLoss(_Loss):
+    distance_function: Any
+
     def __init__(
         self,
         *,
@@ -267,7 +270,14 @@ class TripletMarginWithDistanceLoss(_Loss):
         swap: bool = False,
         reduction: str = "mean",
     ) -> None:
+        if distance_function is None:
+            distance_function = PairwiseDistance()
         super().__init__(reduction=reduction, distance_function=distance_function, margin=margin, swap=swap)
+
+    def _upgrade_pickle(self) -> None:
+        super()._upgrade_pickle()
+        if self.distance_function is None:
+            self.distance_function = PairwiseDistance()
 
     def forward(self, anchor: Tensor, positive: Tensor, negative: Tensor) -> Any:
         return F.triplet_margin_with_distance_loss(
@@ -289,11 +299,5 @@ class CTCLoss(_Loss):
         self, log_probs: Tensor, targets: Tensor, input_lengths: Tensor, target_lengths: Tensor
     ) -> Any:
         return F.ctc_loss(
-            log_probs,
-            targets,
-            input_lengths,
-            target_lengths,
-            blank=self.blank,
-            reduction=self.reduction,
-            zero_infinity=self.zero_infinity,
+            log_probs, targets, input_lengths, target_lengths, self.blank, self.reduction, self.zero_infinity
         )

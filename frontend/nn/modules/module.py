@@ -2,53 +2,138 @@
 
 from __future__ import annotations
 
-import warnings
+import contextlib
+import functools
+import weakref
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
 import braze
-from braze.autograd.api import RemovableHandle, add_hook
 from braze.ir import dtypes
 from braze.modes import no_grad
 from braze.nn.modules import hooks, loading
 from braze.nn.modules.hooks import Hook
 from braze.nn.modules.loading import _IncompatibleKeys
-from braze.nn.modules.members import Members
 from braze.nn.parameter import Buffer, Parameter, is_lazy
 from braze.tensors import Tensor
+from braze.utils.hooks import RemovableHandle, Table, add_hook, hand_over
 
 _REGISTRIES = ("_parameters", "_buffers", "_modules")
 _HOOK_TABLES = (
-    *hooks.KINDS, "_hooks_with_kwargs", "_hooks_always_called", "_state_dict_pre_hooks", "_state_dict_hooks",
-    "_load_state_dict_pre_hooks", "_load_state_dict_post_hooks",
+    "_backward_pre_hooks", "_backward_hooks", "_forward_hooks", "_forward_hooks_with_kwargs",
+    "_forward_hooks_always_called", "_forward_pre_hooks", "_forward_pre_hooks_with_kwargs",
+    "_state_dict_hooks", "_state_dict_pre_hooks", "_load_state_dict_pre_hooks", "_load_state_dict_post_hooks",
 )  # fmt: skip
+
+# The hooks of every module. Programs read, edit and replace these by name.
+_global_backward_pre_hooks: Table = OrderedDict()
+_global_backward_hooks: Table = OrderedDict()
+_global_is_full_backward_hook: bool | None = None
+_global_forward_pre_hooks: Table = OrderedDict()
+_global_forward_hooks: Table = OrderedDict()
+_global_forward_hooks_always_called: Table = OrderedDict()
+_global_forward_hooks_with_kwargs: Table = OrderedDict()
+_global_buffer_registration_hooks: Table = OrderedDict()
+_global_module_registration_hooks: Table = OrderedDict()
+_global_parameter_registration_hooks: Table = OrderedDict()
+
+
+class _WrappedHook:
+    """A hook that, if given a module, gets it as its first argument without keeping it alive."""
+
+    def __init__(self, hook: Hook, module: Module | None = None) -> None:
+        functools.update_wrapper(self, hook)
+        self.__setstate__({"hook": hook, "with_module": module is not None, "module": module})
+
+    def _owner(self) -> Module:
+        if (module := self.module()) is None:
+            raise RuntimeError("the module that this hook belongs to no longer exists")
+        return module
+
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        return self.hook(*((self._owner(), *arguments) if self.with_module else arguments), **options)
+
+    def __getstate__(self) -> dict[str, Any]:
+        owner = {"module": self._owner()} if self.with_module else {}
+        return {"hook": self.hook, "with_module": self.with_module, **owner}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.hook: Hook = state["hook"]
+        self.with_module: bool = state["with_module"]
+        if self.with_module:
+            self.module: Callable[[], Module | None] = weakref.ref(state["module"])
 
 
 def _joined(prefix: str, name: str) -> str:
     return f"{prefix}.{name}" if prefix else name
 
 
+def _empty_state() -> dict[str, Any]:
+    state: dict[str, Any] = {"training": True, "_non_persistent_buffers_set": set()}
+    state |= {name: {} for name in _REGISTRIES} | {name: OrderedDict() for name in _HOOK_TABLES}
+    return state | {"_is_full_backward_hook": None}
+
+
+def _one_kind(registered: bool | None, full: bool) -> bool:
+    """Return `full`, unless backward hooks of the other kind were registered: the two share a table."""
+    if registered is (not full):
+        raise RuntimeError("cannot mix register_backward_hook with register_full_backward_hook")
+    return full
+
+
+def _add_forward_hook(
+    tables: list[Table], hook: Hook, prepend: bool, with_kwargs: bool, always_call: bool
+) -> RemovableHandle:
+    marked = [table for table, chosen in zip(tables[1:], (with_kwargs, always_call)) if chosen]
+    return add_hook(tables[0], hook, prepend, *marked)
+
+
 class Module:
-    """Holds parameters, buffers and other modules as attributes, and runs `forward` when called."""
+    """Holds parameters, buffers and other modules as attributes, and runs `forward` when called.
+
+    Its attributes are PyTorch's, since programs edit them directly and pickles carry them.
+    """
 
     training: bool
     _parameters: dict[str, Any]
     _buffers: dict[str, Any]
     _modules: dict[str, Any]
+    _is_full_backward_hook: bool | None
     _version = 1
-    _hooked = False  # Set for good by the first hook, so that other calls test only this.
+    call_super_init = False
 
-    def __init__(self) -> None:
-        vars(self).update({name: Members(self) for name in _REGISTRIES})
-        vars(self).update(
-            {name: {} for name in _HOOK_TABLES}, training=True, _non_persistent_buffers_set=set()
-        )
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        if (arguments or options) and not self.call_super_init:
+            raise TypeError(f"{type(self).__name__} passed arguments to Module.__init__, which takes none")
+        vars(self).update(_empty_state())
+        if self.call_super_init:
+            super().__init__(*arguments, **options)
 
-    def __call__(self, /, *arguments: Any, **options: Any) -> Any:
-        if self._hooked:
-            return hooks.call(self, arguments, options)
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if cls.__call__ is Module.__call__ and cls._call_impl is not Module._call_impl:
+            cls.__call__ = cls._wrapped_call_impl  # type: ignore[method-assign]
+
+    def _call_impl(self, /, *arguments: Any, **options: Any) -> Any:
+        state = self.__dict__
+        try:
+            hooked = (
+                state["_forward_hooks"] or state["_forward_pre_hooks"] or state["_backward_hooks"]
+                or state["_backward_pre_hooks"] or _global_forward_hooks or _global_forward_pre_hooks
+                or _global_backward_hooks or _global_backward_pre_hooks
+            )  # fmt: skip
+        except KeyError:
+            hooked = True  # A proxy has no tables of its own, and the long way reads them as attributes.
+        if hooked:
+            return hooks.call(self, globals(), arguments, options)
         return self.forward(*arguments, **options)
+
+    def _wrapped_call_impl(self, /, *arguments: Any, **options: Any) -> Any:
+        return self._call_impl(*arguments, **options)
+
+    # Only a class that overrides `_call_impl` pays for the call between.
+    __call__ = _call_impl
 
     if TYPE_CHECKING:
         forward: Callable[..., Any]
@@ -62,18 +147,15 @@ class Module:
     # Members
 
     def __getattr__(self, name: str) -> Any:
+        state = self.__dict__
         for registry in _REGISTRIES:
-            if name in vars(self).get(registry, ()):
-                return vars(self)[registry][name]
+            if registry in state and name in state[registry]:
+                return state[registry][name]
         raise AttributeError(f"'{type(self).__name__}' object has no attribute '{name}'")
 
     def __setattr__(self, name: str, value: Any) -> None:
         state = vars(self)
-        if name in _REGISTRIES:
-            value = dict(value)
-            state.get(name, {}).clear()
-            state[name] = Members(self, value)
-        elif isinstance(value, Parameter) or name in state.get("_parameters", ()):
+        if isinstance(value, Parameter) or name in state.get("_parameters", ()):
             self._claim(name, "_parameters")
             self.register_parameter(name, value)
         elif isinstance(value, Module) or name in state.get("_modules", ()):
@@ -85,7 +167,7 @@ class Module:
         elif name in state.get("_buffers", ()):
             self._store("_buffers", name, value, Tensor)
         else:
-            object.__setattr__(self, name, value)
+            super().__setattr__(name, value)
 
     def __delattr__(self, name: str) -> None:
         for registry in _REGISTRIES:
@@ -93,7 +175,7 @@ class Module:
                 del vars(self)[registry][name]
                 self._non_persistent_buffers_set.discard(name)
                 return
-        object.__delattr__(self, name)
+        super().__delattr__(name)
 
     def _registry(self, registry: str) -> Any:
         if registry not in vars(self):
@@ -102,14 +184,21 @@ class Module:
 
     def _claim(self, name: str, registry: str) -> None:
         """Free a name for use in `registry`, where it keeps its place if it has one."""
-        if name not in self._registry(registry) and name in vars(self):
-            delattr(self, name)
+        kept = self._registry(registry)
+        for table in vars(self), self._parameters, self._buffers, self._modules:
+            if table is not kept and name in table:
+                del table[name]
+        self._non_persistent_buffers_set.discard(name)
 
     def _store(self, registry: str, name: str, member: Any, kind: type) -> None:
         if member is not None and not isinstance(member, kind):
             raise TypeError(
                 f"cannot assign {type(member).__name__} to '{name}': expected {kind.__name__} or None"
             )
+        table = globals()[f"_global{registry[:-1]}_registration_hooks"]
+        for hook in () if member is None and kind is Parameter else list(table.values()):
+            if (replaced := hook(self, name, member)) is not None:
+                member = replaced
         vars(self)[registry][name] = member
 
     def _register(self, registry: str, name: str, member: Any, kind: type) -> None:
@@ -184,27 +273,31 @@ class Module:
     def modules(self, remove_duplicate: bool = True) -> Iterator[Module]:
         return (module for _, module in self.named_modules(remove_duplicate=remove_duplicate))
 
-    def _named(self, registry: str, prefix: str, recurse: bool, unique: bool) -> Iterator[tuple[str, Any]]:
+    def _named_members(
+        self, get_members_fn: Callable[[Module], Iterable[tuple[str, Any]]], prefix: str = "",
+        recurse: bool = True, remove_duplicate: bool = True,
+    ) -> Iterator[tuple[str, Any]]:  # fmt: skip
         seen = set()
-        for path, module in self.named_modules(None, prefix, unique) if recurse else [(prefix, self)]:
-            for name, member in vars(module)[registry].items():
+        owners = self.named_modules(prefix=prefix, remove_duplicate=remove_duplicate) if recurse else None
+        for path, module in owners or [(prefix, self)]:
+            for name, member in get_members_fn(module):
                 if member is not None and id(member) not in seen:
-                    if unique:
+                    if remove_duplicate:
                         seen.add(id(member))
                     yield _joined(path, name), member
 
     def named_parameters(
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Parameter]]:
-        return self._named("_parameters", prefix, recurse, remove_duplicate)
+        return self._named_members(lambda owner: owner._parameters.items(), prefix, recurse, remove_duplicate)
 
     def named_buffers(
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Tensor]]:
-        return self._named("_buffers", prefix, recurse, remove_duplicate)
+        return self._named_members(lambda owner: owner._buffers.items(), prefix, recurse, remove_duplicate)
 
     def named_children(self) -> Iterator[tuple[str, Module]]:
-        return self._named("_modules", "", False, True)
+        return self._named_members(lambda owner: owner._modules.items(), recurse=False)
 
     def parameters(self, recurse: bool = True) -> Iterator[Parameter]:
         return (member for _, member in self.named_parameters(recurse=recurse))
@@ -249,48 +342,69 @@ class Module:
 
     # Hooks
 
-    def _add_hook(self, kind: str, hook: Hook, prepend: bool, **marks: bool) -> RemovableHandle:
-        self._hooked = True
-        marked = [getattr(self, f"_hooks_{mark}") for mark, chosen in marks.items() if chosen]
-        return add_hook(getattr(self, kind), hook, prepend, *marked)
-
     def register_forward_pre_hook(
         self, hook: Hook, *, prepend: bool = False, with_kwargs: bool = False
     ) -> RemovableHandle:
-        return self._add_hook("_forward_pre_hooks", hook, prepend, with_kwargs=with_kwargs)
+        tables = [self._forward_pre_hooks, self._forward_pre_hooks_with_kwargs]
+        return _add_forward_hook(tables, hook, prepend, with_kwargs, False)
 
     def register_forward_hook(
         self, hook: Hook, *, prepend: bool = False, with_kwargs: bool = False, always_call: bool = False
     ) -> RemovableHandle:
-        return self._add_hook(
-            "_forward_hooks", hook, prepend, with_kwargs=with_kwargs, always_called=always_call
-        )
+        tables = [self._forward_hooks, self._forward_hooks_with_kwargs, self._forward_hooks_always_called]
+        return _add_forward_hook(tables, hook, prepend, with_kwargs, always_call)
 
     def register_full_backward_pre_hook(self, hook: Hook, prepend: bool = False) -> RemovableHandle:
-        return self._add_hook("_backward_pre_hooks", hook, prepend)
+        return add_hook(self._backward_pre_hooks, hook, prepend)
 
     def register_full_backward_hook(self, hook: Hook, prepend: bool = False) -> RemovableHandle:
-        return self._add_hook("_backward_hooks", hook, prepend)
+        self._is_full_backward_hook = _one_kind(self._is_full_backward_hook, True)
+        return add_hook(self._backward_hooks, hook, prepend)
 
     def register_backward_hook(self, hook: Hook) -> RemovableHandle:
-        warnings.warn(
-            "register_backward_hook acts as register_full_backward_hook", FutureWarning, stacklevel=2
-        )
-        return self.register_full_backward_hook(hook)
+        """Hook the last operation of each call, whose inputs need not be the module's."""
+        self._is_full_backward_hook = _one_kind(self._is_full_backward_hook, False)
+        return add_hook(self._backward_hooks, hook)
+
+    def _get_backward_pre_hooks(self) -> list[Hook]:
+        return [*_global_backward_pre_hooks.values(), *self._backward_pre_hooks.values()]
+
+    def _get_backward_hooks(self) -> tuple[list[Hook], list[Hook]]:
+        """Return the full backward hooks and those of the older kind."""
+        kinds: dict[bool | None, list[Hook]] = {True: [], False: [], None: []}
+        kinds[_global_is_full_backward_hook] += _global_backward_hooks.values()
+        kinds[self._is_full_backward_hook] += self._backward_hooks.values()
+        return kinds[True], kinds[False]
 
     def register_state_dict_pre_hook(self, hook: Hook) -> RemovableHandle:
-        return add_hook(self._state_dict_pre_hooks, hook, False)
+        return add_hook(self._state_dict_pre_hooks, hook)
+
+    def _register_state_dict_hook(self, hook: Hook) -> RemovableHandle:
+        """Add a hook that may return another state dict."""
+        return add_hook(self._state_dict_hooks, hook)
 
     def register_state_dict_post_hook(self, hook: Hook) -> RemovableHandle:
-        return add_hook(self._state_dict_hooks, hook, False)
+        with contextlib.suppress(AttributeError):  # A bound method takes no mark.
+            hook._from_public_api = True  # type: ignore[attr-defined]
+        return add_hook(self._state_dict_hooks, hook)
+
+    def _register_load_state_dict_pre_hook(self, hook: Hook, with_module: bool = False) -> RemovableHandle:
+        return add_hook(self._load_state_dict_pre_hooks, _WrappedHook(hook, self if with_module else None))
 
     def register_load_state_dict_pre_hook(self, hook: Hook) -> RemovableHandle:
-        return add_hook(self._load_state_dict_pre_hooks, hook, False)
+        return self._register_load_state_dict_pre_hook(hook, with_module=True)
 
     def register_load_state_dict_post_hook(self, hook: Hook) -> RemovableHandle:
-        return add_hook(self._load_state_dict_post_hooks, hook, False)
+        return add_hook(self._load_state_dict_post_hooks, hook)
 
     # State
+
+    def get_extra_state(self) -> Any:
+        """Override this and `set_extra_state` to keep any object in the state dict."""
+        raise RuntimeError(f"{self._get_name()} does not define get_extra_state")
+
+    def set_extra_state(self, state: Any) -> None:
+        raise RuntimeError(f"{self._get_name()} does not define set_extra_state")
 
     def _persistent_tensors(self) -> dict[str, Tensor]:
         members, transient = {**self._parameters, **self._buffers}, self._non_persistent_buffers_set
@@ -299,7 +413,7 @@ class Module:
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
         for name, tensor in self._persistent_tensors().items():
             destination[prefix + name] = tensor if keep_vars or is_lazy(tensor) else tensor.detach()
-        if hasattr(type(self), "get_extra_state"):
+        if type(self).get_extra_state is not Module.get_extra_state:
             destination[prefix + "_extra_state"] = self.get_extra_state()
 
     def state_dict(self, destination: Any = None, prefix: str = "", keep_vars: bool = False) -> Any:
@@ -315,7 +429,10 @@ class Module:
             if child is not None:
                 child.state_dict(destination=destination, prefix=f"{prefix}{name}.", keep_vars=keep_vars)
         for hook in self._state_dict_hooks.values():
-            hook(self, destination, prefix, metadata)
+            if (replaced := hook(self, destination, prefix, metadata)) is not None:
+                if getattr(hook, "_from_public_api", False):
+                    raise RuntimeError("a state dict post-hook must edit in place and return None")
+                destination = replaced
         return destination
 
     def _load_from_state_dict(
@@ -323,10 +440,10 @@ class Module:
         missing_keys: list[str], unexpected_keys: list[str], error_msgs: list[str],
     ) -> None:  # fmt: skip
         for hook in self._load_state_dict_pre_hooks.values():
-            hook(self, state_dict, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs)
+            hook(state_dict, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs)
         assign = local_metadata.get("assign_to_params_buffers", False)
         own: dict[str, Any] = self._persistent_tensors()
-        if hasattr(type(self), "set_extra_state"):
+        if type(self).set_extra_state is not Module.set_extra_state:
             own["_extra_state"] = None
         for name, tensor in own.items():
             key = prefix + name
@@ -347,13 +464,36 @@ class Module:
         return loading.load(self, state_dict, strict, assign)
 
     def __getstate__(self) -> dict[str, Any]:
-        mirrored = {name for registry in _REGISTRIES for name in vars(self)[registry]}
-        return {name: value for name, value in vars(self).items() if name not in mirrored}
+        return dict(vars(self))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        Module.__init__(self)
-        vars(self).update(state)
-        vars(self).update({name: Members(self, state[name]) for name in _REGISTRIES})
+        own = vars(self)
+        own.update({**_empty_state(), **own, **state})
+        if "_hooks_with_kwargs" in state:
+            self._upgrade_pickle()
+
+    def _upgrade_pickle(self) -> None:
+        """Bring what braze 0.1 pickled up to date. A layer whose attributes have changed extends this."""
+        state = vars(self)
+        state.pop("_hooked", None)
+        state.update({name: dict(state[name]) for name in _REGISTRIES})
+        with_kwargs, always_called = state.pop("_hooks_with_kwargs"), state.pop("_hooks_always_called")
+        for name in _HOOK_TABLES:
+            old = state[name]
+            state[name] = OrderedDict(old)
+            hand_over(old, state[name])
+        before, after = self._forward_pre_hooks_with_kwargs, self._forward_hooks_with_kwargs
+        for key in with_kwargs:
+            (before if key in self._forward_pre_hooks else after)[key] = True
+        self._forward_hooks_always_called.update(always_called)
+        hand_over(with_kwargs, before, after)
+        hand_over(always_called, self._forward_hooks_always_called)
+        state["_is_full_backward_hook"] = True if self._backward_hooks else None
+        for key, hook in self._load_state_dict_pre_hooks.items():
+            self._load_state_dict_pre_hooks[key] = _WrappedHook(hook, self)
+        for hook in self._forward_pre_hooks.values():
+            if hasattr(type(hook), "_upgrade_owner"):
+                hook._upgrade_owner(self)
 
     # Printing
 
@@ -373,7 +513,8 @@ class Module:
         return "\n".join([f"{self._get_name()}(", *own, *children]).replace("\n", "\n  ") + "\n)"
 
     def __dir__(self) -> list[str]:
-        return [name for name in super().__dir__() if not name[0].isdigit()]
+        members = [name for registry in _REGISTRIES for name in vars(self).get(registry, ())]
+        return sorted(name for name in {*super().__dir__(), *members} if not name[0].isdigit())
 
     # Conversion
 
@@ -440,15 +581,42 @@ class Module:
         return self._apply(lambda tensor: tensor.type(dst_type))
 
 
-def _register_everywhere(kind: str) -> Callable[[Hook], RemovableHandle]:
-    def register(hook: Hook) -> RemovableHandle:
-        Module._hooked = True
-        return add_hook(hooks.everywhere[kind], hook, False)
-
-    return register
+def register_module_forward_pre_hook(hook: Hook) -> RemovableHandle:
+    return add_hook(_global_forward_pre_hooks, hook)
 
 
-register_module_forward_pre_hook = _register_everywhere("_forward_pre_hooks")
-register_module_forward_hook = _register_everywhere("_forward_hooks")
-register_module_full_backward_pre_hook = _register_everywhere("_backward_pre_hooks")
-register_module_full_backward_hook = _register_everywhere("_backward_hooks")
+def register_module_forward_hook(
+    hook: Hook, *, with_kwargs: bool = False, always_call: bool = False
+) -> RemovableHandle:
+    tables = [_global_forward_hooks, _global_forward_hooks_with_kwargs, _global_forward_hooks_always_called]
+    return _add_forward_hook(tables, hook, False, with_kwargs, always_call)
+
+
+def register_module_full_backward_pre_hook(hook: Hook) -> RemovableHandle:
+    return add_hook(_global_backward_pre_hooks, hook)
+
+
+def _register_backward_hook(hook: Hook, full: bool) -> RemovableHandle:
+    global _global_is_full_backward_hook
+    _global_is_full_backward_hook = _one_kind(_global_is_full_backward_hook, full)
+    return add_hook(_global_backward_hooks, hook)
+
+
+def register_module_full_backward_hook(hook: Hook) -> RemovableHandle:
+    return _register_backward_hook(hook, True)
+
+
+def register_module_backward_hook(hook: Hook) -> RemovableHandle:
+    return _register_backward_hook(hook, False)
+
+
+def register_module_buffer_registration_hook(hook: Hook) -> RemovableHandle:
+    return add_hook(_global_buffer_registration_hooks, hook)
+
+
+def register_module_module_registration_hook(hook: Hook) -> RemovableHandle:
+    return add_hook(_global_module_registration_hooks, hook)
+
+
+def register_module_parameter_registration_hook(hook: Hook) -> RemovableHandle:
+    return add_hook(_global_parameter_registration_hooks, hook)

@@ -2,13 +2,22 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
+import braze
 from braze.nn import functional as F
 from braze.nn import init
+from braze.nn.functional.attention import multi_head_attention_forward
 from braze.nn.modules.layer import Layer
 from braze.nn.modules.linear import NonDynamicallyQuantizableLinear
 from braze.tensors import Tensor
+
+
+def _additive(mask: Any, like: Tensor) -> Any:
+    if mask is None or mask.dtype is not braze.bool:
+        return mask
+    return braze.zeros_like(mask, dtype=like.dtype).masked_fill(mask, -math.inf)
 
 
 class MultiheadAttention(Layer):
@@ -29,14 +38,32 @@ class MultiheadAttention(Layer):
             add_zero_attn=add_zero_attn,
         )  # fmt: skip
         self._qkv_same_embed_dim = packed = self.kdim == self.vdim == embed_dim
-        self._allocate("in_proj_weight", (3 * embed_dim, embed_dim), device, dtype, packed)
-        for name, width in zip("qkv", (embed_dim, self.kdim, self.vdim)):
-            self._allocate(f"{name}_proj_weight", (embed_dim, width), device, dtype, not packed)
+        shapes = {
+            f"{x}_proj_weight": (embed_dim, n) for x, n in zip("qkv", (embed_dim, self.kdim, self.vdim))
+        }
+        whole = {"in_proj_weight": (3 * embed_dim, embed_dim)}
+        for name, shape in (whole | shapes if packed else shapes | whole).items():
+            self._allocate(name, shape, device, dtype, (name in whole) == packed)
         self._allocate("in_proj_bias", (3 * embed_dim,), device, dtype, bias)
         self.out_proj = NonDynamicallyQuantizableLinear(embed_dim, embed_dim, bias, device, dtype)
         for name in "bias_k", "bias_v":
-            self._allocate(name, (1, 1, embed_dim), device, dtype, add_bias_kv)
+            if add_bias_kv:
+                self._allocate(name, (1, 1, embed_dim), device, dtype)
+            else:
+                setattr(self, name, None)
         self._reset_parameters()
+
+    def _upgrade_pickle(self) -> None:
+        super()._upgrade_pickle()
+        parameters = self._parameters
+        if not self._qkv_same_embed_dim:
+            first = [
+                name for name in ("q_proj_weight", "k_proj_weight", "v_proj_weight") if name in parameters
+            ]
+            self._parameters = parameters = dict.fromkeys(first) | parameters
+        for name in "bias_k", "bias_v":
+            if name in parameters and parameters[name] is None:
+                vars(self)[name] = parameters.pop(name)
 
     def _reset_parameters(self) -> None:
         for name, parameter in self.named_parameters(recurse=False):
@@ -53,10 +80,25 @@ class MultiheadAttention(Layer):
         need_weights: bool = True, attn_mask: Tensor | None = None, average_attn_weights: bool = True,
         is_causal: bool = False,
     ) -> tuple[Any, Any]:  # fmt: skip
-        return F.multi_head_attention_forward(
-            query, key, value, self.embed_dim, self.num_heads, self.in_proj_weight, self.in_proj_bias,
-            self.bias_k, self.bias_v, self.add_zero_attn, self.dropout, self.out_proj.weight,
-            self.out_proj.bias, self.training, key_padding_mask, need_weights, attn_mask,
-            not self._qkv_same_embed_dim, self.q_proj_weight, self.k_proj_weight, self.v_proj_weight, None,
-            None, average_attn_weights, is_causal, batch_first=self.batch_first,
+        options: dict[str, Any] = {
+            "training": self.training, "key_padding_mask": key_padding_mask, "need_weights": need_weights,
+            "attn_mask": attn_mask, "average_attn_weights": average_attn_weights, "is_causal": is_causal,
+        }  # fmt: skip
+        if not self._qkv_same_embed_dim:
+            options["use_separate_proj_weight"] = True
+            options |= {f"{x}_proj_weight": getattr(self, f"{x}_proj_weight") for x in "qkv"}
+        projection = self.out_proj
+        settings = (
+            self.embed_dim, self.num_heads, self.in_proj_weight, self.in_proj_bias, self.bias_k, self.bias_v,
+            self.add_zero_attn, self.dropout, projection.weight, projection.bias,
         )  # fmt: skip
+        attend = F.multi_head_attention_forward
+        if attend is multi_head_attention_forward:
+            return attend(query, key, value, *settings, **options, batch_first=self.batch_first)
+        # A replacement expects what PyTorch passes: masks to add, and time as the first dimension.
+        options |= {name: _additive(options[name], query) for name in ("key_padding_mask", "attn_mask")}
+        if not self.batch_first or query.ndim != 3:
+            return attend(query, key, value, *settings, **options)
+        turned = {id(x): x.transpose(0, 1) for x in (query, key, value)}
+        output, weights = attend(turned[id(query)], turned[id(key)], turned[id(value)], *settings, **options)
+        return output.transpose(0, 1), weights

@@ -12,8 +12,7 @@ from braze.tensors import Tensor
 class _PadNd(Layer):
     _shown = "{padding}"
     _rank: int
-    _mode = "constant"
-    value: float | None = None
+    _mode: str
 
     def __init__(self, padding: Any) -> None:
         super().__init__(
@@ -21,7 +20,7 @@ class _PadNd(Layer):
         )
 
     def forward(self, input: Tensor) -> Any:
-        return F.pad(input, self.padding, self._mode, self.value)
+        return F.pad(input, self.padding, self._mode)
 
 
 class _ConstantPadNd(_PadNd):
@@ -30,6 +29,9 @@ class _ConstantPadNd(_PadNd):
     def __init__(self, padding: Any, value: float) -> None:
         super().__init__(padding)
         self.value = value
+
+    def forward(self, input: Tensor) -> Any:
+        return F.pad(input, self.padding, "constant", self.value)
 
 
 class ConstantPad1d(_ConstantPadNd):
@@ -44,49 +46,72 @@ class ConstantPad3d(_ConstantPadNd):
     _rank = 3
 
 
-class ZeroPad1d(_PadNd):
-    _rank, _mode = 1, "constant"
+class _ZeroPadNd(_ConstantPadNd):
+    _shown = "{padding}"
+
+    def __init__(self, padding: Any) -> None:
+        super().__init__(padding, 0.0)
+
+    def _upgrade_pickle(self) -> None:
+        super()._upgrade_pickle()
+        self.value = 0.0
 
 
-class ZeroPad2d(_PadNd):
-    _rank, _mode = 2, "constant"
+class ZeroPad1d(_ZeroPadNd, ConstantPad1d):
+    pass
 
 
-class ZeroPad3d(_PadNd):
-    _rank, _mode = 3, "constant"
+class ZeroPad2d(_ZeroPadNd, ConstantPad2d):
+    pass
 
 
-class ReflectionPad1d(_PadNd):
-    _rank, _mode = 1, "reflect"
+class ZeroPad3d(_ZeroPadNd, ConstantPad3d):
+    pass
 
 
-class ReflectionPad2d(_PadNd):
-    _rank, _mode = 2, "reflect"
+class _ReflectionPadNd(_PadNd):
+    _mode = "reflect"
 
 
-class ReflectionPad3d(_PadNd):
-    _rank, _mode = 3, "reflect"
+class ReflectionPad1d(_ReflectionPadNd):
+    _rank = 1
 
 
-class ReplicationPad1d(_PadNd):
-    _rank, _mode = 1, "replicate"
+class ReflectionPad2d(_ReflectionPadNd):
+    _rank = 2
 
 
-class ReplicationPad2d(_PadNd):
-    _rank, _mode = 2, "replicate"
+class ReflectionPad3d(_ReflectionPadNd):
+    _rank = 3
 
 
-class ReplicationPad3d(_PadNd):
-    _rank, _mode = 3, "replicate"
+class _ReplicationPadNd(_PadNd):
+    _mode = "replicate"
 
 
-class CircularPad1d(_PadNd):
-    _rank, _mode = 1, "circular"
+class ReplicationPad1d(_ReplicationPadNd):
+    _rank = 1
 
 
-class CircularPad2d(_PadNd):
-    _rank, _mode = 2, "circular"
+class ReplicationPad2d(_ReplicationPadNd):
+    _rank = 2
 
 
-class CircularPad3d(_PadNd):
-    _rank, _mode = 3, "circular"
+class ReplicationPad3d(_ReplicationPadNd):
+    _rank = 3
+
+
+class _CircularPadNd(_PadNd):
+    _mode = "circular"
+
+
+class CircularPad1d(_CircularPadNd):
+    _rank = 1
+
+
+class CircularPad2d(_CircularPadNd):
+    _rank = 2
+
+
+class CircularPad3d(_CircularPadNd):
+    _rank = 3

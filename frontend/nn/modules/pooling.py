@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
-from braze.nn import functional as F
 from braze.nn.functional.common import per_dimension
 from braze.nn.modules.layer import Layer
 from braze.tensors import Tensor
@@ -13,7 +11,6 @@ from braze.tensors import Tensor
 
 class _Pool(Layer):
     _rank: int
-    _function: Callable[..., Any]
     _shown = "kernel_size={kernel_size}, stride={stride}, padding={padding}"
 
     def _place(self, kernel_size: Any, stride: Any, padding: Any, as_tuples: bool = False) -> None:
@@ -37,14 +34,14 @@ class _MaxPoolNd(_Pool):
         self._place(kernel_size, stride, padding)
 
     def forward(self, input: Tensor) -> Any:
-        return self._function(
+        return self._operation()(
             input,
             self.kernel_size,
             self.stride,
             self.padding,
             self.dilation,
-            self.ceil_mode,
-            self.return_indices,
+            ceil_mode=self.ceil_mode,
+            return_indices=self.return_indices,
         )
 
 
@@ -53,15 +50,21 @@ class _AvgPoolNd(_Pool):
         self, kernel_size: Any, stride: Any = None, padding: Any = 0, ceil_mode: bool = False,
         count_include_pad: bool = True, divisor_override: int | None = None,
     ) -> None:  # fmt: skip
-        super().__init__(
-            ceil_mode=ceil_mode, count_include_pad=count_include_pad, divisor_override=divisor_override
-        )
+        super().__init__(ceil_mode=ceil_mode, count_include_pad=count_include_pad)
+        if self._rank > 1 or divisor_override is not None:
+            self.divisor_override = divisor_override
         self._place(kernel_size, stride, padding, as_tuples=self._rank == 1)
 
+    def _upgrade_pickle(self) -> None:
+        super()._upgrade_pickle()
+        if self._rank == 1 and self.divisor_override is None:
+            del self.divisor_override
+
     def forward(self, input: Tensor) -> Any:
-        return self._function(
+        divisor = [self.divisor_override] if "divisor_override" in vars(self) else []
+        return self._operation()(
             input, self.kernel_size, self.stride, self.padding, self.ceil_mode, self.count_include_pad,
-            self.divisor_override,
+            *divisor,
         )  # fmt: skip
 
 
@@ -71,7 +74,7 @@ class _MaxUnpoolNd(_Pool):
         self._place(kernel_size, stride, padding, as_tuples=True)
 
     def forward(self, input: Tensor, indices: Tensor, output_size: Any = None) -> Any:
-        return self._function(input, indices, self.kernel_size, self.stride, self.padding, output_size)
+        return self._operation()(input, indices, self.kernel_size, self.stride, self.padding, output_size)
 
 
 class _LPPoolNd(_Pool):
@@ -83,7 +86,7 @@ class _LPPoolNd(_Pool):
         super().__init__(norm_type=norm_type, kernel_size=kernel_size, stride=stride, ceil_mode=ceil_mode)
 
     def forward(self, input: Tensor) -> Any:
-        return self._function(input, self.norm_type, self.kernel_size, self.stride, self.ceil_mode)
+        return self._operation()(input, float(self.norm_type), self.kernel_size, self.stride, self.ceil_mode)
 
 
 class _AdaptiveAvgPoolNd(_Pool):
@@ -93,7 +96,7 @@ class _AdaptiveAvgPoolNd(_Pool):
         super().__init__(output_size=output_size)
 
     def forward(self, input: Tensor) -> Any:
-        return self._function(input, self.output_size)
+        return self._operation()(input, self.output_size)
 
 
 class _AdaptiveMaxPoolNd(_Pool):
@@ -103,76 +106,76 @@ class _AdaptiveMaxPoolNd(_Pool):
         super().__init__(output_size=output_size, return_indices=return_indices)
 
     def forward(self, input: Tensor) -> Any:
-        return self._function(input, self.output_size, self.return_indices)
+        return self._operation()(input, self.output_size, self.return_indices)
 
 
 class MaxPool1d(_MaxPoolNd):
-    _rank, _function = 1, staticmethod(F.max_pool1d)
+    _rank, _function = 1, "max_pool1d"
 
 
 class MaxPool2d(_MaxPoolNd):
-    _rank, _function = 2, staticmethod(F.max_pool2d)
+    _rank, _function = 2, "max_pool2d"
 
 
 class MaxPool3d(_MaxPoolNd):
-    _rank, _function = 3, staticmethod(F.max_pool3d)
+    _rank, _function = 3, "max_pool3d"
 
 
 class AvgPool1d(_AvgPoolNd):
-    _rank, _function = 1, staticmethod(F.avg_pool1d)
+    _rank, _function = 1, "avg_pool1d"
 
 
 class AvgPool2d(_AvgPoolNd):
-    _rank, _function = 2, staticmethod(F.avg_pool2d)
+    _rank, _function = 2, "avg_pool2d"
 
 
 class AvgPool3d(_AvgPoolNd):
-    _rank, _function = 3, staticmethod(F.avg_pool3d)
+    _rank, _function = 3, "avg_pool3d"
 
 
 class MaxUnpool1d(_MaxUnpoolNd):
-    _rank, _function = 1, staticmethod(F.max_unpool1d)
+    _rank, _function = 1, "max_unpool1d"
 
 
 class MaxUnpool2d(_MaxUnpoolNd):
-    _rank, _function = 2, staticmethod(F.max_unpool2d)
+    _rank, _function = 2, "max_unpool2d"
 
 
 class MaxUnpool3d(_MaxUnpoolNd):
-    _rank, _function = 3, staticmethod(F.max_unpool3d)
+    _rank, _function = 3, "max_unpool3d"
 
 
 class LPPool1d(_LPPoolNd):
-    _rank, _function = 1, staticmethod(F.lp_pool1d)
+    _rank, _function = 1, "lp_pool1d"
 
 
 class LPPool2d(_LPPoolNd):
-    _rank, _function = 2, staticmethod(F.lp_pool2d)
+    _rank, _function = 2, "lp_pool2d"
 
 
 class LPPool3d(_LPPoolNd):
-    _rank, _function = 3, staticmethod(F.lp_pool3d)
+    _rank, _function = 3, "lp_pool3d"
 
 
 class AdaptiveAvgPool1d(_AdaptiveAvgPoolNd):
-    _rank, _function = 1, staticmethod(F.adaptive_avg_pool1d)
+    _rank, _function = 1, "adaptive_avg_pool1d"
 
 
 class AdaptiveAvgPool2d(_AdaptiveAvgPoolNd):
-    _rank, _function = 2, staticmethod(F.adaptive_avg_pool2d)
+    _rank, _function = 2, "adaptive_avg_pool2d"
 
 
 class AdaptiveAvgPool3d(_AdaptiveAvgPoolNd):
-    _rank, _function = 3, staticmethod(F.adaptive_avg_pool3d)
+    _rank, _function = 3, "adaptive_avg_pool3d"
 
 
 class AdaptiveMaxPool1d(_AdaptiveMaxPoolNd):
-    _rank, _function = 1, staticmethod(F.adaptive_max_pool1d)
+    _rank, _function = 1, "adaptive_max_pool1d"
 
 
 class AdaptiveMaxPool2d(_AdaptiveMaxPoolNd):
-    _rank, _function = 2, staticmethod(F.adaptive_max_pool2d)
+    _rank, _function = 2, "adaptive_max_pool2d"
 
 
 class AdaptiveMaxPool3d(_AdaptiveMaxPoolNd):
-    _rank, _function = 3, staticmethod(F.adaptive_max_pool3d)
+    _rank, _function = 3, "adaptive_max_pool3d"

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+import weakref
 from typing import Any
 
 import braze
-from braze.nn import functional as F
 from braze.nn import init
-from braze.nn.functional.recurrent import GATES, cell_step, step
+from braze.nn.functional.affine import linear
+from braze.nn.functional.dropouts import dropout as drop_out
+from braze.nn.functional.recurrent import GATES, cell_step, precision_for, step
 from braze.nn.modules.layer import Layer
 from braze.nn.utils.rnn import PackedSequence
 from braze.tensors import Tensor
@@ -83,19 +85,52 @@ class RNNBase(_Recurrent):
                 self._all_weights.append([f"{name}_l{layer}{direction}" for name in shapes])
                 for name, shape in zip(self._all_weights[-1], shapes.values()):
                     self._allocate(name, shape, device, dtype)
+        self._list_weights()
         self.reset_parameters()
 
     @property
     def all_weights(self) -> list[list[Any]]:
         return [[getattr(self, name) for name in names] for names in self._all_weights]
 
-    @property
-    def _flat_weights_names(self) -> list[str]:
-        return [name for names in self._all_weights for name in names]
+    def _list_weights(self) -> None:
+        self._flat_weights_names = [name for names in self._all_weights for name in names]
+        self._init_flat_weights()
 
-    @property
-    def _flat_weights(self) -> list[Any]:
-        return [getattr(self, name) for name in self._flat_weights_names]
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name in (names := vars(self).get("_flat_weights_names", ())):
+            self._flat_weights[names.index(name)] = value
+
+    def _weight(self, name: str) -> Any:
+        if name in self._parameters:
+            return self._parameters[name]
+        # Two reads, as PyTorch makes: each advances the power iteration of a spectral norm.
+        return getattr(self, name) if hasattr(self, name) else None
+
+    def _init_flat_weights(self) -> None:
+        self._flat_weights = [self._weight(name) for name in self._flat_weights_names]
+        self._note_weights()
+
+    def _note_weights(self) -> None:
+        self._flat_weight_refs = [None if x is None else weakref.ref(x) for x in self._flat_weights]
+
+    def _update_flat_weights(self) -> None:
+        """List the weights again if one was replaced. Until then, a program's edits of the list hold."""
+        for name, noted in zip(self._flat_weights_names, self._flat_weight_refs):
+            if (weight := self._weight(name)) is not None and (noted is None or noted() is not weight):
+                self._init_flat_weights()
+                return
+
+    def __getstate__(self) -> dict[str, Any]:
+        self._update_flat_weights()
+        return {name: value for name, value in super().__getstate__().items() if name != "_flat_weight_refs"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "_flat_weights" in state:
+            self._note_weights()
+        else:
+            self._list_weights()
 
     def flatten_parameters(self) -> None:
         """Do nothing: no kernel here needs the weights in one block."""
@@ -112,19 +147,19 @@ class RNNBase(_Recurrent):
         """Run one layer in one direction, and return its outputs and final states."""
         bias_ih, bias_hh = weights[2:4] if self.bias else (None, None)
         mode, weight, projection = self.mode, weights[1], weights[-1] if self.proj_size else None
-        projected = F.linear(x, weights[0], bias_ih)
+        projected = linear(x, weights[0], bias_ih)
         steps = projected.unbind(0) if batch_sizes is None else projected.split(batch_sizes)
         first_hidden, first_cell = hidden, cell
         ended_hidden: list[Tensor] = []
         ended_cell: list[Tensor] = []
         if backward and batch_sizes is not None:
             hidden, cell = (_resized(state, None, batch_sizes[-1], []) for state in (hidden, cell))
-        outputs = []
+        outputs, precision = [], precision_for(x)
         for fed in reversed(steps) if backward else steps:
             if batch_sizes is not None and len(fed) != len(hidden):
                 hidden = _resized(hidden, first_hidden, len(fed), ended_hidden)
                 cell = _resized(cell, first_cell, len(fed), ended_cell)
-            hidden, cell = step(mode, fed, hidden, cell, weight, bias_hh, projection)
+            hidden, cell = step(mode, fed, hidden, cell, weight, bias_hh, projection, *precision)
             outputs.append(hidden)
         if ended_hidden:
             hidden = braze.cat([hidden, *reversed(ended_hidden)])
@@ -158,10 +193,13 @@ class RNNBase(_Recurrent):
         states = self._initial_states(hx, x, (batch_sizes[0],) if batch_sizes else tuple(x.shape[1:-1]))
         if packed and hx is not None and input.sorted_indices is not None:
             states = [state.index_select(1, input.sorted_indices) for state in states]
-        weights, directions, finals = self.all_weights, 1 + self.bidirectional, []
+        self._update_flat_weights()
+        flat = iter(self._flat_weights)
+        weights = [[next(flat) for _ in names] for names in self._all_weights]
+        directions, finals = 1 + self.bidirectional, []
         for first in range(0, len(weights), directions):
             if first and self.dropout:
-                x = F.dropout(x, self.dropout, self.training)
+                x = drop_out(x, self.dropout, self.training)
             outputs = []
             for at in range(first, first + directions):
                 cell = states[1][at] if len(states) > 1 else None
@@ -202,15 +240,23 @@ class RNNCellBase(_Recurrent):
     _mode: str
 
     def __init__(
-        self, input_size: int, hidden_size: int, bias: bool = True, device: Any = None, dtype: Any = None
-    ) -> None:
+        self, input_size: int, hidden_size: int, bias: bool = True, num_chunks: int | None = None,
+        device: Any = None, dtype: Any = None,
+    ) -> None:  # fmt: skip
         super().__init__(input_size=input_size, hidden_size=hidden_size, bias=bias)
-        gates = GATES[self._mode] * hidden_size
+        gates = (GATES[self._mode] if num_chunks is None else num_chunks) * hidden_size
         self._allocate("weight_ih", (gates, input_size), device, dtype)
         self._allocate("weight_hh", (gates, hidden_size), device, dtype)
         self._allocate("bias_ih", (gates,), device, dtype, bias)
         self._allocate("bias_hh", (gates,), device, dtype, bias)
         self.reset_parameters()
+
+
+class _Cell(RNNCellBase):
+    def __init__(
+        self, input_size: int, hidden_size: int, bias: bool = True, device: Any = None, dtype: Any = None
+    ) -> None:
+        super().__init__(input_size, hidden_size, bias, None, device, dtype)
 
     def forward(self, input: Tensor, hx: Any = None) -> Any:
         if input.ndim not in (1, 2):
@@ -221,25 +267,32 @@ class RNNCellBase(_Recurrent):
             hx = (zeros, zeros) if paired else zeros
         hidden, cell = hx if paired else (hx, None)
         states = cell_step(
-            self._mode, input, hidden, cell, self.weight_ih, self.weight_hh, self.bias_ih, self.bias_hh
-        )
+            self._mode, input, hidden, cell, self.weight_ih, self.weight_hh, self.bias_ih, self.bias_hh,
+            *precision_for(input),
+        )  # fmt: skip
         return states if paired else states[0]
 
 
-class RNNCell(RNNCellBase):
-    _mode = "RNN_TANH"
-
+class RNNCell(_Cell):
     def __init__(
         self, input_size: int, hidden_size: int, bias: bool = True, nonlinearity: str = "tanh",
         device: Any = None, dtype: Any = None,
     ) -> None:  # fmt: skip
+        self.nonlinearity = nonlinearity
         super().__init__(input_size, hidden_size, bias, device, dtype)
-        self.nonlinearity, self._mode = nonlinearity, _plain_mode(nonlinearity)
+
+    @property
+    def _mode(self) -> str:  # type: ignore[override]
+        return _plain_mode(self.nonlinearity)
+
+    def _upgrade_pickle(self) -> None:
+        super()._upgrade_pickle()
+        del vars(self)["_mode"]
 
 
-class LSTMCell(RNNCellBase):
+class LSTMCell(_Cell):
     _mode = "LSTM"
 
 
-class GRUCell(RNNCellBase):
+class GRUCell(_Cell):
     _mode = "GRU"

@@ -58,7 +58,10 @@ class _TransformerLayer(Module):
             self.add_module(f"norm{block}", LayerNorm(d_model, layer_norm_eps, **shared))
         for block in blocks:
             self.add_module(f"dropout{block}", Dropout(dropout))
-        self.activation = _get_activation_fn(activation) if isinstance(activation, str) else activation
+        self._set_activation(_get_activation_fn(activation) if isinstance(activation, str) else activation)
+
+    def _set_activation(self, activation: Any) -> None:
+        self.activation = activation
 
     def _residual(self, x: Tensor, norm: Module, block: Callable[..., Any], *arguments: Any) -> Any:
         return x + block(norm(x), *arguments) if self.norm_first else norm(x + block(x, *arguments))
@@ -82,6 +85,16 @@ class _TransformerLayer(Module):
 
 class TransformerEncoderLayer(_TransformerLayer):
     _attentions = ("self_attn",)
+
+    def _set_activation(self, activation: Any) -> None:
+        super()._set_activation(activation)
+        is_relu = activation is F.relu or isinstance(activation, ReLU)
+        is_gelu = activation is F.gelu or isinstance(activation, GELU)
+        self.activation_relu_or_gelu = 1 if is_relu else 2 if is_gelu else 0
+
+    def _upgrade_pickle(self) -> None:
+        super()._upgrade_pickle()
+        self._set_activation(self.activation)
 
     def forward(
         self, src: Tensor, src_mask: Mask = None, src_key_padding_mask: Mask = None, is_causal: bool = False
@@ -122,12 +135,12 @@ class TransformerDecoderLayer(_TransformerLayer):
 def _is_standard(layer: Module) -> bool:
     if not isinstance(layer, TransformerEncoderLayer) or layer.norm_first:
         return False
-    attention, activation = layer.self_attn, layer.activation
+    attention = layer.self_attn
     return bool(
         attention.batch_first
         and attention.in_proj_bias is not None
         and attention.num_heads % 2 == 0
-        and (activation in (F.relu, F.gelu) or isinstance(activation, (ReLU, GELU)))
+        and layer.activation_relu_or_gelu
     )
 
 

@@ -17,6 +17,7 @@ class Upsample(Layer):
         super().__init__(
             size=size, mode=mode, align_corners=align_corners, recompute_scale_factor=recompute_scale_factor
         )
+        self.name = type(self).__name__
         several = isinstance(scale_factor, (tuple, list))
         self.scale_factor = (
             tuple(map(float, scale_factor)) if several else scale_factor and float(scale_factor)
@@ -24,8 +25,13 @@ class Upsample(Layer):
 
     def forward(self, input: Tensor) -> Any:
         return F.interpolate(
-            input, self.size, self.scale_factor, self.mode, self.align_corners, self.recompute_scale_factor
-        )
+            input, self.size, self.scale_factor, self.mode, self.align_corners,
+            recompute_scale_factor=self.recompute_scale_factor,
+        )  # fmt: skip
+
+    def _upgrade_pickle(self) -> None:
+        super()._upgrade_pickle()
+        vars(self).setdefault("name", type(self).__name__)
 
     def extra_repr(self) -> str:
         given = f"size={self.size}" if self.scale_factor is None else f"scale_factor={self.scale_factor}"

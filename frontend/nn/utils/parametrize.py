@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+import copy
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from braze.modes import no_grad
@@ -37,9 +38,12 @@ def _initial_inverse(step: Module, value: Any) -> Any:
 class ParametrizationList(ModuleList):
     """The steps from `original`, or from `original0`, `original1` and so on, to the tensor."""
 
-    def __init__(self, first: Module, original: Tensor) -> None:
-        super().__init__([first])
-        parts = _initial_inverse(first, original)
+    def __init__(self, modules: Module | Sequence[Module], original: Tensor, unsafe: bool = False) -> None:
+        super().__init__([modules] if isinstance(modules, Module) else modules)
+        self.unsafe = unsafe
+        parts: Any = original
+        for step in reversed(list(self)):
+            parts = _initial_inverse(step, parts)
         self.is_tensor = isinstance(parts, Tensor)
         self.ntensors = 1 if self.is_tensor else len(parts)
         is_parameter = isinstance(original, Parameter)
@@ -90,12 +94,27 @@ def _computed(name: str) -> property:
     return property(read, lambda module, value: module.parametrizations[name].right_inverse(value))
 
 
+def _refuse_pickle(module: Module) -> None:
+    raise RuntimeError(
+        "a parametrized module cannot be pickled, as its class has no name; save its state_dict()"
+    )
+
+
+def _deep_copy(module: Module, memo: dict[int, Any]) -> Module:
+    memo[id(module)] = twin = object.__new__(type(module))
+    vars(twin).update(copy.deepcopy(vars(module), memo))
+    return twin
+
+
 def _reclass(module: Module, base: type) -> None:
     """Give the module a new class with its properties. The old one may also serve its deep copies."""
-    members = {name: _computed(name) for name in module.parametrizations}
-    module.__class__ = type(f"Parametrized{base.__name__}", (base,), members) if members else base
+    members: dict[str, Any] = {name: _computed(name) for name in module.parametrizations}
     if not members:
+        module.__class__ = base
         del module.parametrizations
+        return
+    members |= {"__getstate__": _refuse_pickle, "__deepcopy__": getattr(base, "__deepcopy__", _deep_copy)}
+    module.__class__ = type(f"Parametrized{base.__name__}", (base,), members)
 
 
 def register_parametrization(
@@ -107,7 +126,11 @@ def register_parametrization(
         raise ValueError(f"{type(module).__name__} has no parameter or buffer named {tensor_name!r}")
     before = getattr(module, tensor_name)
     shape, dtype = before.shape, before.dtype
-    steps = module.parametrizations[tensor_name] if known else ParametrizationList(parametrization, before)
+    steps = (
+        module.parametrizations[tensor_name]
+        if known
+        else ParametrizationList([parametrization], before, unsafe)
+    )
     if not unsafe:
         after = parametrization(before) if known else steps()
         if not isinstance(after, Tensor) or (after.shape, after.dtype) != (shape, dtype):
@@ -116,6 +139,7 @@ def register_parametrization(
             )
     if known:
         steps.append(parametrization)
+        steps.unsafe |= unsafe
         return module
     delattr(module, tensor_name)
     if not is_parametrized(module):

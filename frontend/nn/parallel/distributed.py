@@ -1,4 +1,4 @@
-"""Wrappers for several devices. In one process, a model runs on one."""
+"""A model that trains on several ranks at once."""
 
 from __future__ import annotations
 
@@ -8,29 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 from braze.modes import modes
 from braze.nn.modules.module import Module
-from braze.tensors import Tensor
 
 if TYPE_CHECKING:
     from braze.distributed import ProcessGroup
-
-
-class DataParallel(Module):
-    """Runs `module` on the whole batch, on the device that holds its parameters."""
-
-    def __init__(
-        self, module: Module, device_ids: Any = None, output_device: Any = None, dim: int = 0
-    ) -> None:
-        super().__init__()
-        self.module = module
-        self.device_ids, self.output_device, self.dim = device_ids or [], output_device, dim
-
-    def forward(self, *inputs: Any, **options: Any) -> Any:
-        first = next(self.parameters(), None)
-
-        def moved(x: Any) -> Any:
-            return x.to(first.device) if first is not None and isinstance(x, Tensor) else x
-
-        return self.module(*map(moved, inputs), **{name: moved(x) for name, x in options.items()})
 
 
 class DistributedDataParallel(Module):
