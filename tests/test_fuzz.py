@@ -10,6 +10,7 @@ import torch
 
 from braze.backends.llvm import operations
 from braze.ir.passes import plan_memory
+from braze.runtime import realize
 from tests import processes
 from tests.fuzz import checking
 from tests.fuzz.precision import aten, precisely
@@ -18,8 +19,9 @@ from tests.fuzz.scripts import Script
 FOUND = Path(__file__).parent / "fuzz/found"
 
 
-def test_seeded_programs(tmp_path):
-    options = ["--programs", "80", "--folder", str(tmp_path)]
+@pytest.mark.parametrize(("count", "kind"), [(80, []), (30, ["--state"])])
+def test_seeded_programs(count, kind, tmp_path):
+    options = ["--programs", str(count), "--folder", str(tmp_path), *kind]
     result = subprocess.run(
         [sys.executable, "-m", "tests.fuzz", *options],
         cwd=Path(__file__).parents[1],
@@ -27,7 +29,7 @@ def test_seeded_programs(tmp_path):
         text=True,
     )
     assert result.returncode == 0, result.stdout + result.stderr
-    assert "80 programs ran clean" in result.stdout
+    assert f"{count} programs ran clean" in result.stdout
 
 
 @pytest.mark.parametrize("path", sorted(FOUND.iterdir()), ids=lambda path: path.stem)
@@ -69,6 +71,13 @@ def test_precise_operations_differ_from_pytorch_by_rounding_alone(dtype):
     step = 16 * torch.finfo(dtype).eps
     plain = results(lambda operation, *arguments, **options: operation(*arguments, **options))
     torch.testing.assert_close(results(precisely), plain, rtol=step, atol=step)
+
+
+def test_kept_parents_are_found(monkeypatch):
+    script = Script(((3, 4, 1),), ("keep_slices(17, lambda h: h[:, 0].clone())",), None, about_state=True)
+    assert checking.fault(script, ["llvm"]) is None
+    monkeypatch.setattr(realize, "_free_wasted_memory", lambda: None)
+    assert "gave ['bool', ()] [0]" in checking.fault(script, ["llvm"])[1]
 
 
 def test_overlapping_buffers_are_found(monkeypatch):

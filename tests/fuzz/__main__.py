@@ -17,7 +17,7 @@ from pathlib import Path
 import hypothesis
 import torch
 
-from tests.fuzz import checking, rules
+from tests.fuzz import checking, rules, state
 from tests.fuzz.programs import programs
 from tests.fuzz.scripts import Script
 
@@ -31,6 +31,7 @@ def parse_arguments(arguments=None):
     parser = argparse.ArgumentParser("python -m tests.fuzz", description=__doc__)
     parser.add_argument("--programs", type=int, default=5000)
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--state", action="store_true", help="fuzz modules, copies, files and shared memory")
     parser.add_argument("--focus", nargs="+", default=(), choices=sorted({r.__name__ for r in rules.RULES}))
     parser.add_argument("--reference-every", type=int, default=4, metavar="N", help="0 for never")
     parser.add_argument("--triton-every", type=int, default=50, metavar="N", help="0 for never")
@@ -89,7 +90,9 @@ class Tally(ctypes.Structure):
 
 def drawn_scripts(options, process, tally):
     for batch in range(process * BATCHES_PER_PROCESS, (process + 1) * BATCHES_PER_PROCESS):
-        if (wanted := options.programs - tally.llvm) > 0:
+        if (wanted := options.programs - tally.llvm) > 0 and options.state:
+            yield from (state.program(f"{options.seed} {batch} {x}") for x in range(min(wanted, BATCH)))
+        elif wanted > 0:
             yield from scripts_of(f"{options.seed} {batch}", options.focus, min(wanted + 5, BATCH))[:wanted]
 
 
@@ -154,7 +157,7 @@ if __name__ == "__main__":
     torch.set_num_threads(1)
     torch.backends.mkldnn.enabled = False  # It compiles code for each new shape.
     arguments = parse_arguments()
-    # Few kernels are met twice, and they would push the user's own out of the cache.
+    # The fuzzer's kernels would push the user's own out of the cache.
     os.environ["BRAZE_CACHE_MEGABYTES"] = "0"
     gc.set_threshold(20_000)
     clean = [replay(path) for path in arguments.replay] if arguments.replay else [fuzz(arguments)]

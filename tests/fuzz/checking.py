@@ -11,10 +11,11 @@ import pytest
 import torch
 
 import braze
+from braze import sharing
 from braze.ir.passes.plan_memory import MemoryPlan
 from braze.runtime import executors, realize, settings, threads
 from braze.runtime.cpu import executor
-from tests.fuzz import scripts
+from tests.fuzz import scripts, state
 from tests.fuzz.memory_plans import checked_offsets
 from tests.fuzz.rounding import Judge
 
@@ -35,6 +36,10 @@ def configured(backend, script):
         # The tensors are small, so that threads would otherwise never share a kernel.
         patch.setattr(executor, "THREADED_WORK", 0)
         patch.setattr(executor, "GRAIN_WORK", 0)
+        if script.about_state:
+            # Nor would they reach what is done for large memory.
+            patch.setattr(sharing, "SNAPSHOT_BYTES", 128)
+            patch.setattr(realize, "WATCHED_BYTES", 64 << 10)
         forget()
         try:
             yield
@@ -44,10 +49,10 @@ def configured(backend, script):
 
 def judges_for(script):
     """Return a judge for each triple of sizes at which PyTorch can run the script."""
-    judges = []
+    judges, kind = [], state.Judge if script.about_state else Judge
     for sizes in script.sizes:
         with contextlib.suppress(Exception):
-            judges.append((sizes, Judge(functools.partial(scripts.run, torch, script.lines, sizes))))
+            judges.append((sizes, kind(functools.partial(scripts.run, torch, script, sizes))))
     return judges
 
 
@@ -58,7 +63,7 @@ def fault(script, backends, judges=None):
         with configured(backend, script):
             for sizes, judge in judges:
                 try:
-                    readings = scripts.run(braze, script.lines, sizes)
+                    readings = scripts.run(braze, script, sizes)
                 except Exception:
                     return backend, f"at sizes {sizes}, {traceback.format_exc(limit=-4)}"
                 if complaint := judge.complaint(readings):

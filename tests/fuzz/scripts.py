@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from braze import sharing
+from tests.fuzz import state_names
 
 SPECIAL = [0.0, -0.0, 1.0, -1.0, 0.5, math.inf, -math.inf, math.nan, 1e30, -1e-30, 1e-40, 65504.0, 100.0]
 
@@ -21,9 +22,12 @@ class Script:
     lines: tuple
     guarded_side: str | None
     threads: int = 1
+    about_state: bool = False
 
     def __str__(self):
-        return "\n".join([f"# {(self.sizes, self.guarded_side, self.threads)}", *self.lines, ""])
+        return "\n".join(
+            [f"# {(self.sizes, self.guarded_side, self.threads, self.about_state)}", *self.lines, ""]
+        )
 
     @classmethod
     def parse(cls, text):
@@ -59,7 +63,7 @@ def _values(seed, shape, dtype, kind):
     return np.asarray(values).astype("float32" if dtype == "bfloat16" else dtype)
 
 
-def namespace(library, sizes, readings):
+def namespace(library, sizes, readings, about_state=False):
     """Each `read` adds the line, dtype, shape and values of its argument to `readings`."""
 
     def make(seed, shape, dtype, kind="normal", grad=False):
@@ -91,16 +95,18 @@ def namespace(library, sizes, readings):
 
     names = {"t": library, "F": library.nn.functional, "np": np, "inf": math.inf, **dict(zip("abc", sizes))}
     names |= {function.__name__: function for function in (array, make, indices, read, realize)}
+    if about_state:
+        state_names.extend(names)
     return names
 
 
-def run(library, lines, sizes):
-    """Return what the lines read."""
+def run(library, script, sizes):
+    """Return what the script reads."""
     readings = []
-    names = namespace(library, sizes, readings)
+    names = namespace(library, sizes, readings, script.about_state)
     try:
         with np.errstate(all="ignore"):
-            for line in lines:
+            for line in script.lines:
                 names["line"] = line
                 try:
                     exec(compiled(line), names)
