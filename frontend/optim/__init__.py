@@ -11,7 +11,15 @@ from braze.optim.muon import Muon
 from braze.optim.optimizer import Optimizer
 from braze.optim.rprop import Rprop
 from braze.optim.sgd import SGD
+from braze.pickled_names import shared_with_torch
 from braze.spellings import add_module
 
+# Files name a class by its module, and PyTorch has one for each optimizer.
 for _optimizer in (Adadelta, Adagrad, Adamax, NAdam, RAdam, RMSprop):
-    add_module(f"{__name__}.{_optimizer.__name__.lower()}", **{_optimizer.__name__: _optimizer})
+    _optimizer.__module__ = f"{__name__}.{_optimizer.__name__.lower()}"
+    add_module(_optimizer.__module__, **{_optimizer.__name__: _optimizer})
+
+for _members in (dict(globals()), vars(lr_scheduler), vars(swa_utils)):
+    for _member in _members.values():
+        if isinstance(_member, type) and _member.__module__.startswith(__name__):
+            shared_with_torch(_member)

@@ -6,8 +6,8 @@ from braze import ir
 from braze.aliasing import assign
 from braze.composite import composite
 from braze.ir import Operand, Value
-from braze.optim.elementwise import ElementwiseOptimizer, descent, start, stored
-from braze.optim.optimizer import Group, ParamsT, StepCount
+from braze.optim.elementwise import ElementwiseOptimizer, State, descent, stored, zero_state
+from braze.optim.optimizer import Group, ParamsT
 from braze.tensors import Tensor
 
 
@@ -68,6 +68,9 @@ class Adam(ElementwiseOptimizer):
             fused=fused, decoupled_weight_decay=decoupled_weight_decay,
         )  # fmt: skip
 
+    def _new_state(self, group: Group, parameter: Tensor) -> State:
+        return zero_state(group, parameter, "exp_avg", "exp_avg_sq", *["max_exp_avg_sq"] * group["amsgrad"])
+
     def _update(self, group: Group, parameters: list[Tensor]) -> None:
         lr, decay, amsgrad = float(group["lr"]), float(group["weight_decay"]), group["amsgrad"]
         beta1, beta2 = map(float, group["betas"])
@@ -76,16 +79,10 @@ class Adam(ElementwiseOptimizer):
         )
         fixed = (1 - beta1, beta2, 1 - beta2, float(group["eps"]), *decays, int(group["maximize"]))
         before = None
-        for parameter in parameters:
-            state = self.state[parameter]
-            if not state:
-                start(state, parameter, "exp_avg", "exp_avg_sq", *["max_exp_avg_sq"] * amsgrad)
+        for parameter, state, step in self._counted(group, parameters):
             # Parameters nearly always share their count, and so its corrections.
-            if state["step"] != before:
-                before = state["step"]
-                step = StepCount(before + 1)
-                settings = (lr / (1 - beta1**step), (1 - beta2**step) ** -0.5, *fixed)
-            state["step"] = step
+            if step is not before:
+                before, settings = step, (lr / (1 - beta1**step), (1 - beta2**step) ** -0.5, *fixed)
             mean, square = state["exp_avg"], state["exp_avg_sq"]
             largest = state["max_exp_avg_sq"] if amsgrad else None
             new = adam(parameter, parameter._grad, mean, square, largest, *settings)

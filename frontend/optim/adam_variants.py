@@ -10,12 +10,13 @@ from braze.ir import Operand, Value, dtypes
 from braze.optim.adam import moments
 from braze.optim.elementwise import (
     ElementwiseOptimizer,
-    counted,
+    State,
     descent,
     penalty_and_sign,
     scalar_state,
     stored,
     write,
+    zero_state,
 )
 from braze.optim.optimizer import Group, ParamsT
 from braze.tensors import Tensor
@@ -59,13 +60,15 @@ class Adamax(ElementwiseOptimizer):
             maximize=maximize, differentiable=differentiable, capturable=capturable,
         )  # fmt: skip
 
+    def _new_state(self, group: Group, parameter: Tensor) -> State:
+        return zero_state(group, parameter, "exp_avg", "exp_inf")
+
     def _update(self, group: Group, parameters: list[Tensor]) -> None:
         lr, beta1, beta2 = map(float, (group["lr"], *group["betas"]))
         settings = (1 - beta1, beta2, float(group["eps"]), *penalty_and_sign(group))
-        for parameter in parameters:
-            state = counted(self.state[parameter], parameter, ("exp_avg", "exp_inf"))
+        for parameter, state, step in self._counted(group, parameters):
             targets = (parameter, state["exp_avg"], state["exp_inf"])
-            step_size = lr / (1 - beta1 ** state["step"])
+            step_size = lr / (1 - beta1**step)
             write(targets, adamax(parameter._grad, *targets, step_size, *settings), "Adamax")
 
 
@@ -130,13 +133,15 @@ class RAdam(ElementwiseOptimizer):
             differentiable=differentiable,
         )  # fmt: skip
 
+    def _new_state(self, group: Group, parameter: Tensor) -> State:
+        return zero_state(group, parameter, "exp_avg", "exp_avg_sq")
+
     def _update(self, group: Group, parameters: list[Tensor]) -> None:
         lr, beta1, beta2 = map(float, (group["lr"], *group["betas"]))
         settings = _settings(group, lr, beta1, beta2)
-        for parameter in parameters:
-            state = counted(self.state[parameter], parameter, ("exp_avg", "exp_avg_sq"))
+        for parameter, state, step in self._counted(group, parameters):
             targets = (parameter, state["exp_avg"], state["exp_avg_sq"])
-            scales = lr / (1 - beta1 ** state["step"]), _rectifier(beta2, state["step"])
+            scales = lr / (1 - beta1**step), _rectifier(beta2, step)
             write(targets, radam(parameter._grad, *targets, *scales, *settings), "RAdam")
 
 
@@ -191,14 +196,14 @@ class NAdam(ElementwiseOptimizer):
             foreach=foreach, capturable=capturable, differentiable=differentiable,
         )  # fmt: skip
 
+    def _new_state(self, group: Group, parameter: Tensor) -> State:
+        scalars = zero_state(group, parameter) | {"mu_product": scalar_state(parameter, 1.0)}
+        return scalars | zero_state(group, parameter, "exp_avg", "exp_avg_sq")
+
     def _update(self, group: Group, parameters: list[Tensor]) -> None:
         lr, beta1, beta2 = map(float, (group["lr"], *group["betas"]))
         settings = _settings(group, lr, beta1, beta2)
-        for parameter in parameters:
-            state = counted(self.state[parameter], parameter, ("exp_avg", "exp_avg_sq"))
-            if "mu_product" not in state:
-                state["mu_product"] = scalar_state(parameter, 1.0)
-            step = state["step"]
+        for parameter, state, step in self._counted(group, parameters):
             momenta = [beta1 * (1 - 0.5 * 0.96 ** (at * group["momentum_decay"])) for at in (step, step + 1)]
             targets = (parameter, state["exp_avg"], state["exp_avg_sq"], state["mu_product"])
             results = nadam(parameter._grad, *targets, lr, *momenta, 1 - beta2**step, *settings)

@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from braze import ir
 from braze.composite import composite
 from braze.ir import Operand, Value
 from braze.optim.elementwise import (
     ElementwiseOptimizer,
-    counted,
+    State,
     descent,
     penalty_and_sign,
-    start,
     stored,
     write,
+    zero_state,
 )
 from braze.optim.optimizer import Group, ParamsT
 from braze.tensors import Tensor
@@ -67,12 +65,14 @@ class RMSprop(ElementwiseOptimizer):
             differentiable=differentiable,
         )  # fmt: skip
 
+    def _new_state(self, group: Group, parameter: Tensor) -> State:
+        names = ["momentum_buffer"] * int(group["momentum"] > 0) + ["grad_avg"] * group["centered"]
+        return zero_state(group, parameter, "square_avg", *names)
+
     def _update(self, group: Group, parameters: list[Tensor]) -> None:
         lr, alpha, momentum, eps = (float(group[name]) for name in ("lr", "alpha", "momentum", "eps"))
         settings = (lr, alpha, 1 - alpha, momentum, eps, *penalty_and_sign(group))
-        names = ["square_avg"] + ["momentum_buffer"] * (momentum > 0) + ["grad_avg"] * group["centered"]
-        for parameter in parameters:
-            state = counted(self.state[parameter], parameter, names)
+        for parameter, state, _ in self._counted(group, parameters):
             velocity = state["momentum_buffer"] if momentum else None
             targets = (parameter, state["square_avg"], velocity, state.get("grad_avg"))
             write(targets, rmsprop(parameter._grad, *targets, *settings), "RMSprop")
@@ -116,20 +116,21 @@ class Adagrad(ElementwiseOptimizer):
         # Unlike the other optimizers, PyTorch's Adagrad has its state from the outset.
         for group in self.param_groups:
             for parameter in group["params"]:
-                self._state_of(parameter, group)
+                self.state[parameter] = self._new_state(group, parameter)
 
-    def _state_of(self, parameter: Tensor, group: Group) -> dict[str, Any]:
-        state: dict[str, Any] = self.state[parameter]
-        if not state:
-            start(state, parameter)
-            state["sum"] = parameter.new_full(parameter.shape, group["initial_accumulator_value"])
-        return state
+    def share_memory(self) -> None:
+        """Let other processes see the sums of squares."""
+        for state in self.state.values():
+            state["sum"].share_memory_()
+
+    def _new_state(self, group: Group, parameter: Tensor) -> State:
+        total = parameter.new_full(parameter.shape, group["initial_accumulator_value"])
+        return zero_state(group, parameter) | {"sum": total}
 
     def _update(self, group: Group, parameters: list[Tensor]) -> None:
         lr, settings = float(group["lr"]), (float(group["eps"]), *penalty_and_sign(group))
-        for parameter in parameters:
-            state = counted(self._state_of(parameter, group), parameter, ())
-            decayed = lr / (1 + (state["step"] - 1) * group["lr_decay"])
+        for parameter, state, step in self._counted(group, parameters):
+            decayed = lr / (1 + (step - 1) * group["lr_decay"])
             targets = (parameter, state["sum"])
             write(targets, adagrad(parameter._grad, *targets, decayed, *settings), "Adagrad")
 
@@ -175,10 +176,12 @@ class Adadelta(ElementwiseOptimizer):
             capturable=capturable, foreach=foreach, differentiable=differentiable,
         )  # fmt: skip
 
+    def _new_state(self, group: Group, parameter: Tensor) -> State:
+        return zero_state(group, parameter, "square_avg", "acc_delta")
+
     def _update(self, group: Group, parameters: list[Tensor]) -> None:
         lr, rho, eps = (float(group[name]) for name in ("lr", "rho", "eps"))
         settings = (lr, rho, 1 - rho, eps, *penalty_and_sign(group))
-        for parameter in parameters:
-            state = counted(self.state[parameter], parameter, ("square_avg", "acc_delta"))
+        for parameter, state, _ in self._counted(group, parameters):
             targets = (parameter, state["square_avg"], state["acc_delta"])
             write(targets, adadelta(parameter._grad, *targets, *settings), "Adadelta")

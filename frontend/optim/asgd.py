@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import braze
 from braze import ir
 from braze.composite import composite
 from braze.ir import Operand, Value
 from braze.optim.elementwise import (
     ElementwiseOptimizer,
-    counted,
+    State,
     descent,
     penalty_and_sign,
     scalar_state,
@@ -15,6 +16,7 @@ from braze.optim.elementwise import (
     write,
 )
 from braze.optim.optimizer import Group, ParamsT
+from braze.optim.step_counts import new_count
 from braze.tensors import Tensor
 
 
@@ -56,14 +58,19 @@ class ASGD(ElementwiseOptimizer):
             maximize=maximize, differentiable=differentiable, capturable=capturable,
         )  # fmt: skip
 
+    def _new_state(self, group: Group, parameter: Tensor) -> State:
+        return {
+            "step": new_count(0, group, parameter, beside=True),
+            "eta": scalar_state(parameter, float(group["lr"])),
+            "mu": scalar_state(parameter, 1.0),
+            "ax": braze.zeros_like(parameter),
+        }
+
     def _update(self, group: Group, parameters: list[Tensor]) -> None:
         lr, decay = float(group["lr"]), float(group["lambd"])
-        for parameter in parameters:
-            state = counted(self.state[parameter], parameter, ("ax",))
-            if "eta" not in state:
-                state.update(eta=scalar_state(parameter, lr), mu=scalar_state(parameter, 1.0))
-            rate = lr / (1 + decay * lr * state["step"]) ** group["alpha"]
-            share = 1 / max(1, state["step"] - group["t0"])
+        for parameter, state, step in self._counted(group, parameters):
+            rate = lr / (1 + decay * lr * step) ** group["alpha"]
+            share = 1 / max(1, step - group["t0"])
             targets = (parameter, state["ax"], state["eta"], state["mu"])
             results = asgd(parameter._grad, *targets, rate, share, decay, *penalty_and_sign(group))
             write(targets, results, "ASGD")

@@ -6,17 +6,19 @@ out in Python, where they keep double precision. Switches are passed as ints, wh
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import braze
 from braze.aliasing import assign
 from braze.ir import Operand, Value, dtypes
 from braze.modes import enable_grad, modes
-from braze.optim.optimizer import Group, Optimizer, ParamsT, StepCount
+from braze.optim import step_counts
+from braze.optim.optimizer import Group, Optimizer, ParamsT
 from braze.runtime.failures import was_undone
 from braze.tensors import Tensor
 
+State = dict[str, Any]
 NON_NEGATIVE = ("lr", "eps", "weight_decay", "momentum", "alpha", "lr_decay", "initial_accumulator_value")
 
 
@@ -39,9 +41,10 @@ class ElementwiseOptimizer(Optimizer):
         for group in self.param_groups:
             # Older checkpoints lack the newer options.
             group.update({name: value for name, value in self.defaults.items() if name not in group})
-        for entry in self.state.values():
-            if isinstance(entry, dict) and "step" in entry:
-                entry["step"] = StepCount(entry["step"])
+            for parameter in group["params"]:
+                entry = self.state.get(parameter, {})
+                if not isinstance(entry.get("step", parameter), Tensor):
+                    entry["step"] = step_counts.new_count(entry["step"], group, parameter)
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         loss = None
@@ -62,11 +65,36 @@ class ElementwiseOptimizer(Optimizer):
                 # The first step made this state, so there is no older value to fall back to.
                 del self.state[parameter]
             elif "step" in state and was_undone(parameter._cell.node):
-                state["step"] = StepCount(state["step"] - 1)
+                step_counts.add(state["step"], -1)
 
     def _update(self, group: Group, parameters: list[Tensor]) -> None:
         """Update those of a group's parameters that have gradients."""
         raise NotImplementedError
+
+    def _new_state(self, group: Group, parameter: Tensor) -> State:
+        """Return what the optimizer keeps for a parameter before its first step."""
+        raise NotImplementedError
+
+    def _counted(self, group: Group, parameters: list[Tensor]) -> Iterator[tuple[Tensor, State, float]]:
+        """Count a step for each parameter, and yield it with its state and the new count."""
+        before: Any = self
+        after, count, states = None, 0.0, self.state
+        for parameter in parameters:
+            state = states[parameter]
+            if not state:
+                state.update(self._new_state(group, parameter))
+            try:
+                cell = (step := state["step"])._cell
+            except AttributeError:  # A program has put a plain number there.
+                step = state["step"] = step_counts.new_count(step, group, parameter)
+                cell = step._cell
+            if cell.node is before:
+                cell.node = after
+                step._counter.version += 1
+            else:
+                node, count = cell.node, step_counts.add(step, 1)
+                before, after = node if type(cell.node) is step_counts.Count else self, cell.node
+            yield parameter, state, count
 
 
 def _failed(value: Any) -> bool:
@@ -74,10 +102,10 @@ def _failed(value: Any) -> bool:
     return node is not None and node.signature.error is not None
 
 
-def start(state: dict[str, Any], parameter: Tensor, *names: str) -> None:
-    """Give a parameter's state a step count, and zeros under each name."""
-    state["step"] = StepCount(0)
-    state.update({name: braze.zeros_like(parameter) for name in names})
+def zero_state(group: Group, parameter: Tensor, *names: str) -> State:
+    """Return a count of no steps, and zeros under each name."""
+    zeros = {name: braze.zeros_like(parameter) for name in names}
+    return {"step": step_counts.new_count(0, group, parameter), **zeros}
 
 
 def scalar_state(parameter: Tensor, value: float) -> Any:
@@ -93,14 +121,6 @@ def write(targets: Sequence[Tensor | None], results: Sequence[Tensor], name: str
 
 def penalty_and_sign(group: Group) -> tuple[float | None, int]:
     return float(group["weight_decay"]) or None, int(group["maximize"])
-
-
-def counted(state: dict[str, Any], parameter: Tensor, names: Sequence[str]) -> dict[str, Any]:
-    """Count one more step in a parameter's state, which `start` fills if it is new."""
-    if not state:
-        start(state, parameter, *names)
-    state["step"] = StepCount(state["step"] + 1)
-    return state
 
 
 def descent(grad: Value, parameter: Value, weight_decay: Operand | None, maximize: int) -> Value:

@@ -75,14 +75,16 @@ class LBFGS(Optimizer):
         columns = state["old_dirs"], state["old_stps"], state["ro"]
         change, move = gradient - state["prev_flat_grad"], state["d"] * float(state["t"])
         if (curvature := _dot(change, move)) > 1e-10:
-            for column, item in zip(columns, (change, move, 1 / curvature)):
+            for column, item in zip(columns, (change, move, change.new_tensor(1 / curvature))):
                 column.append(item)
                 del column[: -self.param_groups[0]["history_size"]]
-            state["H_diag"] = curvature / _dot(change, change)
+            state["H_diag"] = change.new_tensor(curvature / _dot(change, change))
         direction, weights = -gradient, []
         for change, move, inverse in reversed(list(zip(*columns))):
             weights.append(_dot(move, direction) * float(inverse))
             direction = direction.add(change, alpha=-weights[-1])
+        kept = state.setdefault("al", [None] * self.param_groups[0]["history_size"])
+        kept[: len(weights)] = map(gradient.new_tensor, reversed(weights))
         direction = direction * float(state["H_diag"])
         for change, move, inverse in zip(*columns):
             direction = direction.add(move, alpha=weights.pop() - _dot(change, direction) * float(inverse))

@@ -5,6 +5,7 @@ Most scale the current rate rather than the first, so that several can be chaine
 
 from __future__ import annotations
 
+import functools
 import math
 import types
 from collections import Counter
@@ -16,6 +17,7 @@ from braze.optim.scheduling import ChainedScheduler as ChainedScheduler
 from braze.optim.scheduling import LRScheduler, per_group
 from braze.optim.scheduling import ReduceLROnPlateau as ReduceLROnPlateau
 from braze.optim.scheduling import SequentialLR as SequentialLR
+from braze.pickled_names import shared_with_torch
 
 _LRScheduler = LRScheduler
 Factor = Callable[[int], float]
@@ -233,22 +235,38 @@ class CosineAnnealingWarmRestarts(LRScheduler):
             self.last_epoch, self.T_cur, self.T_i = math.floor(epoch), epoch, self.T_0
             while self.T_cur >= self.T_i:
                 self.T_cur, self.T_i = self.T_cur - self.T_i, self.T_i * self.T_mult
-        self._set_rates(self.get_lr())
+        self._follow(self.get_lr)
 
     def _move_to(self, epoch: int | None) -> None:
         self.step(epoch)
 
 
+class _Cycling(LRScheduler):
+    """A schedule that may also move the momentum, which for Adam is the first beta."""
+
+    cycle_momentum: bool
+
+    def _find_momentum(self, optimizer: Optimizer) -> None:
+        if self.cycle_momentum:
+            if "betas" not in optimizer.defaults and "momentum" not in optimizer.defaults:
+                raise ValueError("cycle_momentum needs an optimizer with momentum or betas")
+            self.use_beta1 = "betas" in optimizer.defaults
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        # The files of braze 0.1 lack this. An optimizer that holds its scheduler is still empty here.
+        if "use_beta1" not in state and hasattr(self.optimizer, "defaults"):
+            self._find_momentum(self.optimizer)
+
+
 def _set_momentum(group: dict[str, Any], momentum: float) -> None:
     if "betas" in group:
         group["betas"] = (momentum, *group["betas"][1:])
-    elif "momentum" in group:
-        group["momentum"] = momentum
     else:
-        raise ValueError("cycle_momentum needs an optimizer with momentum or betas")
+        group["momentum"] = momentum
 
 
-class OneCycleLR(LRScheduler):
+class OneCycleLR(_Cycling):
     def __init__(
         self,
         optimizer: Optimizer,
@@ -277,6 +295,7 @@ class OneCycleLR(LRScheduler):
             )
         self.total_steps = total = math.prod(counts)
         self._anneal_func_type, self.cycle_momentum = anneal_strategy, cycle_momentum
+        self._find_momentum(optimizer)
         stops = [(0.0, "initial_lr", "max_momentum"), (pct_start * total - 1, "max_lr", "base_momentum")]
         if three_phase:
             stops += [(2 * pct_start * total - 2, "initial_lr", "max_momentum")]
@@ -316,7 +335,7 @@ class OneCycleLR(LRScheduler):
         return [anneal(group[phase["start_lr"]], group[phase["end_lr"]], progress) for group in groups]
 
 
-class CyclicLR(LRScheduler):
+class CyclicLR(_Cycling):
     def __init__(
         self,
         optimizer: Optimizer,
@@ -340,25 +359,57 @@ class CyclicLR(LRScheduler):
             if last_epoch == -1:
                 group.setdefault("initial_lr", base)
         self.max_lrs = per_group("max_lr", optimizer, max_lr)
-        self.base_momentums = per_group("base_momentum", optimizer, base_momentum)
-        self.max_momentums = per_group("max_momentum", optimizer, max_momentum)
-        for group, most, least in zip(optimizer.param_groups, self.max_momentums, self.base_momentums):
-            if cycle_momentum and last_epoch == -1:
-                group.update(max_momentum=most, base_momentum=least)
+        if cycle_momentum:
+            self.base_momentums = per_group("base_momentum", optimizer, base_momentum)
+            self.max_momentums = per_group("max_momentum", optimizer, max_momentum)
+            for group, most, least in zip(optimizer.param_groups, self.max_momentums, self.base_momentums):
+                if last_epoch == -1:
+                    group.update(max_momentum=most, base_momentum=least)
         self.total_size = float(step_size_up + (step_size_up if step_size_down is None else step_size_down))
         self.step_ratio = step_size_up / self.total_size
         self.mode, self.gamma, self.cycle_momentum = mode, gamma, cycle_momentum
         self._scale_fn_custom, self.scale_mode = scale_fn, scale_mode
+        self._find_momentum(optimizer)
+        self._init_scale_fn()
         super().__init__(optimizer, last_epoch)
         self.base_lrs = bases  # `initial_lr` may be another scheduler's.
+
+    @staticmethod
+    @shared_with_torch
+    def _triangular_scale_fn(cycle: float) -> float:
+        return 1.0
+
+    @staticmethod
+    @shared_with_torch
+    def _triangular2_scale_fn(cycle: float) -> float:
+        return math.pow(0.5, cycle - 1)
+
+    @staticmethod
+    @shared_with_torch
+    def _exp_range_scale_fn(gamma: float, epoch: float) -> float:
+        return math.pow(gamma, epoch)
+
+    def _init_scale_fn(self) -> None:
+        if self._scale_fn_custom is not None:
+            return
+        if self.mode == "exp_range":
+            self._scale_fn_ref: Any = functools.partial(self._exp_range_scale_fn, self.gamma)
+        else:
+            self._scale_fn_ref = getattr(self, f"_{self.mode}_scale_fn")
+        self.scale_mode = "iterations" if self.mode == "exp_range" else "cycle"
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "_scale_fn_ref" not in state:
+            self._init_scale_fn()
+
+    def scale_fn(self, x: float) -> Any:
+        return (self._scale_fn_ref if self._scale_fn_custom is None else self._scale_fn_custom)(x)
 
     def get_lr(self) -> list[Any]:
         cycle, phase = divmod(self.last_epoch / self.total_size, 1)
         height = phase / self.step_ratio if phase <= self.step_ratio else (1 - phase) / (1 - self.step_ratio)
-        if self._scale_fn_custom is not None:
-            height *= self._scale_fn_custom(int(cycle) + 1 if self.scale_mode == "cycle" else self.last_epoch)
-        elif self.mode != "triangular":
-            height *= 0.5**cycle if self.mode == "triangular2" else self.gamma**self.last_epoch
+        height *= self.scale_fn(int(cycle) + 1 if self.scale_mode == "cycle" else self.last_epoch)
         if self.cycle_momentum:
             for group, most, least in zip(
                 self.optimizer.param_groups, self.max_momentums, self.base_momentums
@@ -367,9 +418,12 @@ class CyclicLR(LRScheduler):
         return [_linear(base, peak, height) for base, peak in zip(self.base_lrs, self.max_lrs)]
 
     def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"_scale_fn_custom": _state_of(self._scale_fn_custom)}
+        state = super().state_dict() | {"_scale_fn_custom": _state_of(self._scale_fn_custom)}
+        state.pop("_scale_fn_ref", None)
+        return state
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         super().load_state_dict(state_dict | {"_scale_fn_custom": self._scale_fn_custom})
         if attributes := state_dict.get("_scale_fn_custom"):
             vars(self._scale_fn_custom).update(attributes)
+        self._init_scale_fn()

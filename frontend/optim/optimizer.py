@@ -5,12 +5,13 @@ from __future__ import annotations
 import contextlib
 import copy
 import functools
-from collections import defaultdict
+from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
-import braze
 from braze.autograd.api import RemovableHandle, add_hook
+from braze.ir import dtypes
+from braze.optim.step_counts import on_device
 from braze.runtime.failures import was_undone
 from braze.runtime.realize import settle
 from braze.tensors import Tensor
@@ -30,7 +31,7 @@ required = _Required()
 
 
 class StepCount(float):
-    """A count of steps, kept out of the graph. State dicts hold it as a 0-d tensor, as PyTorch does."""
+    """How the files of braze 0.1 hold a count of steps. Loading makes it a tensor."""
 
     __slots__ = ()
 
@@ -39,6 +40,14 @@ class StepCount(float):
 
 
 _global_hooks: dict[str, dict[Any, Hook]] = {"step_pre": {}, "step_post": {}}
+# The attribute that holds an optimizer's own hooks for each event.
+HOOK_TABLES = {
+    f"{event}_{when}": f"_optimizer_{event}_{when}_hooks"
+    for event in ("step", "state_dict", "load_state_dict")
+    for when in ("pre", "post")
+}
+# The ids of the optimizers that are inside `step`.
+_stepping: set[int] = set()
 
 
 def register_optimizer_step_pre_hook(hook: Hook) -> RemovableHandle:
@@ -55,19 +64,20 @@ def _ending_a_step(step: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(step)
     def run(self: Optimizer, *arguments: Any, **options: Any) -> Any:
-        if self._stepping:
+        if (identity := id(self)) in _stepping:
             return step(self, *arguments, **options)
-        if before or self._hooks:
+        if before or self._optimizer_step_pre_hooks:
             for hook in [*before.values(), *self._hooks_for("step_pre")]:
                 if (replaced := hook(self, (self, *arguments), options)) is not None:
                     if not isinstance(replaced, tuple) or len(replaced) != 2:
                         raise RuntimeError(f"a step pre-hook returns None or (args, kwargs), not {replaced}")
                     arguments, options = replaced[0][1:], replaced[1]
-        self._stepping, known = True, len(self.state)
+        known = len(self.state)
         try:
+            _stepping.add(identity)
             result = step(self, *arguments, **options)
-            self._stepping = False
-            if after or self._hooks:
+            _stepping.discard(identity)
+            if after or self._optimizer_step_post_hooks:
                 for hook in [*self._hooks_for("step_post"), *after.values()]:
                     hook(self, (self, *arguments), options)
             settle()
@@ -80,38 +90,34 @@ def _ending_a_step(step: Callable[..., Any]) -> Callable[..., Any]:
                 settle()
             raise
         finally:
-            self._stepping = False
+            _stepping.discard(identity)
         return result
 
     run.ends_a_step = run  # type: ignore[attr-defined]
     return run
 
 
-def _exported(value: Any) -> Any:
-    return braze.tensor(float(value), dtype=braze.float32) if type(value) is StepCount else value
-
-
-def _imported(value: Any, parameter: Tensor) -> Any:
-    """Return a private copy of saved state, with its tensors where and as the parameter is."""
+def _imported(value: Any, parameter: Tensor, group: Group, key: Any = None) -> Any:
+    """Return saved state with its tensors where and as the parameter is, copying only if it must."""
     if isinstance(value, Tensor):
-        dtype = parameter.dtype if parameter.dtype.is_floating_point else value.dtype
-        return value.detach().to(parameter.device, dtype).clone()
+        if key == "step":
+            return value.to(parameter.device, dtypes.float32) if on_device(group) else value
+        return value.to(
+            parameter.device, parameter.dtype if parameter.dtype.is_floating_point else value.dtype
+        )
     if isinstance(value, dict):
-        return {
-            key: copy.deepcopy(item) if key == "step" else _imported(item, parameter)
-            for key, item in value.items()
-        }
+        return {name: _imported(item, parameter, group, name) for name, item in value.items()}
     if type(value) in (list, tuple):
-        return type(value)(_imported(item, parameter) for item in value)
-    return copy.deepcopy(value)
+        return type(value)(_imported(item, parameter, group) for item in value)
+    return value
 
 
 class Optimizer:
     """Subclass this and write `step`."""
 
     # Class-level defaults, for wrappers that never call __init__.
-    _stepping = False
-    _hooks: dict[str, dict[Any, Hook]] | None = None
+    _optimizer_step_pre_hooks: dict[Any, Hook] | None = None
+    _optimizer_step_post_hooks: dict[Any, Hook] | None = None
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -122,6 +128,7 @@ class Optimizer:
         if isinstance(params, Tensor):
             raise TypeError("an optimizer takes an iterable of tensors or of dicts, not a single tensor")
         self.defaults = defaults
+        self._add_tables()
         self.state: defaultdict[Tensor, Any] = defaultdict(dict)
         self.param_groups: list[Group] = []
         given: list[Any] = list(params)
@@ -129,6 +136,13 @@ class Optimizer:
             raise ValueError("optimizer got an empty parameter list")
         for group in given if isinstance(given[0], dict) else [{"params": given}]:
             self.add_param_group(group)
+        self._warned_capturable_if_run_uncaptured = True
+
+    def _add_tables(self) -> None:
+        """Add the attributes that PyTorch's optimizers have, and leave out of their files."""
+        for table in HOOK_TABLES.values():
+            vars(self).setdefault(table, OrderedDict())
+        self._zero_grad_profile_name = f"Optimizer.zero_grad#{type(self).__name__}.zero_grad"
 
     def add_param_group(self, param_group: Group) -> None:
         if not isinstance(param_group, dict):
@@ -183,10 +197,7 @@ class Optimizer:
             )
             position += len(listed)
         state = {
-            numbers[id(key)] if isinstance(key, Tensor) else key: (
-                {name: _exported(item) for name, item in value.items()} if type(value) is dict else value
-            )
-            for key, value in self.state.items()
+            numbers[id(key)] if isinstance(key, Tensor) else key: value for key, value in self.state.items()
         }
         return self._passed_through("state_dict_post", {"state": state, "param_groups": groups})
 
@@ -198,16 +209,18 @@ class Optimizer:
             raise ValueError(
                 f"the loaded state dict has parameter groups of sizes {sizes[0]}, the optimizer {sizes[1]}"
             )
-        parameters: dict[int, Tensor] = {}
+        parameters: dict[int, tuple[Tensor, Group]] = {}
         for group, own in zip(groups, self.param_groups):
-            parameters.update(zip(group["params"], own["params"]))
+            parameters.update(
+                (key, (parameter, group)) for key, parameter in zip(group["params"], own["params"])
+            )
             group["params"] = own["params"]
             if "param_names" in own:
                 group.setdefault("param_names", own["param_names"])
         state: defaultdict[Any, Any] = defaultdict(dict)
         for key, value in saved["state"].items():
             if key in parameters:
-                state[parameters[key]] = _imported(value, parameters[key])
+                state[parameters[key][0]] = _imported(value, *parameters[key])
             else:
                 state[key] = value
         self.__setstate__({"state": state, "param_groups": groups})
@@ -219,6 +232,7 @@ class Optimizer:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
+        self._add_tables()
 
     def __repr__(self) -> str:
         lines = [f"{type(self).__name__} ("]
@@ -228,7 +242,7 @@ class Optimizer:
         return "\n".join([*lines, ")"])
 
     def _hooks_for(self, event: str) -> list[Hook]:
-        return list(self._hooks.get(event, {}).values()) if self._hooks else []
+        return list((getattr(self, HOOK_TABLES[event], None) or {}).values())
 
     def _passed_through(self, event: str, state: dict[str, Any]) -> dict[str, Any]:
         for hook in self._hooks_for(event):
@@ -237,8 +251,8 @@ class Optimizer:
         return state
 
     def _add_hook(self, event: str, hook: Hook, prepend: bool = False) -> RemovableHandle:
-        self._hooks = self._hooks or {}
-        return add_hook(self._hooks.setdefault(event, {}), hook, prepend)
+        self._add_tables()
+        return add_hook(getattr(self, HOOK_TABLES[event]), hook, prepend)
 
     def register_step_pre_hook(self, hook: Hook) -> RemovableHandle:
         return self._add_hook("step_pre", hook)

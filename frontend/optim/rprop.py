@@ -5,7 +5,7 @@ from __future__ import annotations
 from braze import ir
 from braze.composite import composite
 from braze.ir import Operand, Value
-from braze.optim.elementwise import ElementwiseOptimizer, counted, descent, stored, write
+from braze.optim.elementwise import ElementwiseOptimizer, State, descent, stored, write, zero_state
 from braze.optim.optimizer import Group, ParamsT
 from braze.tensors import Tensor
 
@@ -50,11 +50,12 @@ class Rprop(ElementwiseOptimizer):
             differentiable=differentiable, capturable=capturable,
         )  # fmt: skip
 
+    def _new_state(self, group: Group, parameter: Tensor) -> State:
+        sizes = parameter.new_full(parameter.shape, float(group["lr"]))
+        return zero_state(group, parameter, "prev") | {"step_size": sizes}
+
     def _update(self, group: Group, parameters: list[Tensor]) -> None:
         settings = (*map(float, (*group["etas"], *group["step_sizes"])), int(group["maximize"]))
-        for parameter in parameters:
-            state = counted(self.state[parameter], parameter, ("prev",))
-            if "step_size" not in state:
-                state["step_size"] = parameter.new_full(parameter.shape, float(group["lr"]))
+        for parameter, state, _ in self._counted(group, parameters):
             targets = (parameter, state["prev"], state["step_size"])
             write(targets, rprop(parameter._grad, *targets, *settings), "Rprop")

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from braze.optim.optimizer import Optimizer
@@ -37,6 +37,7 @@ def _own(rate: Any) -> Any:
 class LRScheduler:
     """Subclass this and write `get_lr`."""
 
+    __module__ = "braze.optim.lr_scheduler"
     _get_lr_called_within_step = False
     _is_initial = False
 
@@ -76,7 +77,9 @@ class LRScheduler:
 
     def _move_to(self, epoch: int | None) -> None:
         self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
-        rates = self.get_lr if epoch is None else getattr(self, "_get_closed_form_lr", self.get_lr)
+        self._follow(self.get_lr if epoch is None else getattr(self, "_get_closed_form_lr", self.get_lr))
+
+    def _follow(self, rates: Callable[[], Sequence[Any]]) -> None:
         self._get_lr_called_within_step = True
         try:
             self._set_rates(rates())
@@ -119,6 +122,8 @@ class _Compound(LRScheduler):
 
 
 class ChainedScheduler(_Compound):
+    __module__ = "braze.optim.lr_scheduler"
+
     def __init__(self, schedulers: Sequence[LRScheduler], optimizer: Optimizer | None = None) -> None:
         super().__init__(schedulers, optimizer)
 
@@ -137,6 +142,8 @@ def _rewind(scheduler: LRScheduler) -> None:
 
 
 class SequentialLR(_Compound):
+    __module__ = "braze.optim.lr_scheduler"
+
     def __init__(
         self,
         optimizer: Optimizer,
@@ -168,6 +175,8 @@ class SequentialLR(_Compound):
 
 
 class ReduceLROnPlateau(LRScheduler):
+    __module__ = "braze.optim.lr_scheduler"
+
     def __init__(
         self,
         optimizer: Optimizer,

@@ -13,6 +13,7 @@ from braze.nn.modules.batchnorm import _BatchNorm
 from braze.nn.modules.module import Module
 from braze.optim.optimizer import Optimizer
 from braze.optim.scheduling import LRScheduler, per_group
+from braze.pickled_names import shared_with_torch
 from braze.runtime.realize import settle
 from braze.tensors import Tensor
 
@@ -122,13 +123,40 @@ class SWALR(LRScheduler):
             raise ValueError(f"SWALR: anneal_epochs must be an integer of 0 or more, not {anneal_epochs}")
         for group, rate in zip(optimizer.param_groups, per_group("swa_lr", optimizer, swa_lr)):
             group["swa_lr"] = rate
-        self.anneal_epochs, self._anneal_strategy = anneal_epochs, anneal_strategy
+        self.anneal_epochs = anneal_epochs
+        self._set_anneal_func(anneal_strategy)
         super().__init__(optimizer, last_epoch)
+
+    @staticmethod
+    @shared_with_torch
+    def _linear_anneal(done: float) -> float:
+        return done
+
+    @staticmethod
+    @shared_with_torch
+    def _cosine_anneal(done: float) -> float:
+        return (1 - math.cos(math.pi * done)) / 2
+
+    def _set_anneal_func(self, anneal_strategy: str) -> None:
+        self._anneal_strategy = anneal_strategy
+        self.anneal_func = self._cosine_anneal if anneal_strategy == "cos" else self._linear_anneal
+
+    def state_dict(self) -> dict[str, Any]:
+        return {name: value for name, value in super().state_dict().items() if name != "anneal_func"}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        super().load_state_dict(state_dict)
+        self._set_anneal_func(self._anneal_strategy)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if "anneal_func" not in state:  # As braze 0.1 wrote it.
+            self._set_anneal_func(self._anneal_strategy)
 
     def _remaining(self, step: int) -> float:
         """Return the share of the way to `swa_lr` that is left after this many steps."""
         done = min(max(step / self.anneal_epochs, 0), 1) if self.anneal_epochs else 1
-        return (1 + math.cos(math.pi * done)) / 2 if self._anneal_strategy == "cos" else 1 - done
+        return 1 - self.anneal_func(done)
 
     def get_lr(self) -> list[Any]:
         before, now = self._remaining(self._step_count - 2), self._remaining(self._step_count - 1)
