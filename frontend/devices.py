@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import re
 import threading
+from typing import Any
+
+from braze.pickled_names import shared_with_torch
 
 KNOWN_TYPES = ("cpu", "cuda", "mps", "xpu", "meta", "xla", "hip", "mtia", "hpu")
 
@@ -17,6 +20,7 @@ class _Current(threading.local):
 current = _Current()
 
 
+@shared_with_torch
 class device:
     __module__ = "braze"
 
@@ -44,6 +48,9 @@ class device:
 
     def __hash__(self) -> int:
         return hash((self.type, self.index))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return device, (self.type,) if self.index is None else (self.type, self.index)
 
     def __enter__(self) -> device:
         current.entered += (device_name(self),)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from braze.ir import dtypes
+from braze.pickled_names import shared_with_torch
 
 
 class _Constant:
@@ -46,6 +47,9 @@ class unsupported_dtype(_Constant):
             return "complex" in self.name
         raise self.refusal()
 
+
+for _kind in (dtypes.dtype, memory_format, layout, unsupported_dtype):
+    shared_with_torch(_kind)
 
 contiguous_format, preserve_format = memory_format("contiguous_format"), memory_format("preserve_format")
 channels_last, channels_last_3d = memory_format("channels_last"), memory_format("channels_last_3d")

@@ -19,6 +19,7 @@ from braze.devices import DeviceLike, device_name
 from braze.devices import device as Device
 from braze.ir import dtypes
 from braze.modes import modes
+from braze.pickled_names import shared_with_torch
 from braze.tensors import Tensor
 
 STATE_WORDS = 624
@@ -28,6 +29,7 @@ LONG_DRAW = 1 << 14
 _STATE = struct.Struct(f"<QiiQ{STATE_WORDS}Q8xd8xi12x")
 
 
+@shared_with_torch
 class Generator:
     """A stream of random words from a Mersenne Twister."""
 
@@ -62,7 +64,9 @@ class Generator:
 
     def _packed(self) -> bytes:
         state, spare = self.twister.state["state"], self.spare_normal
-        head = (self._seed, STATE_WORDS + 1 - state["pos"], 1, state["pos"])
+        # Before the first draw PyTorch is at position 0, and NumPy at the end.
+        unused = state["pos"] == STATE_WORDS and state["key"][0] == self._seed & 0xFFFFFFFF
+        head = (self._seed, STATE_WORDS + 1 - state["pos"], 1, 0 if unused else state["pos"])
         return _STATE.pack(*head, *state["key"].tolist(), spare or 0.0, spare is not None)
 
     def _unpack(self, packed: bytes) -> None:
@@ -90,12 +94,16 @@ class Generator:
     def clone_state(self) -> Generator:
         return Generator(self.device).set_state(self.get_state())
 
-    def __getstate__(self) -> tuple[str, bytes]:
-        return str(self.device), self._packed()
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The second item is the offset of PyTorch's counter-based generators.
+        return Generator, (self.device,), (self._seed, None, self.get_state())
 
-    def __setstate__(self, state: tuple[str, bytes]) -> None:
-        self.device, self._seed = Device(state[0]), 0
-        self._unpack(state[1])
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        if isinstance(state[0], str):  # As braze 0.1 wrote it.
+            self.device, self._seed = Device(state[0]), 0
+            self._unpack(state[1])
+        else:
+            self.set_state(state[2])
 
 
 default_generator = Generator()

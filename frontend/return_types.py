@@ -5,14 +5,36 @@ from __future__ import annotations
 import collections
 from typing import Any
 
+from braze.pickled_names import shared_with_torch
+
 
 def _named(name: str, fields: str = "values indices") -> Any:
     def describe(self: Any) -> str:
         listed = ",\n".join(f"{field}={item!r}" for field, item in zip(self._fields, self))
         return f"braze.return_types.{name}(\n{listed})"
 
-    members = {"__slots__": (), "__repr__": describe, "__module__": __name__}
-    return type(name, (collections.namedtuple(name, fields),), members)
+    def new(cls: Any, *items: Any, **named: Any) -> Any:
+        # PyTorch takes one sequence, which its pickles follow with an empty dictionary.
+        if not named and (len(items) == 1 or (len(items) == 2 and type(items[1]) is dict and not items[1])):
+            items = tuple(items[0])
+        return base.__new__(cls, *items, **named)
+
+    base: Any = collections.namedtuple(name, fields)  # type: ignore[misc]
+    members = {
+        "__slots__": (),
+        "__module__": __name__,
+        "__new__": new,
+        "__repr__": describe,
+        "__reduce__": lambda self: (type(self), (tuple(self), {})),
+    }
+    return shared_with_torch(type(name, (base,), members))
+
+
+def __getattr__(name: str) -> Any:
+    """PyTorch has a second class for the results of a call with `out=`."""
+    if name.endswith("_out") and isinstance(found := globals().get(name.removesuffix("_out")), type):
+        return found
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 max = _named("max")

@@ -5,7 +5,10 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from braze.pickled_names import shared_with_torch
 
+
+@shared_with_torch
 class Size(tuple[int, ...]):
     __slots__ = ()
     __module__ = "braze"
@@ -25,6 +28,9 @@ class Size(tuple[int, ...]):
 
     def __mul__(self, times: Any) -> Size:
         return Size(tuple.__mul__(self, times))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Size, (tuple(self),)
 
     def __repr__(self) -> str:
         return f"braze.Size({list(self)})"

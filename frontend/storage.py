@@ -3,16 +3,22 @@
 from __future__ import annotations
 
 import copy
+import functools
+import math
 import weakref
+from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
+import braze
 from braze import aliasing, sharing, viewing
 from braze.addresses import address_of
+from braze.devices import device as Device
 from braze.ir import dtypes
 from braze.layout import dense, memory_order, permuted_layout
+from braze.pickled_names import shared_with_torch
 from braze.tensors import Tensor, alias, rebind
 from braze.view_kinds import contiguous_strides
 
@@ -20,10 +26,36 @@ from braze.view_kinds import contiguous_strides
 class TypedStorage:
     """All the elements behind a tensor, in the order of memory. It shares them with the tensor."""
 
+    # The elements that a file gave, until something uses them.
+    _unplaced: Any = None
+
     def __init__(self, whole: Tensor) -> None:
-        self.whole: Tensor = whole
+        self.whole = whole
         self.dtype: dtypes.dtype = whole.dtype
         self.device = whole.device
+
+    @classmethod
+    def of_array(cls, array: Any, device: str) -> TypedStorage:
+        """Return a storage that takes its shape from its first tensor, which then need not be a view."""
+        storage = cls.__new__(cls)
+        storage._unplaced, storage.dtype, storage.device = array, sharing.dtype_of(array), Device(device)
+        return storage
+
+    @functools.cached_property
+    def whole(self) -> Tensor:
+        whole = sharing.from_array(self._unplaced, self.dtype, str(self.device))
+        self._unplaced, _storages[id(whole._cell)] = None, self
+        return whole
+
+    def to(self, *, device: Any, non_blocking: bool = False) -> TypedStorage:
+        moved = self.whole.to(device, non_blocking=non_blocking)
+        return self if moved is self.whole else type(self)(moved)
+
+    def cpu(self) -> TypedStorage:
+        return self.to(device="cpu")
+
+    def cuda(self, device: Any = None, non_blocking: bool = False) -> TypedStorage:
+        return self.to(device="cuda" if device is None else device, non_blocking=non_blocking)
 
     def _flat(self) -> Any:
         return self.whole.view(-1)
@@ -66,8 +98,7 @@ class TypedStorage:
         return "".join(f" {value}\n" for value in self) + f"[{kind} of size {self.size()}]"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        data = sharing.read(self.whole).tobytes()
-        return _storage_from_bytes, (data, self.whole.shape, self.whole.dtype, str(self.device))
+        return _load_from_bytes, (braze.storage_records.as_file(self),)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> TypedStorage:
         return type(self)(self.whole.clone())
@@ -109,7 +140,13 @@ class FileBytes:
         return sharing.from_array(self.array.view(dtype.numpy))
 
 
+@shared_with_torch
+def _load_from_bytes(content: bytes) -> Any:
+    return braze.storage_records.from_file(content)
+
+
 def _storage_from_bytes(data: bytes, shape: Sequence[int], dtype: dtypes.dtype, device: str) -> TypedStorage:
+    """The plain pickles of braze 0.1 name this."""
     return TypedStorage(sharing.from_array(np.frombuffer(data, dtype.numpy).reshape(shape), dtype, device))
 
 
@@ -128,6 +165,9 @@ def storage_of(tensor: Tensor) -> TypedStorage:
 
 def tensor_on(storage: TypedStorage, offset: int, shape: Sequence[int], strides: Sequence[int]) -> Any:
     """Return a tensor with no history that sees a storage this way, by the plainest view that does."""
+    if storage._unplaced is not None and storage._unplaced.size == math.prod(shape):
+        outermost_first = sorted(range(len(shape)), key=lambda dim: -strides[dim])
+        storage._unplaced = storage._unplaced.reshape([shape[dim] for dim in outermost_first])
     whole, shape, strides = storage.whole, tuple(shape), tuple(strides)
     if shape == whole.shape and strides == whole.stride() and not offset:
         return alias(whole)
@@ -160,12 +200,44 @@ def user_state(tensor: Tensor) -> dict[str, Any]:
     }
 
 
+def saved_state(tensor: Tensor) -> Any:
+    """Return what a file keeps of a tensor besides its elements. A subclass may choose that."""
+    if type(tensor).__getstate__ is not object.__getstate__:
+        return tensor.__getstate__()
+    both = object.__getstate__(tensor)
+    slots = both[1] if isinstance(both, tuple) else {}
+    added = {name: value for name, value in slots.items() if name not in Tensor.__slots__}
+    return (user_state(tensor), added) if added else user_state(tensor)
+
+
+def set_user_state(tensor: Tensor, state: Any) -> Tensor:
+    if hasattr(type(tensor), "__setstate__"):
+        tensor.__setstate__(state)
+        return tensor
+    attributes, slots = state if isinstance(state, tuple) else (state, None)
+    if not all(part is None or isinstance(part, dict) for part in (attributes, slots)):
+        raise RuntimeError("a tensor's attributes are not a dictionary")
+    vars(tensor).update(attributes or {})
+    for name, value in (slots or {}).items():
+        setattr(tensor, name, value)
+    return tensor
+
+
 def rebuild(cls: type[Tensor], view: tuple[Any, ...], requires_grad: bool) -> Any:
     return alias(tensor_on(*view), cls).requires_grad_(requires_grad)
 
 
 def _reduce(self: Tensor, protocol: int) -> tuple[Any, ...]:
-    return rebuild, (type(self), described(self), self.requires_grad), user_state(self) or None
+    arguments: tuple[Any, ...]
+    if self._layout.device == "meta":
+        function = braze._utils._rebuild_meta_tensor_no_storage
+        arguments = (self.dtype, tuple(self.shape), self.stride(), self.requires_grad)
+    else:
+        function = braze._utils._rebuild_tensor_v2
+        arguments = (*described(self), self.requires_grad, OrderedDict())
+    if type(self) is Tensor and not user_state(self):
+        return function, arguments
+    return braze._tensor._rebuild_from_type_v2, (function, type(self), arguments, saved_state(self))
 
 
 def _deepcopy(self: Tensor, memo: dict[int, Any]) -> Any:
@@ -196,6 +268,8 @@ def _set(
     rebind(self, source)
     return self
 
+
+shared_with_torch(Tensor)
 
 METHODS = {
     "__deepcopy__": _deepcopy,

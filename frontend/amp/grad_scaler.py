@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import enum
 import math
 import warnings
+from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +16,7 @@ from braze import ir
 from braze.aliasing import assign
 from braze.composite import composite
 from braze.ir import Operand, Value, dtypes
+from braze.pickled_names import shared_with_torch
 from braze.tensors import Tensor
 from braze.utils.nested import map_tensors
 
@@ -38,6 +41,17 @@ class _Round:
         return any(map(bool, self.flags))
 
 
+class OptState(enum.Enum):
+    READY, UNSCALED, STEPPED = range(3)
+
+
+@shared_with_torch
+def _refresh_per_optimizer_state() -> dict[str, Any]:
+    """Return PyTorch's form of a new `_Round`. A pickled scaler names this function."""
+    return {"stage": OptState.READY, "found_inf_per_device": {}}
+
+
+@shared_with_torch
 class GradScaler:
     def __init__(
         self,
@@ -55,6 +69,7 @@ class GradScaler:
             raise AssertionError(
                 f"GradScaler: need backoff_factor {backoff_factor} < 1 < growth_factor {growth_factor}"
             )
+        self._device = device
         self._enabled, self._scale, self._growth_tracker = enabled, float(init_scale), 0
         self._growth_factor, self._backoff_factor = growth_factor, backoff_factor
         self._growth_interval = growth_interval
@@ -138,6 +153,27 @@ class GradScaler:
 
     def set_growth_interval(self, new_interval: int) -> None:
         self._growth_interval = new_interval
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Return PyTorch's attributes, which make its scaler start from this scale and count."""
+        if self._rounds:
+            raise AssertionError("a GradScaler cannot be pickled between step() or unscale_() and update()")
+        return {name: value for name, value in vars(self).items() if name != "_rounds"} | {
+            "_init_scale": self._scale,
+            "_scale": None,
+            "_init_growth_tracker": self._growth_tracker,
+            "_growth_tracker": None,
+            "_per_optimizer_states": defaultdict(_refresh_per_optimizer_state),
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # PyTorch saves no settings for a disabled scaler, and braze 0.1 saved no device.
+        GradScaler.__init__(self, enabled=False)
+        for name, value in state.items():
+            if name in ("_init_scale", "_init_growth_tracker"):
+                setattr(self, name.removeprefix("_init"), value)
+            elif name != "_per_optimizer_states" and not (value is None and f"_init{name}" in state):
+                setattr(self, name, value)
 
     def state_dict(self) -> dict[str, Any]:
         return {key: getattr(self, "_" + key.lstrip("_")) for key in SAVED} if self._enabled else {}

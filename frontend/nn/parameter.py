@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import copy
+from collections import OrderedDict
 from typing import Any
 
 import braze
+from braze.pickled_names import shared_with_torch
+from braze.storage import saved_state
 from braze.tensors import Tensor, alias
 
 
+@shared_with_torch
 class Parameter(Tensor):
     """A leaf that shares the storage of `data` and is listed by `Module.parameters`."""
 
@@ -38,7 +42,10 @@ class Parameter(Tensor):
         return result
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        return _rebuild, (type(self), alias(self), self.requires_grad, self._attributes())
+        arguments: tuple[Any, ...] = (alias(self), self.requires_grad, OrderedDict())
+        if state := saved_state(self):
+            return braze._utils._rebuild_parameter_with_state, (*arguments, state)
+        return braze._utils._rebuild_parameter, arguments
 
 
 def _rebuild(cls: type[Parameter], data: Tensor, requires_grad: bool, attributes: dict[str, Any]) -> Any:
@@ -90,6 +97,7 @@ class UninitializedTensorMixin(Tensor):
         return type(self), (self.requires_grad, self.device, self.dtype)
 
 
+@shared_with_torch
 class UninitializedParameter(UninitializedTensorMixin, Parameter):
     _becomes = Parameter
 
@@ -97,6 +105,7 @@ class UninitializedParameter(UninitializedTensorMixin, Parameter):
         return alias(braze.empty(0, device=device, dtype=dtype), cls).requires_grad_(requires_grad)
 
 
+@shared_with_torch
 class UninitializedBuffer(UninitializedTensorMixin):
     _becomes = Tensor
 

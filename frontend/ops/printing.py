@@ -11,6 +11,7 @@ import numpy as np
 
 from braze import sharing
 from braze.ir import dtypes
+from braze.pickled_names import own_module
 from braze.registry import method, publish
 from braze.tensors import Tensor
 
@@ -96,7 +97,7 @@ def _elements(tensor: Tensor, indent: int) -> str:
 def describe(tensor: Tensor, *more_notes: str) -> str:
     prefix = (
         PREFIX
-        if type(tensor) is Tensor or type(tensor).__module__.startswith("braze")
+        if type(tensor) is Tensor or own_module(type(tensor)) is not None
         else f"{type(tensor).__name__}("
     )
     notes = [] if tensor._layout.device == "cpu" else [f"device='{tensor.device}'"]

@@ -21,6 +21,7 @@ COMPILED_LAYERS = (
 )  # fmt: skip
 RENAMED = {
     ("braze", "to_dlpack"): ("braze._C", "_to_dlpack"),
+    ("braze.other_devices", "GradScaler"): ("braze.cpu.amp.grad_scaler", "GradScaler"),
     ("braze", "Generator"): ("braze._C", "Generator"),
     ("braze.nn.functional", "logsigmoid"): ("braze._C._nn", "log_sigmoid"),
     ("braze.nn.functional", "threshold"): ("braze.nn.functional", "_threshold"),

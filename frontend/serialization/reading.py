@@ -4,28 +4,30 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import io
 import os
 import pickle
-import zipfile
 from collections.abc import Iterable, Iterator
 from typing import IO, Any
 
 import numpy as np
 
-from braze import formats, sharing
+from braze import _tensor, _utils, formats
 from braze.devices import device, device_name
 from braze.ir import dtypes
-from braze.layout import checked_type
 from braze.nn.parameter import Parameter
-from braze.ops.conversion import LEGACY_NAMES
 from braze.pickled_names import own_module
+from braze.serialization import legacy_format, zip_format
 from braze.serialization.names import name_in_file, named
+from braze.serialization.options import loads_weights_only
 from braze.serialization.untrusted import BoundedUnpickler
 from braze.size import Size
-from braze.storage import TypedStorage, tensor_on
-from braze.tensors import Tensor, alias
+from braze.storage import TypedStorage, UntypedStorage
+from braze.storage_records import KINDS, LEGACY_HEADER
+from braze.tensors import Tensor
 
-MOST_INFLATED_BYTES = 16 << 20
+Contents = zip_format.ZipContents | legacy_format.LegacyContents
+TAR_SIGNATURE, TAR_SIGNATURE_AT = b"ustar", 257
 
 _added: list[Any] = []
 
@@ -54,68 +56,40 @@ def safe_globals(safe_globals: Iterable[Any]) -> Iterator[None]:
         _added[:] = before
 
 
-def _tensor(
-    storage: Any,
-    offset: Any,
-    size: Any,
-    stride: Any,
-    requires_grad: bool = False,
-    hooks: Any = None,
-    metadata: Any = None,
-) -> Any:
-    if not isinstance(size, (tuple, list)) or not isinstance(stride, (tuple, list)):
-        raise RuntimeError("a tensor's sizes or strides are not sequences")
-    numbers = (offset, *size, *stride)
-    if not isinstance(storage, TypedStorage) or any(
-        type(n) is not int or not 0 <= n < 1 << 62 for n in numbers
-    ):
-        raise RuntimeError(f"a tensor has invalid sizes {size}, strides {stride} or offset {offset}")
-    if len(size) != len(stride) or metadata:
-        raise RuntimeError(f"a tensor of sizes {size} has strides {stride} and flags {metadata}")
-    checked_type(size, storage.dtype, "cpu")
-    return tensor_on(storage, offset, size, stride).requires_grad_(bool(requires_grad))
+def _get_layout(name: str) -> formats.layout:
+    found = formats.CONSTANTS.get(name.removeprefix("torch."))
+    if not isinstance(found, formats.layout):
+        raise RuntimeError(f"{name} is not a layout")
+    return found
 
 
-def _with_state(tensor: Tensor, state: Any) -> Tensor:
+def _harmless(state: Any) -> Any:
     for part in state if isinstance(state, tuple) else (state,):
-        if part is not None and not isinstance(part, dict):
-            raise RuntimeError(f"a tensor's attributes are a {type(part).__name__}, not a dictionary")
-        if any(hasattr(Tensor, name) for name in part or ()):
-            raise RuntimeError(f"a tensor's attributes {list(part or ())} would hide Tensor's own")
-        vars(tensor).update(part or {})
-    return tensor
+        if isinstance(part, dict) and any(hasattr(Tensor, name) for name in part):
+            raise RuntimeError(f"a tensor's attributes {list(part)} would hide Tensor's own")
+    return state
 
 
-def _parameter(data: Tensor, requires_grad: bool, hooks: Any, state: Any = None) -> Tensor:
-    return _with_state(Parameter(data, requires_grad), state)
+def _checked_parameter(data: Tensor, requires_grad: bool, hooks: Any, state: Any) -> Any:
+    return _utils._rebuild_parameter_with_state(data, requires_grad, hooks, _harmless(state))
 
 
-def _typed_tensor(rebuild: Any, cls: type[Tensor], arguments: Any, state: Any) -> Tensor:
-    if not issubclass(cls, Tensor) or rebuild is not _tensor or not isinstance(arguments, tuple):
-        raise RuntimeError(f"{cls} is not a kind of tensor, or is not stored as one")
-    plain = rebuild(*arguments)
-    return _with_state(alias(plain, cls).requires_grad_(plain.requires_grad), state)
+def _checked_tensor(rebuild: Any, cls: type[Tensor], arguments: Any, state: Any) -> Any:
+    plain = (_utils._rebuild_tensor, _utils._rebuild_tensor_v2, _utils._rebuild_meta_tensor_no_storage)
+    if not any(rebuild is known for known in plain) or not isinstance(arguments, tuple):
+        raise RuntimeError(f"a {cls} is not stored as a tensor")
+    return _tensor._rebuild_from_type_v2(rebuild, cls, arguments, _harmless(state))
 
 
 _REBUILDERS: dict[str, Any] = {
-    "torch._utils._rebuild_tensor": _tensor,
-    "torch._utils._rebuild_tensor_v2": _tensor,
-    "torch._utils._rebuild_parameter": _parameter,
-    "torch._utils._rebuild_parameter_with_state": _parameter,
-    "torch._tensor._rebuild_from_type_v2": _typed_tensor,
-    **{f"torch.{name}Storage": dtype for dtype, name in LEGACY_NAMES.items()},
+    "torch._utils._rebuild_tensor": _utils._rebuild_tensor,
+    "torch._utils._rebuild_tensor_v2": _utils._rebuild_tensor_v2,
+    "torch._utils._rebuild_meta_tensor_no_storage": _utils._rebuild_meta_tensor_no_storage,
+    "torch._utils._rebuild_parameter": _utils._rebuild_parameter,
+    "torch._utils._rebuild_parameter_with_state": _checked_parameter,
+    "torch._tensor._rebuild_from_type_v2": _checked_tensor,
 }
-_REFUSED = (
-    "Complex",
-    "QInt",
-    "QUInt",
-    "_rebuild_sparse",
-    "_get_layout",
-    "_rebuild_qtensor",
-    "_rebuild_meta",
-    "_rebuild_tensor_v3",
-    "UntypedStorage",
-)
+_REFUSED = ("Complex", "QInt", "QUInt", "_rebuild_sparse", "_rebuild_qtensor", "_rebuild_tensor_v3")
 _PLAIN_DATA: dict[str, Any] = {
     "collections.OrderedDict": collections.OrderedDict,
     "collections.Counter": collections.Counter,
@@ -125,6 +99,7 @@ _PLAIN_DATA: dict[str, Any] = {
     "builtins.bytearray": lambda data=b"": bytearray(memoryview(data)),
     "builtins.set": set,
     "builtins.complex": complex,
+    "torch.serialization._get_layout": _get_layout,
     "torch.Size": Size,
     "torch.device": device,
     "torch.Tensor": Tensor,
@@ -148,34 +123,16 @@ def _allowed_names() -> dict[str, Any]:
     return allowed
 
 
-def _small_entry(archive: zipfile.ZipFile, name: str) -> bytes:
-    entry = archive.getinfo(name)
-    if entry.file_size > max(MOST_INFLATED_BYTES, 100 * entry.compress_size):
-        raise RuntimeError(f"{name} would inflate from {entry.compress_size} to {entry.file_size} bytes")
-    return archive.read(entry)
-
-
 class _Unpickler(BoundedUnpickler):
-    def __init__(
-        self, archive: zipfile.ZipFile, map_location: Any, weights_only: bool, **options: Any
-    ) -> None:
-        self.archive, self.map_location, self.weights_only = archive, map_location, weights_only
-        names = [name for name in archive.namelist() if name.partition("/")[2] == "data.pkl"]
-        if not names:
-            raise RuntimeError("it is a zip file with no data.pkl, so not a checkpoint")
-        self.folder = names[0].removesuffix("data.pkl")
-        if self.folder + "constants.pkl" in archive.namelist():
-            raise NotImplementedError("it is a TorchScript archive, which braze does not support")
-        self.swapped = (
-            self.folder + "byteorder" in archive.namelist()
-            and _small_entry(archive, self.folder + "byteorder") == b"big"
-        )
+    def __init__(self, contents: Contents, map_location: Any, weights_only: bool, **options: Any) -> None:
+        self.contents, self.map_location, self.weights_only = contents, map_location, weights_only
         self.storages: dict[Any, TypedStorage] = {}
-        self.added = _allowed_names()
-        super().__init__(_small_entry(archive, names[0]), **options)
+        self.added = _allowed_names() if weights_only else {}
+        # The encoding is that of the strings in files from Python 2.
+        super().__init__(contents.pickled, **{"encoding": "utf-8"} | options)
 
     def takes_tensors(self, function: Any) -> bool:
-        return not any(function is plain for plain in _PLAIN_DATA.values())
+        return function is Parameter or not any(function is plain for plain in _PLAIN_DATA.values())
 
     def may_build(self, kind: type) -> bool:
         return kind is collections.OrderedDict or any(
@@ -186,13 +143,15 @@ class _Unpickler(BoundedUnpickler):
     def find_class(self, module: str, name: str) -> Any:
         whole = f"{'builtins' if module == '__builtin__' else module}.{name}"
         package = module.partition(".")[0]
-        if whole in _REBUILDERS:
-            return _REBUILDERS[whole]
+        if whole in KINDS and (self.weights_only or name != "UntypedStorage"):
+            return KINDS[whole]
         if package == "torch" and name.startswith(_REFUSED):
             raise NotImplementedError(
-                "braze does not support complex, sparse, quantised, meta or 8-bit float tensors"
+                "braze does not support complex, sparse, quantised or 8-bit float tensors"
             )
         if self.weights_only:
+            if whole in _REBUILDERS:
+                return _REBUILDERS[whole]
             if whole not in self.added and whole not in _PLAIN_DATA:
                 raise pickle.UnpicklingError(
                     f"Weights only load failed: it names {whole}, which could run code. If you trust "
@@ -203,26 +162,26 @@ class _Unpickler(BoundedUnpickler):
             return named(module, name)
         return super().find_class(module, name)
 
-    def persistent_load(self, reference: Any) -> TypedStorage:
-        _, dtype, key, location, count = reference if isinstance(reference, tuple) else ()
+    def persistent_load(self, reference: Any) -> Any:
+        tag, kind, *rest = reference if isinstance(reference, tuple) else ()
+        if tag in ("module", b"module"):
+            return kind  # The legacy format keeps a module's source beside its class.
+        key, location, count, view = rest if len(rest) == 4 else (*rest, None)
+        key, location = (text.decode() if isinstance(text, bytes) else text for text in (key, location))
+        kind = dtypes.uint8 if kind is UntypedStorage else kind
+        if not isinstance(kind, dtypes.dtype) or type(count) is not int:
+            raise RuntimeError(f"storage {key} has no valid type or size")
+        if view is not None:
+            raise NotImplementedError("it holds a view of a storage, as only PyTorch 0.4 and earlier wrote")
         if key not in self.storages:
-            entry = self.archive.getinfo(f"{self.folder}data/{key}")
-            if (
-                not isinstance(dtype, dtypes.dtype)
-                or type(count) is not int
-                or count * dtype.itemsize != entry.file_size
-            ):
-                raise RuntimeError(
-                    f"storage {key} claims {count} elements of {dtype} but has {entry.file_size} bytes"
-                )
-            array = np.frombuffer(self.archive.read(entry), dtype.numpy, count)
-            self.storages[key] = self.placed(array.byteswap() if self.swapped else array, location)
+            array = np.frombuffer(self.contents.storage(key, kind, count), kind.numpy, count)
+            self.storages[key] = self.placed(array.byteswap() if self.contents.swapped else array, location)
         return self.storages[key]
 
-    def placed(self, array: Any, location: str) -> TypedStorage:
+    def placed(self, array: Any, location: Any) -> TypedStorage:
         target = self.map_location
         if callable(target):
-            chosen: TypedStorage | None = target(TypedStorage(sharing.from_array(array)), location)
+            chosen: TypedStorage | None = target(TypedStorage.of_array(array, "cpu"), location)
             if chosen is not None:
                 return chosen
             target = None
@@ -232,32 +191,26 @@ class _Unpickler(BoundedUnpickler):
             where = device_name(location if target is None else target)
         except (RuntimeError, AssertionError) as error:
             raise RuntimeError(f"{error}; pass map_location='cpu' to load its tensors there") from None
-        return TypedStorage(sharing.from_array(array, device=where))
+        return TypedStorage.of_array(array, where)
 
 
-def _opened(file: IO[bytes]) -> zipfile.ZipFile:
+def _opened(file: IO[bytes]) -> Contents:
+    if not (file.seekable() if hasattr(file, "seekable") else hasattr(file, "seek")):
+        file = io.BytesIO(file.read())
     start = file.tell()
-    head, length = file.read(4), file.seek(0, os.SEEK_END) - start
+    head = file.read(TAR_SIGNATURE_AT + len(TAR_SIGNATURE))
+    file.seek(start)
     if not head:
         raise EOFError("the file is empty")
-    if head == b"\x80\x02\x8a\x0a":
-        raise NotImplementedError(
-            "it is in the format of PyTorch 1.5 and earlier; save it again with a later one"
-        )
-    if head != b"PK\x03\x04":
-        raise pickle.UnpicklingError(
-            f"it is not a checkpoint: it starts with {head!r}, not as a zip file does"
-        )
-    try:
-        archive = zipfile.ZipFile(file)
-    except (zipfile.BadZipFile, OSError, ValueError):
-        raise RuntimeError("it is truncated or corrupted: the zip file's directory is missing") from None
-    if sum(entry.compress_size for entry in archive.infolist()) > length:
-        raise RuntimeError(f"it is corrupted: its entries claim more than its {length} bytes")
-    # As in PyTorch. The other methods can inflate without limit.
-    if any(x.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for x in archive.infolist()):
-        raise RuntimeError("it is corrupted, or compressed by a method other than deflate")
-    return archive
+    if head.startswith(zip_format.SIGNATURE):
+        return zip_format.ZipContents(file)
+    if head.startswith(pickle.PROTO) and legacy_format.SIGNATURE in head[:32]:
+        return legacy_format.LegacyContents(file)
+    if any(signature.startswith(head) for signature in (zip_format.SIGNATURE, LEGACY_HEADER)):
+        raise EOFError("it is truncated")
+    if head[TAR_SIGNATURE_AT:] == TAR_SIGNATURE:
+        raise NotImplementedError("it is a tar file, as PyTorch 0.1 wrote; save it again with a later one")
+    raise pickle.UnpicklingError(f"it is not a checkpoint: it starts with {head[:4]!r}")
 
 
 def load(
@@ -274,7 +227,7 @@ def load(
         raise NotImplementedError("load: only Python's own pickle module is supported")
     is_path = isinstance(f, (str, os.PathLike))
     name = os.fspath(f) if is_path else getattr(f, "name", "the buffer")
-    untrusted = weights_only is None or weights_only
+    untrusted = loads_weights_only(weights_only, pickle_module)
     is_safetensors = is_path and name.endswith(".safetensors")
     if is_safetensors and (callable(map_location) or isinstance(map_location, dict)):
         raise TypeError("load: map_location must be a device for a safetensors file, which names none")
@@ -284,9 +237,11 @@ def load(
                 from braze.utils.safetensors import load_file  # Its package is optional.
 
                 return load_file(f, map_location or "cpu")
-            with _opened(file) as archive:
-                unpickler = _Unpickler(archive, map_location, untrusted, **pickle_load_args)
-                return unpickler.load_bounded() if untrusted else unpickler.load()
+            contents = _opened(file)
+            unpickler = _Unpickler(contents, map_location, untrusted, **pickle_load_args)
+            result = unpickler.load_bounded() if untrusted else unpickler.load()
+            contents.finish()
+            return result
         except (RuntimeError, pickle.UnpicklingError, EOFError) as error:
             error.args = (f"cannot load {name}: {str(error) or 'it ends too soon'}",)
             raise

@@ -12,6 +12,7 @@ import pickle
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from braze.nn.parameter import Parameter
 from braze.storage import TypedStorage
 from braze.tensors import Tensor
 
@@ -80,9 +81,9 @@ class BoundedUnpickler(pickle._Unpickler):
         stack, refusal = self.stack, None
         if opcode in (pickle.REDUCE, pickle.NEWOBJ, pickle.NEWOBJ_EX):
             function, arguments = stack[-3:-1] if opcode == pickle.NEWOBJ_EX else stack[-2:]
-            if not isinstance(arguments, tuple) or (
-                isinstance(function, type) and issubclass(function, Tensor)
-            ):
+            # Old files call Parameter, which takes only a tensor. The other classes would take a size.
+            is_tensor = isinstance(function, type) and issubclass(function, Tensor)
+            if not isinstance(arguments, tuple) or (is_tensor and function is not Parameter):
                 refusal = "make an object in this way"
             elif not self.takes_tensors(function):
                 pairs = arguments[0] if function is collections.OrderedDict and arguments else ()

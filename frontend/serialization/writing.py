@@ -2,34 +2,23 @@
 
 from __future__ import annotations
 
-import collections
 import contextlib
 import io
 import os
 import pickle
-import struct
 import sys
-import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from types import FunctionType
 from typing import IO, Any
 
-import numpy as np
-
-from braze import sharing
-from braze.devices import device
-from braze.nn.parameter import Parameter, UninitializedTensorMixin
-from braze.ops.conversion import LEGACY_NAMES
+from braze import formats
 from braze.ops.reading import realize
 from braze.pickled_names import own_module
+from braze.serialization import legacy_format, zip_format
 from braze.serialization.names import name_in_file, named
-from braze.size import Size
-from braze.storage import TypedStorage, described, user_state
-from braze.tensors import Tensor
-
-# PyTorch maps a checkpoint into memory on request, which needs each storage aligned in the file.
-ALIGNMENT = 64
-LOCAL_HEADER_BYTES, ZIP64_FIELD_BYTES = 30, 20
+from braze.serialization.options import get_crc32_options
+from braze.storage import TypedStorage
+from braze.storage_records import bytes_of, kind_of
 
 
 class _Global:
@@ -47,16 +36,18 @@ class _Pickler(pickle._Pickler):
 
     write: Any
 
-    def __init__(self, file: IO[bytes], protocol: int) -> None:
+    def __init__(self, file: IO[bytes], protocol: int, legacy: bool) -> None:
         super().__init__(file, protocol)
+        self.legacy = legacy
+        self.paths: dict[int, tuple[Any, tuple[str, str] | None]] = {}
         self.storages: dict[TypedStorage, str] = {}
 
     def persistent_id(self, item: Any) -> Any:
         if not isinstance(item, TypedStorage):
             return None
-        key, whole = self.storages.setdefault(item, str(len(self.storages))), item.whole
-        kind = _Global("torch", f"{LEGACY_NAMES[whole.dtype]}Storage")
-        return "storage", kind, key, str(whole.device), whole.numel()
+        key = self.storages.setdefault(item, str(len(self.storages)))
+        reference = "storage", _Global(*kind_of(item)), key, str(item.device), item.size()
+        return (*reference, None) if self.legacy else reference
 
     def save(self, item: Any, save_persistent_id: bool = True) -> None:
         if type(item) is _Global:
@@ -67,7 +58,9 @@ class _Pickler(pickle._Pickler):
             super().save(item, save_persistent_id)  # type: ignore[misc]
 
     def save_global(self, item: Any, name: str | None = None) -> None:
-        path = name_in_file(item, name)
+        if id(item) not in self.paths:
+            self.paths[id(item)] = item, name_in_file(item, name)
+        path = self.paths[id(item)][1]
         if path is None:
             super().save_global(item, name)  # type: ignore[misc]
             return
@@ -78,34 +71,33 @@ class _Pickler(pickle._Pickler):
             self.save(_Global(*path))
 
     def reducer_override(self, item: Any) -> Any:
-        if isinstance(item, device):
-            return device, (str(item),)
-        if isinstance(item, Size):
-            return Size, (tuple(item),)
-        if not isinstance(item, Tensor) or isinstance(item, UninitializedTensorMixin):
-            return NotImplemented
-        state = user_state(item)
-        if isinstance(item, Parameter):
-            rebuild = _Global("torch._utils", "_rebuild_parameter" + "_with_state" * bool(state))
-            return rebuild, (
-                item.detach(),
-                item.requires_grad,
-                collections.OrderedDict(),
-                *[state] * bool(state),
-            )
-        rebuild = _Global("torch._utils", "_rebuild_tensor_v2")
-        arguments: tuple[Any, ...] = (*described(item), item.requires_grad, collections.OrderedDict())
-        if type(item) is Tensor and not state:
-            return rebuild, arguments
-        return _Global("torch._tensor", "_rebuild_from_type_v2"), (rebuild, type(item), arguments, state)
+        if isinstance(item, formats.layout):
+            return _Global("torch.serialization", "_get_layout"), (f"torch.{item.name}",)
+        return NotImplemented
 
 
-def _add(archive: zipfile.ZipFile, name: str, data: Any) -> None:
-    entry, large = zipfile.ZipInfo(f"archive/{name}"), len(data) >= 1 << 30
-    start = archive.start_dir + LOCAL_HEADER_BYTES + len(entry.filename) + ZIP64_FIELD_BYTES * large + 4
-    entry.extra = struct.pack("<2sH", b"FB", -start % ALIGNMENT) + bytes(-start % ALIGNMENT)
-    with archive.open(entry, "w", force_zip64=large) as member:
-        member.write(data)
+def _entries(
+    pickled: bytes, storages: dict[TypedStorage, str], byte_order: bool
+) -> Iterator[tuple[str, Any]]:
+    yield "data.pkl", pickled
+    if byte_order:
+        yield "byteorder", b"little"
+    for storage, key in storages.items():
+        yield f"data/{key}", bytes_of(storage)
+    yield "version", b"3\n"
+
+
+def _write(file: IO[bytes], pieces: Iterable[Any]) -> None:
+    for piece in pieces:
+        rest = memoryview(piece)
+        while rest:
+            # An unbuffered file may take only a part. Others take all, whatever they return.
+            taken = file.write(rest)
+            if isinstance(file, io.RawIOBase) and taken is None:
+                raise BlockingIOError("save: the stream does not block, and is full")
+            rest = rest[taken if isinstance(file, io.RawIOBase) else len(rest) :]
+    if hasattr(file, "flush"):
+        file.flush()
 
 
 @contextlib.contextmanager
@@ -138,23 +130,24 @@ def save(
     pickle_module: Any = pickle,
     pickle_protocol: int = 2,
     _use_new_zipfile_serialization: bool = True,
+    _disable_byteorder_record: bool = False,
 ) -> None:
-    """Write an object to a path, atomically, or to a binary file."""
-    if pickle_module is not pickle or not _use_new_zipfile_serialization or sys.byteorder != "little":
-        raise NotImplementedError("save: only the little-endian zip format with Python's pickle is supported")
+    """Write an object to a path, atomically, or to a binary stream, which need not seek."""
+    if pickle_module is not pickle or sys.byteorder != "little":
+        raise NotImplementedError(
+            "save: only Python's own pickle module on a little-endian machine is supported"
+        )
     is_path = isinstance(f, (str, os.PathLike))
     if not is_path and not hasattr(f, "write"):
         raise AttributeError(f"save: expected a path or a file with a 'write' method, not {type(f).__name__}")
     pickled = io.BytesIO()
-    pickler = _Pickler(pickled, pickle_protocol)
+    pickler = _Pickler(pickled, pickle_protocol, legacy=not _use_new_zipfile_serialization)
     pickler.dump(obj)
     realize(*(storage.whole for storage in pickler.storages))
-    with (
-        _replacing(f) if is_path else contextlib.nullcontext(f) as file,
-        zipfile.ZipFile(file, "w") as archive,
-    ):
-        _add(archive, "data.pkl", pickled.getvalue())
-        _add(archive, "byteorder", b"little")
-        for storage, key in pickler.storages.items():
-            _add(archive, f"data/{key}", sharing.read(storage.whole).reshape(-1).view(np.uint8).data)
-        _add(archive, "version", b"3\n")
+    if pickler.legacy:
+        pieces = legacy_format.pieces(pickled.getvalue(), pickler.storages)
+    else:
+        entries = _entries(pickled.getvalue(), pickler.storages, not _disable_byteorder_record)
+        pieces = zip_format.pieces(entries, get_crc32_options())
+    with _replacing(f) if is_path else contextlib.nullcontext(f) as file:
+        _write(file, pieces)

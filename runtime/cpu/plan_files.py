@@ -60,6 +60,12 @@ class _Pickler(pickle.Pickler):
         return (Scalars, ()) if kind is Scalars else NotImplemented
 
 
+class _Unpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        # While braze stands in for PyTorch its dtypes take that name, and other processes share the cache.
+        return super().find_class("braze" if module == "torch" else module, name)
+
+
 def save(name: str, compiled: Compiled) -> None:
     file = io.BytesIO()
     # Scalars go first, each after those it needs, which keeps pickle's recursion shallow.
@@ -69,4 +75,4 @@ def save(name: str, compiled: Compiled) -> None:
 
 def load(name: str) -> Compiled | None:
     content = disk_cache.load(_key(name))
-    return None if content is None else pickle.loads(content)[1]
+    return None if content is None else _Unpickler(io.BytesIO(content)).load()[1]

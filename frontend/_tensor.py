@@ -1,0 +1,22 @@
+"""Rebuilds a tensor that has attributes or a class of its own, under the name that files give that."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from braze.pickled_names import shared_with_torch
+from braze.spellings import Missing
+from braze.storage import set_user_state
+from braze.tensors import Tensor as Tensor
+from braze.tensors import alias
+
+
+@shared_with_torch
+def _rebuild_from_type_v2(func: Any, new_type: type[Tensor], args: Any, state: Any) -> Tensor:
+    plain = func(*args)
+    if not issubclass(new_type, Tensor) or not isinstance(plain, Tensor):
+        raise RuntimeError(f"{new_type} is not a kind of tensor, or is not stored as one")
+    return set_user_state(alias(plain, new_type).requires_grad_(plain.requires_grad), state)
+
+
+__getattr__ = Missing("torch._tensor").__getattr__

@@ -1,0 +1,66 @@
+"""The functions that files name to rebuild a tensor. A damaged file may give them anything."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import braze
+from braze.ir import dtypes
+from braze.layout import checked_type
+from braze.pickled_names import shared_with_torch
+from braze.spellings import Missing
+from braze.storage import TypedStorage, set_user_state, tensor_on
+from braze.tensors import Tensor
+
+
+def _check_geometry(offset: Any, size: Any, stride: Any) -> None:
+    if not isinstance(size, (tuple, list)) or not isinstance(stride, (tuple, list)):
+        raise RuntimeError("a tensor's sizes or strides are not sequences")
+    numbers = (offset, *size, *stride)
+    if len(size) != len(stride) or any(type(n) is not int or not 0 <= n < 1 << 62 for n in numbers):
+        raise RuntimeError(f"a tensor has invalid sizes {size}, strides {stride} or offset {offset}")
+
+
+@shared_with_torch
+def _rebuild_tensor(storage: Any, storage_offset: Any, size: Any, stride: Any) -> Any:
+    _check_geometry(storage_offset, size, stride)
+    if not isinstance(storage, TypedStorage):
+        raise RuntimeError(f"a tensor's storage is a {type(storage).__name__}")
+    checked_type(size, storage.dtype, "cpu")
+    return tensor_on(storage, storage_offset, size, stride)
+
+
+@shared_with_torch
+def _rebuild_tensor_v2(
+    storage: Any,
+    storage_offset: Any,
+    size: Any,
+    stride: Any,
+    requires_grad: bool,
+    backward_hooks: Any,
+    metadata: Any = None,
+) -> Any:
+    """Hooks are never saved, so their table is always empty."""
+    if metadata:
+        raise RuntimeError(f"a tensor has the flags {metadata}, which braze does not support")
+    tensor = _rebuild_tensor(storage, storage_offset, size, stride)
+    return tensor.requires_grad_() if requires_grad else tensor
+
+
+@shared_with_torch
+def _rebuild_meta_tensor_no_storage(dtype: dtypes.dtype, size: Any, stride: Any, requires_grad: bool) -> Any:
+    _check_geometry(0, size, stride)
+    return braze.empty_strided(size, stride, dtype=dtype, device="meta").requires_grad_(bool(requires_grad))
+
+
+@shared_with_torch
+def _rebuild_parameter(data: Tensor, requires_grad: bool, backward_hooks: Any) -> Any:
+    return braze.nn.Parameter(data, requires_grad)
+
+
+@shared_with_torch
+def _rebuild_parameter_with_state(data: Tensor, requires_grad: bool, backward_hooks: Any, state: Any) -> Any:
+    return set_user_state(_rebuild_parameter(data, requires_grad, backward_hooks), state)
+
+
+__getattr__ = Missing("torch._utils").__getattr__
