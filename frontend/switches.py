@@ -91,3 +91,11 @@ BACKEND_FLAGS = {
     ),
     **{name: Flags(name, enabled=True) for name in ("mkl", "mkldnn", "mps", "openmp")},
 }
+
+
+def __getattr__(name: str) -> Any:
+    if name != "compile":  # The pickles of braze 0.1 look for it here.
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from braze.compiler import compile
+
+    return compile
