@@ -8,11 +8,12 @@ from typing import Any, TypeAlias
 
 from braze import ir, result_orders
 from braze.ir import Index, Value, dtypes
+from braze.ir.attention_regions import may_give_scores
 from braze.ir.primitives import markers, sources
 from braze.ir.value import Kind, in_order
 from braze.layout import Layout, checked_type, dense, permuted_layout, read_through
 from braze.runtime.failures import user_line
-from braze.runtime.lazy import Signature, kin_of
+from braze.runtime.lazy import Signature, size_class_of
 
 # Takes the tensors as they appear to the user, the run-time numbers and the sizes.
 Body: TypeAlias = Callable[[Sequence[Value], Sequence[Value], Sequence[Index]], list[Value]]
@@ -69,14 +70,15 @@ class Call(Signature):
         starts = sum(len(layout.start_strides) for layout in layouts)
         self.number_types = (dtypes.int64,) * starts + self.body_number_types
         self.expand = self._expand
-        self._describe(inputs, in_order(outputs))
+        self._describe(inputs, nodes := in_order(outputs))
+        self.scores = self.multiplies and may_give_scores(inputs, nodes, outputs[0])
 
     def with_steady(self, positions: tuple[int, ...]) -> Call:
         """Return this call as one whose inputs at `positions` are weights in inference."""
         if positions not in self.steady_calls:
             twin = self.steady_calls[positions] = copy.copy(self)
             twin.steady, twin.family = positions, (self.family, positions)
-            twin.kin = kin_of(twin.family, twin.type)
+            twin.size_class = size_class_of(twin.family, twin.type)
         return self.steady_calls[positions]
 
     def run_body(
@@ -110,8 +112,6 @@ class Call(Signature):
         self.cost = 1 + sum(node.primitive.cost for node in nodes if node.shape)
         self.multiplies = Kind.MATMUL in kinds or Kind.CONVOLUTION in kinds
         self.reduces = kinds.difference(CHEAP_KINDS) == {Kind.REDUCE}
-        batched = Kind.MATMUL in kinds and all(x.ndim >= 3 for x in inputs)
-        self.scores = batched and self.layout.numel >= sum(layout.numel for layout in self.layouts)
         self.fallible = Kind.CHECK in kinds or Kind.HOST in kinds
         # The checks that test one whole input, as (its position, the bounds, the error).
         self.index_checks: list[tuple[int, markers.Bounds, markers.Complaint]] = []

@@ -6,7 +6,6 @@ part it needs or runs at once. When the last exported array dies, the cell is pr
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -21,6 +20,7 @@ from braze.layout import checked_type, dense, permuted_layout, strided
 from braze.runtime import memory
 from braze.runtime.executors import executor_for
 from braze.runtime.lazy import Node, TensorType, stored_node
+from braze.runtime.liveness import is_only_holder
 from braze.runtime.realize import lock, realize, record, record_array
 from braze.tensors import Cell, Tensor, from_node
 
@@ -168,20 +168,11 @@ def _share(cell: Cell, type: TensorType) -> SharedMemory:
     shared = SharedMemory(cell.node.buffer, type, None)
     # A thread that takes the node just now must not get to overwrite the buffer.
     cell.node.signature = type.borrowed
-    if sys.getrefcount(cell.node) > _SOLE_COUNT:
+    if not is_only_holder(cell):
         copy = record(type.copy, (cell.node,), ())
         realize([copy])
         cell.node.buffer, cell.node.signature = copy.buffer, type.stored
     return shared
-
-
-def _sole_count() -> int:
-    cell = Cell()
-    cell.node = Node()
-    return sys.getrefcount(cell.node)
-
-
-_SOLE_COUNT = _sole_count()
 
 
 def export(tensor: Tensor) -> tuple[SharedMemory, Any]:

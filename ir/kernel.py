@@ -13,7 +13,10 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+import networkx as nx
+
 from braze.ir import dtypes, symbolic
+from braze.ir.graph import Preparation
 from braze.ir.symbolic import Atom, Axis, Index
 from braze.ir.value import Value
 
@@ -174,7 +177,7 @@ class Kernel:
     inner: tuple[Axis, ...]
     stores: tuple[Store, ...]
     overwrites: bool = False  # It writes over what an earlier kernel put in the same storage.
-    check: Value | None = None  # The check whose verdict its one store holds.
+    check: Value | None = None  # Its one store holds the value that fails this check, if any does.
     fastest: Axis | None = None  # The axis that runs along memory, once `arrange` has chosen it.
 
     @property
@@ -340,11 +343,21 @@ class Schedule:
     donated: list[Storage]
     steps: list[Kernel | HostStep]
     scalars: Scalars = field(default_factory=Scalars)
+    preparations: Sequence[Preparation] = ()  # What gives the last of the inputs.
 
-
-def awaited(step: Kernel | HostStep) -> list[Storage]:
-    """Return the buffers whose earlier writers must run before a step."""
-    return step.reads + (step.writes if isinstance(step, Kernel) and step.overwrites else [])
+    def dependencies(self) -> nx.DiGraph:
+        """Return the steps' positions, each with its `step`, and edges from those it must follow."""
+        network = nx.DiGraph()
+        writers: dict[Storage, list[int]] = {}
+        for position, step in enumerate(self.steps):
+            network.add_node(position, step=step)
+            overwritten = step.writes if isinstance(step, Kernel) and step.overwrites else []
+            for storage in step.reads + overwritten:
+                for writer in writers.get(storage, ()):
+                    network.add_edge(writer, position)
+            for storage in step.writes:
+                writers.setdefault(storage, []).append(position)
+        return network
 
 
 def is_fallible(step: Kernel | HostStep) -> bool:

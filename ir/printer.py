@@ -30,7 +30,7 @@ def type_text(node: Value) -> str:
     return ", ".join(f"{dtype.name}{list(shape)}" for shape, dtype in types)
 
 
-def _names(graph: Graph) -> dict[Value, str]:
+def value_names(graph: Graph) -> dict[Value, str]:
     names = {node: f"in{position}" for position, node in enumerate(graph.inputs)}
     names |= {node: f"number{position}" for position, node in enumerate(graph.numbers)}
     computed = [node for node in graph.nodes if node not in names]
@@ -42,7 +42,7 @@ def _shown(node: Value) -> dict[str, object]:
 
 
 def graph_text(graph: Graph, names: dict[Value, str] | None = None) -> str:
-    names = names or _names(graph)
+    names = names or value_names(graph)
     parameters = ", ".join(f"{names[node]}: {type_text(node)}" for node in graph.inputs + graph.numbers)
     lines = [f"graph({parameters}):"]
     for node in graph.nodes:
@@ -55,13 +55,18 @@ def graph_text(graph: Graph, names: dict[Value, str] | None = None) -> str:
 
 
 def labelled_network(graph: Graph) -> nx.MultiDiGraph:
-    """Return the graph with the printer's names as nodes, each with `op`, `shape`, `dtype` and `output`."""
-    names, outputs = _names(graph), set(graph.outputs)
-    network = nx.relabel_nodes(graph.network, names)
+    """Return a copy of the network with the printer's names for nodes, and plain data."""
+    names, network = value_names(graph), nx.MultiDiGraph()
+    places: dict[Value, tuple[int, ...]] = {}
+    for place, node in enumerate(graph.outputs):
+        places[node] = (*places.get(node, ()), place)
     for node in graph.nodes:
-        shape, dtype = node.attributes.get("results", [(node.shape, node.dtype)])[0]
-        op = node.attributes.get("name", node.primitive.name)
-        network.nodes[names[node]].update(
-            _shown(node), op=op, shape=shape, dtype=dtype.name, output=node in outputs
+        data = graph.network.nodes[node]
+        shape, dtype = data.get("results", [(data["shape"], data["dtype"])])[0]
+        facts = {"op": data.get("name", data["op"]), "shape": shape, "dtype": dtype.name, "id": names[node]}
+        network.add_node(
+            names[node], **_shown(node), **facts, output=node in places, returns=places.get(node, ())
         )
+        for operand, _, position in sorted(graph.network.in_edges(node, keys=True), key=lambda edge: edge[2]):
+            network.add_edge(names[operand], names[node], position)
     return network

@@ -54,8 +54,6 @@ class Provenance:
         self._serials = itertools.count()
 
     def follow(self, graph: Graph) -> None:
-        if graph is self.graph:
-            return
         self.calls = self._calls_in(graph)
         self.names = {node: f"in{position}" for position, node in enumerate(graph.inputs)}
         self.names |= {node: f"number{position}" for position, node in enumerate(graph.numbers)}

@@ -1,4 +1,4 @@
-"""Primitives, and the immutable values that applying them builds."""
+"""Primitives, and the values that applying them builds."""
 
 from __future__ import annotations
 
@@ -46,6 +46,7 @@ class Primitive:
     """
 
     _by_name: dict[str, Primitive] = {}
+    arity = 1  # Of an elementwise one.
 
     def __init__(self, name: str, kind: Kind, reference: Callable[..., Any] | None = None, cost: int = 0):
         assert name not in self._by_name, f"two primitives are named {name}"
@@ -60,6 +61,10 @@ class Primitive:
     @staticmethod
     def named(name: str) -> Primitive:
         return Primitive._by_name[name]
+
+    @staticmethod
+    def find(name: str) -> Primitive | None:
+        return Primitive._by_name.get(name)
 
     def gradient(self, rule: GradientRule) -> GradientRule:
         self.rule = rule
@@ -83,7 +88,7 @@ class Value:
     `==` is identity, so that values can be graph nodes; use `ir.eq` for elements. A `weak` value
     stands for a Python number, which yields to tensors in promotion. A primitive with several results
     gives one value whose `results` attribute lists their types, read through `pick`. Its `lineage`
-    is None unless `provenance` is following it through the passes.
+    is None unless `provenance` is following it through the passes. Only a `Graph` changes a value.
     """
 
     __slots__ = ("attributes", "dtype", "kind", "lineage", "operands", "primitive", "shape", "weak")
@@ -107,8 +112,9 @@ class Value:
         self.lineage: Any = None
 
     def with_operands(self, operands: Sequence[Value]) -> Value:
-        if tuple(operands) == self.operands:
-            return self
+        return self if tuple(operands) == self.operands else self.twin(operands)
+
+    def twin(self, operands: Sequence[Value]) -> Value:
         twin = Value(self.primitive, operands, self.shape, self.dtype, **self.attributes)
         twin.lineage = self.lineage
         return twin

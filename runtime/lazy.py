@@ -18,16 +18,16 @@ Expansion: TypeAlias = Callable[[Sequence[Value], Sequence[Value], Sequence[Inde
 _serials = itertools.count()
 
 
-class Kin:
-    """Stands for the signatures of one family and device whose results are of a like size."""
+class SizeClass:
+    """Stands for the signatures of one family and device whose results' sizes share a power of 16."""
 
 
-_kins: WeakValueDictionary[Hashable, Kin] = WeakValueDictionary()
+_size_classes: WeakValueDictionary[Hashable, SizeClass] = WeakValueDictionary()
 
 
-def kin_of(family: Hashable, result: TensorType) -> Kin:
+def size_class_of(family: Hashable, result: TensorType) -> SizeClass:
     key = (family, result.device, result.nbytes.bit_length() // 4)
-    return _kins.get(key) or _kins.setdefault(key, Kin())
+    return _size_classes.get(key) or _size_classes.setdefault(key, SizeClass())
 
 
 class Signature:
@@ -59,7 +59,7 @@ class Signature:
     ) -> None:
         self.name = name
         self.family = family
-        self.kin = kin_of(family, results[0])
+        self.size_class = size_class_of(family, results[0])
         self.sizes = sizes
         self.results = tuple(results)
         self.type = results[0]
@@ -101,10 +101,7 @@ def tensor_type(shape: tuple[int, ...], dtype: dtypes.dtype, device: str) -> Ten
 
 
 class Node:
-    """A pure value: pending while `buffer` is None, and then stripped of its operands.
-
-    Liveness is read from reference counts, so no two nodes may share one non-empty `operands` tuple.
-    """
+    """A pure value: pending while `buffer` is None, and then stripped of its operands. See `liveness`."""
 
     __slots__ = ("__weakref__", "buffer", "numbers", "operands", "place", "previous", "signature", "site")
     signature: Signature
@@ -125,12 +122,13 @@ def stored_node(buffer: Buffer, type: TensorType) -> Node:
 class Pending:
     """One thread's unfinished work, held weakly."""
 
-    __slots__ = ("anchor", "dormant", "log", "pinned_bytes", "watched", "watched_bytes")
+    __slots__ = ("anchor", "dormant", "extensions", "log", "pinned_bytes", "watched", "watched_bytes")
 
     def __init__(self) -> None:
         self.log: list[ref[Node]] = []  # Recorded since the last realize, oldest first.
         self.dormant: list[ref[Node]] = []  # Held by tensors, and passed over by a realize.
         self.anchor: Signature | None = None
+        self.extensions: tuple[Any, ...] = ()  # The user's graph passes that are in force.
         self.pinned_bytes = 0
         self.watched: list[ref[Node]] = []  # Passed over, and smaller than the buffers that they read.
         self.watched_bytes = 0  # Of those buffers, since the last look at whether anyone else needs them.

@@ -11,18 +11,18 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from braze.ir import Index, Value, symbolic
+from braze.ir.attention_regions import head_widths
 from braze.ir.graph import Graph
-from braze.ir.head_widths import head_widths
-from braze.ir.passes.inline import inline
-from braze.ir.passes.simplify import simplify
+from braze.ir.passes import pipeline
 from braze.ir.primitives import markers, sources
 from braze.ir.printer import graph_text
-from braze.ir.verifier import verify
 from braze.runtime import rebuilds, settings
 from braze.runtime.executors import Launch, Plan, executor_for
 from braze.runtime.fingerprints import fingerprint
 from braze.runtime.lazy import Signature
 from braze.runtime.selection import Program
+
+pipeline.verifying = settings.debug_level > 0
 
 CACHED_FAMILIES = 1024
 PLANS_PER_FAMILY = 16
@@ -75,12 +75,6 @@ def _call(
 
 def sizes_of(program: Program) -> tuple[int, ...]:
     return tuple([size for signature in program.signatures for size in signature.sizes])
-
-
-def optimized(inlined: Graph) -> Graph:
-    graph = simplify(inlined)
-    verify(graph, "simplify")
-    return graph
 
 
 @dataclass
@@ -136,7 +130,8 @@ def launch_for(program: Program) -> Launch:
 def variant_for(program: Program) -> tuple[Variant, dict[str, int]]:
     """Return the plan for a program, built if need be, and the values of its symbols."""
     families = tuple(signature.family for signature in program.signatures)
-    family = _family((program.device, families, program.operands, program.outputs, program.donated))
+    wiring = (program.operands, program.outputs, program.donated)
+    family = _family((program.device, families, *wiring, program.extensions))
     sizes = sizes_of(program)
     large = any(x.multiplies and x.type.nbytes >= LARGE_PRODUCT_BYTES for x in program.signatures)
     spread = LARGE_PRODUCT_SPREAD if large else SIZE_SPREAD
@@ -163,7 +158,9 @@ def _build(program: Program, family: Family, sizes: tuple[int, ...]) -> tuple[Va
     scope = symbolic.Scope()
     pattern: list[Index] = list(sizes)
     sources_of: dict[str, int] = {}
-    for position in sorted(family.varied) if executor.takes_symbols else ():
+    # A user's pass sees plain sizes, and its results have no name that another process would know.
+    extensions = program.extensions
+    for position in sorted(family.varied) if executor.takes_symbols and not extensions else ():
         if sizes[position] >= 2:
             symbol = f"s{family.labels[position]}"
             pattern[position] = symbolic.Symbol(symbol, scope, sizes[position]).index
@@ -173,18 +170,17 @@ def _build(program: Program, family: Family, sizes: tuple[int, ...]) -> tuple[Va
         while True:
             scope.guards.clear()
             scope.equalities.clear()
-            graph = inline(recorded_graph(program, pattern))
+            graph = pipeline.simplified(recorded_graph(program, pattern), extensions)
             for width in head_widths(graph) if sources_of else ():
                 int(width)  # This leaves an equality in the scope.
             if not _eliminate(scope.equalities, pattern, sources_of):
                 break
-        graph = optimized(graph)
         if settings.debug_level >= 2:
             print(graph_text(graph), file=sys.stderr)
         return executor.plan(graph, program.donated)
 
     # A plan over symbols depends on the sizes that came before it, so only its kernels are kept on disk.
-    kept = executor.keeps_plans and not sources_of and len(program.signatures) >= KEPT_NODES
+    kept = executor.keeps_plans and not (sources_of or extensions) and len(program.signatures) >= KEPT_NODES
     name = fingerprint(program) if kept and settings.debug_level < 2 else None
     plan = build() if name is None else executor.kept_plan(name, build)
     values = {name: sizes[position] for name, position in sources_of.items()}

@@ -11,11 +11,9 @@ import dataclasses
 import os
 import sys
 import threading
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from itertools import islice
+from collections.abc import Callable, Hashable, Sequence
 from operator import attrgetter, call, itemgetter
-from sys import getrefcount
-from typing import Any, TypeAlias
+from typing import Any
 from weakref import ref
 
 from braze.backends import interrupts
@@ -24,15 +22,14 @@ from braze.runtime import completion, failures, plans, settings
 from braze.runtime.bounded import remember
 from braze.runtime.executors import executor_for
 from braze.runtime.lazy import Node, Signature, TensorType, stored_node, this_thread
-from braze.runtime.selection import Program, Selection, Snapshot, dependency_order, extract, select, wasteful
+from braze.runtime.liveness import Key, scan, snapshot_of
+from braze.runtime.selection import Program, Selection, dependency_order, extract, select, wasteful
 
 # Past this many nodes, work is cut into chunks. Compile time grows with it; fusion barely does.
 PENDING_NODES = 512
 PINNED_BYTES = 256 << 20
 WATCHED_BYTES = 32 << 20
 CACHED_STEPS = 2048
-
-Key: TypeAlias = tuple[tuple[Signature, ...], tuple[int, ...], tuple[int, ...], int, tuple[int, ...], bool]
 
 # One realize runs at a time: it reads reference counts, and it has the thread pool to itself.
 lock = threading.RLock()
@@ -93,50 +90,6 @@ def _cut_before(signature: Signature) -> None:
         settle()
 
 
-def _scan(log: Iterable[ref[Node]], roots: Sequence[Node], settling: bool) -> tuple[list[Node], Key]:
-    """Return the nodes in reach, and a key: their signatures, wiring and reference counts, and the roots."""
-    positions: dict[Node, int] = {}
-    for reference in log:
-        if (node := reference()) is not None:
-            positions[node] = len(positions)
-    fresh, places, signatures, wiring = len(positions), [], [], []
-    for node in roots:
-        places.append(positions.setdefault(node, len(positions)))
-    nodes = [*positions]
-    for node in nodes:
-        signatures.append(node.signature)
-        for operand in node.operands:
-            if operand in positions:
-                wiring.append(positions[operand])
-            else:
-                wiring.append(position := len(nodes))
-                positions[operand] = position
-                nodes.append(operand)
-    node = operand = None  # type: ignore[assignment]
-    return nodes, ((*signatures,), (*wiring,), (*map(getrefcount, nodes),), fresh, (*places,), settling)
-
-
-def _unheld_count() -> int:
-    """Measure the count that `_scan` reports for a node with no holder and no user."""
-    user, operand = Node(), Node()
-    user.signature = operand.signature = None  # type: ignore[assignment]
-    user.operands, operand.operands = (operand,), ()
-    del operand
-    return _scan([ref(user)], (), False)[1][2][1] - 1
-
-
-UNHELD_COUNT = _unheld_count()
-
-
-def _snapshot(nodes: Sequence[Node], key: Key) -> Snapshot:
-    signatures, wiring, counts, fresh, roots, settling = key
-    remaining = iter(wiring)
-    operands = [tuple(islice(remaining, len(node.operands))) for node in nodes]
-    uses = collections.Counter(wiring)
-    held = [own > UNHELD_COUNT + uses[position] for position, own in enumerate(counts)]
-    return Snapshot(signatures, operands, held, fresh, roots, settling)
-
-
 def _taker(positions: Sequence[int]) -> Callable[[Sequence[Node]], Sequence[Node]]:
     if len(positions) > 1:
         return itemgetter(*positions)
@@ -170,7 +123,7 @@ class Step:
 
 _steps: dict[Hashable, Step] = {}
 _selections: dict[Hashable, Selection] = {}
-_error, _kin = attrgetter("error"), attrgetter("kin")
+_error, _size_class = attrgetter("error"), attrgetter("size_class")
 run_job = completion.run  # Tracing swaps in its own.
 
 
@@ -196,10 +149,10 @@ def realize(targets: Sequence[Node], settling: bool = False) -> None:
             while True:
                 if completion.due:
                     completion.finish()
-                scan = completion.scans = completion.scans + 1
-                nodes, key = _scan(pending.log, targets, settling)
-                step = _steps.get(key) or _prepare(nodes, key, scan)
-                if step is None or scan != completion.scans:
+                turn = completion.scans = completion.scans + 1
+                nodes, key = scan(pending.log, targets, settling, pending.extensions)
+                step = _steps.get(key) or _prepare(nodes, Key(*key), turn)
+                if step is None or turn != completion.scans:
                     del nodes
                     continue
                 if settings.debug_level:
@@ -241,8 +194,8 @@ def _free_wasted_memory() -> None:
     pending = this_thread.pending
     pending.watched = [x for x in pending.watched if (node := x()) is not None and node.buffer is None]
     pending.watched_bytes, node = 0, None
-    nodes, key = _scan(pending.watched, (), False)
-    due = [ref(nodes[position]) for position in wasteful(_snapshot(nodes, key), (), False)]
+    nodes, key = scan(pending.watched, ())
+    due = [ref(nodes[position]) for position in wasteful(snapshot_of(nodes, Key(*key)), (), False)]
     del nodes, pending.watched[: -PENDING_NODES // 2]
     # One at a time, so that each round of a loop finds the same plan.
     for reference in due:
@@ -259,20 +212,20 @@ def settle() -> None:
         realize(list(dict.fromkeys(dormant)), settling=True)
 
 
-def _prepare(nodes: Sequence[Node], key: Key, scan: int) -> Step | None:
+def _prepare(nodes: Sequence[Node], key: Key, turn: int) -> Step | None:
     """Return the step for a new key, or None if the nodes have changed and must be scanned again."""
     # A handler that read a tensor from here on would enter the compiler a second time.
     with interrupts.deferred(keeps_interrupt=True):
-        snapshot = _snapshot(nodes, key)
-        if scan != completion.scans or (any(map(_error, key[0])) and failures.propagate(nodes, snapshot)):
+        snapshot, signatures = snapshot_of(nodes, key), key.signatures
+        if turn != completion.scans or (any(map(_error, signatures)) and failures.propagate(nodes, snapshot)):
             return None
         # A step that differs from an earlier one only a little in its sizes makes the same choices.
-        signatures, likeness = key[0], (*map(_kin, key[0]), *key[1:])
+        likeness = key._replace(signatures=(*map(_size_class, signatures),))
         chosen = _selections.get(likeness) or remember(_selections, likeness, select(snapshot), CACHED_STEPS)
-        jobs = [
-            Job(dataclasses.replace(program, signatures=(*map(signatures.__getitem__, members),)), members)
-            for program, members in chosen.programs
-        ]
+        jobs = []
+        for program, members in chosen.programs:
+            own = (*map(signatures.__getitem__, members),)
+            jobs.append(Job(dataclasses.replace(program, signatures=own, extensions=key.extensions), members))
         kept_bytes = sum(signatures[position].type.nbytes for position in chosen.kept_alive)
         return remember(_steps, key, Step(jobs, chosen.staying, chosen.watched, kept_bytes), CACHED_STEPS)
 
@@ -285,14 +238,17 @@ def program_for(targets: Sequence[Node]) -> Program | None:
 def program_and_nodes(targets: Sequence[Node]) -> tuple[Program | None, list[Node]]:
     """Return `program_for(targets)`, and the node at each of its positions."""
     with lock:
-        nodes, key = _scan((), targets, False)
-        snapshot = _snapshot(nodes, key)
+        nodes, key = scan((), targets)
+        snapshot = snapshot_of(nodes, Key(*key))
     for signature in snapshot.signatures:
         if signature.error is not None:
             raise signature.error
     outputs = list(dict.fromkeys(snapshot.targets))
     order = dependency_order(snapshot.operands, outputs)
-    program, members = extract(snapshot, order, outputs, set()) if outputs else (None, [])
+    if not outputs:
+        return None, []
+    program, members = extract(snapshot, order, outputs, set())
+    program = dataclasses.replace(program, extensions=this_thread.pending.extensions)
     return program, [nodes[member] for member in members]
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import networkx as nx
 
+from braze.ir.passes.apply_extensions import Extension
 from braze.runtime.lazy import Signature
 
 # A chain of elementwise work is stored rather than repeated once it costs this much per element.
@@ -46,6 +47,7 @@ class Program:
     operands: tuple[tuple[int, ...], ...]
     outputs: tuple[int, ...]
     donated: tuple[int, ...]  # Inputs that die with this run, and may be overwritten.
+    extensions: tuple[Extension, ...] = ()  # The user's graph passes.
 
     @property
     def device(self) -> str:

@@ -40,6 +40,10 @@ def require_extra(*modules: str) -> None:
             )
 
 
+def hardware() -> Hardware:
+    return HARDWARE
+
+
 def kernels_for(graph: Graph, donated: Sequence[int]) -> MemoryPlan:
     plan = to_kernels(graph, donated, HARDWARE)
     schedule = plan.schedule

@@ -2,6 +2,11 @@ import functools
 import os
 import zlib
 
+import braze.runtime.plans  # noqa: F401  It sets the switch from BRAZE_DEBUG.
+from braze.ir.passes import pipeline
+
+pipeline.verifying = True
+
 if os.environ.get("BRAZE_BACKEND") == "triton-interpreter":
     from braze.backends.triton import compiler, interpreter
 

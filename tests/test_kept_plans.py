@@ -9,10 +9,10 @@ import pytest
 PROGRAM = """
 import sys
 import braze
-from braze.runtime import plans
+from braze.ir.passes import pipeline
 
-passes, optimized = [], plans.optimized
-plans.optimized = lambda graph: passes.append(graph) or optimized(graph)
+passes, simplify = [], pipeline.simplify
+pipeline.simplify = lambda graph: passes.append(graph) or simplify(graph)
 braze.manual_seed(0)
 layers = [braze.nn.Embedding(9, 70), *(braze.nn.Linear(70, 70) for _ in range(14))]
 layers.append(braze.nn.Softmax(int(sys.argv[1])))

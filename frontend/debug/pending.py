@@ -11,14 +11,14 @@ from braze import sharing
 from braze.ir.graph import Graph
 from braze.ir.kernel import Kernel
 from braze.ir.kernel_printer import kernels_text
-from braze.ir.passes.inline import inline
+from braze.ir.passes import pipeline
 from braze.ir.printer import graph_text, labelled_network
 from braze.runtime import plans, realize
-from braze.runtime.lazy import Node
+from braze.runtime.lazy import Node, this_thread
 from braze.runtime.selection import Program
 from braze.tensors import Tensor
 
-STAGES = ("recorded", "optimized", "kernels", "source", "asm")
+STAGES = ("recorded", "simplified", "optimized", "kernels", "source", "asm")
 BACKENDS = {"llvm": "braze.runtime.cpu.kernels", "triton": "braze.runtime.triton_plans"}
 
 
@@ -50,8 +50,10 @@ class DrawnGraph(nx.MultiDiGraph):  # type: ignore[misc]
 
 
 def graph(*tensors: Tensor) -> nx.MultiDiGraph:
-    """Return the pending computation in primitives. Nodes have `op`, `shape`, `dtype` and `output`."""
-    return DrawnGraph(labelled_network(plans.optimized(inline(_recorded(tensors)))))
+    """Return the simplified graph, as a pass gets it. Nodes have `op`, `shape`, `dtype` and `output`."""
+    return DrawnGraph(
+        labelled_network(pipeline.simplified(_recorded(tensors), this_thread.pending.extensions))
+    )
 
 
 def dump(*tensors: Tensor, stage: str = "optimized", backend: str | None = None) -> str:
@@ -63,11 +65,14 @@ def dump(*tensors: Tensor, stage: str = "optimized", backend: str | None = None)
     recorded = _recorded(tensors)
     if stage == "recorded":
         return graph_text(recorded)
-    optimized = plans.optimized(inline(recorded))
-    if stage == "optimized":
-        return graph_text(optimized)
+    simplified = pipeline.simplified(recorded, this_thread.pending.extensions)
+    if stage == "simplified":
+        return graph_text(simplified)
     generator = importlib.import_module(BACKENDS[backend])  # Compilers are slow to import.
-    plan = generator.kernels_for(optimized, ())
+    if stage == "optimized":
+        options = pipeline.Options(device=generator.hardware())
+        return graph_text(pipeline.run(simplified, options, pipeline.FIRST_FOR_DEVICE, "lower"))
+    plan = generator.kernels_for(simplified, ())
     if stage == "kernels":
         return kernels_text(plan)
     steps = [(position, step) for position, step in enumerate(plan.steps) if isinstance(step, Kernel)]

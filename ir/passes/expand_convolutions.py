@@ -37,10 +37,9 @@ def expand_convolutions(graph: Graph, hardware: Hardware) -> Graph:
     if all(node.kind is not Kind.CONVOLUTION for node in graph.nodes):
         return graph
     leaving = set(in_order(graph.outputs, lambda node: node.kind is not Kind.ELEMENTWISE))
-    leaves = (node in leaving for node in graph.nodes)
 
     def expand(node: Value) -> Value:
-        row_major = next(leaves)
+        row_major = node in leaving
         if node.kind is not Kind.CONVOLUTION:
             return node
         first, second = (x if hardware.multiplies_halves else x.widened() for x in node.operands)
@@ -61,7 +60,7 @@ def expand_convolutions(graph: Graph, hardware: Hardware) -> Graph:
             return winograd.weight(first, second, windows)
         return _weight(first, second, windows, groups)
 
-    return simplify(graph.rewritten(expand))
+    return simplify(graph.rewrite(expand))
 
 
 def _split(x: Value, dim: int, groups: int) -> Value:

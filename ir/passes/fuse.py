@@ -8,7 +8,9 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+
+import networkx as nx
 
 from braze.ir import notes, symbolic
 from braze.ir.kernel import (
@@ -19,7 +21,6 @@ from braze.ir.kernel import (
     Scalars,
     Schedule,
     Storage,
-    awaited,
     count,
     new_axis,
 )
@@ -36,54 +37,45 @@ FEWEST_ROWS = 4
 FEWEST_COLUMNS = 256
 
 
-@dataclass(eq=False)
-class _Group:
-    step: Kernel | HostStep
-    position: int
-    producers: set[_Group] = field(default_factory=set)
-    consumers: set[_Group] = field(default_factory=set)
-    merged_into: _Group | None = None
-
-    def current(self) -> _Group:
-        group = self
-        while group.merged_into is not None:
-            group = group.merged_into
-        return group
-
-
 def fuse(schedule: Schedule) -> Schedule:
-    groups: list[_Group] = []
-    writers: dict[Storage, list[_Group]] = {}
-    readers: dict[Storage, list[_Group]] = {}
-    for position, step in enumerate(schedule.steps):
-        group = _Group(step, position)
-        group.producers = {x.current() for storage in awaited(step) for x in writers.get(storage, ())}
-        for producer in group.producers:
-            producer.consumers.add(group)
+    # Merging contracts two nodes into the first, whose `step` and `position` then stand for both.
+    groups = schedule.dependencies()
+    nx.set_node_attributes(groups, {node: node for node in groups}, "position")
+    merged_into: dict[int, int] = {}
+
+    def group_of(node: int) -> int:
+        while node in merged_into:
+            node = merged_into[node]
+        return node
+
+    writers: dict[Storage, list[int]] = {}
+    readers: dict[Storage, list[int]] = {}
+    for node, step in enumerate(schedule.steps):
         candidates = [
             (x, storage) for storage in step.reads for x in writers.get(storage, ()) if not storage.pieced
         ]
-        candidates.sort(key=lambda pair: -pair[0].current().position)
+        candidates.sort(key=lambda pair: -groups.nodes[group_of(pair[0])]["position"])
         candidates += [
             (x, storage) for storage in step.reads for x in readers.get(storage, [])[-RECENT_SIBLINGS:]
         ]
-        groups.append(group)
         for storage in step.writes:
-            writers.setdefault(storage, []).append(group)
+            writers.setdefault(storage, []).append(node)
         for storage in step.reads:
-            readers.setdefault(storage, []).append(group)
+            readers.setdefault(storage, []).append(node)
         for candidate, storage in candidates:
-            refusal = _try_merge(candidate.current(), group.current(), storage, schedule.scalars)
-            if refusal and candidate in writers.get(storage, ()) and (listener := notes.listener.get()):
+            earlier, later = group_of(candidate), group_of(node)
+            if earlier == later:
+                continue
+            if (refusal := _try_merge(groups, earlier, later, storage, schedule.scalars)) is None:
+                merged_into[later] = earlier
+            elif candidate in writers.get(storage, ()) and (listener := notes.listener.get()):
                 listener.refusals.append((storage, step.writes, refusal))
 
-    remaining = sorted(
-        (group for group in groups if group.merged_into is None), key=lambda group: group.position
-    )
+    remaining = sorted(groups.nodes.values(), key=lambda group: group["position"])
     needed = set(schedule.outputs)
     steps: list[Kernel | HostStep] = []
     for group in reversed(remaining):
-        step = group.step
+        step = group["step"]
         if isinstance(step, Kernel) and step.check is None:
             step = replace(step, stores=tuple(store for store in step.stores if store.storage in needed))
             if not step.stores:
@@ -103,37 +95,39 @@ def _why_alone(step: Kernel | HostStep) -> str | None:
     return None if step.copied is None else "a plain copy stays alone, so that sharing memory can drop it"
 
 
-def _try_merge(earlier: _Group, later: _Group, storage: Storage, scalars: Scalars) -> str | None:
+def _try_merge(
+    groups: nx.DiGraph, earlier: int, later: int, storage: Storage, scalars: Scalars
+) -> str | None:
     """Return the reason if the two stay apart."""
-    if earlier is later:
-        return None
-    if earlier.position > later.position:
+    data = groups.nodes
+    begin, end = data[earlier]["position"], data[later]["position"]
+    if begin > end:
         return "the reader has joined a kernel that runs earlier"
-    first, second = earlier.step, later.step
+    first, second = data[earlier]["step"], data[later]["step"]
     if refusal := _why_alone(first) or _why_alone(second):
         return refusal
     assert isinstance(first, Kernel) and isinstance(second, Kernel)
     if second.form is Form.DOT:
         return "a matrix product starts a kernel of its own, which reads its operands from memory"
+    producers = [x for x in groups.predecessors(later) if x != earlier]
     if second.overwrites and any(
-        isinstance(x.step, Kernel) and x.step.copied in first.reads for x in later.producers
+        isinstance(step := data[x]["step"], Kernel) and step.copied in first.reads
+        for x in groups.predecessors(later)
     ):
         return "the first reads a buffer that the second may then update in place"
-    if all(producer.position < earlier.position for producer in later.producers - {earlier}):
-        position = earlier.position
-    elif all(consumer.position > later.position for consumer in earlier.consumers - {later}):
-        position = later.position
+    if all(data[x]["position"] < begin for x in producers):
+        position = begin
+    elif all(data[x]["position"] > end for x in groups.successors(earlier) if x != later):
+        position = end
     else:
         return "other kernels must run between the two"
     if isinstance(merged := _merged(first, second, storage, scalars), str):
         return merged
-    earlier.step, earlier.position, later.merged_into = merged, position, earlier
-    for producer in later.producers:
-        producer.consumers = (producer.consumers - {later}) | {earlier}
-    for consumer in later.consumers:
-        consumer.producers = (consumer.producers - {later}) | {earlier}
-    earlier.producers = (earlier.producers | later.producers) - {earlier, later}
-    earlier.consumers = (earlier.consumers | later.consumers) - {earlier, later}
+    data[earlier].update(step=merged, position=position)
+    groups.add_edges_from(
+        [(x, earlier) for x in producers] + [(earlier, x) for x in groups.successors(later)]
+    )
+    groups.remove_node(later)
     return None
 
 

@@ -3,24 +3,22 @@
 from __future__ import annotations
 
 from braze.ir.graph import Graph
-from braze.ir.primitives.markers import AFTER, CALL, PICK
+from braze.ir.primitives.markers import AFTER, CALL
 from braze.ir.value import Kind, Value, in_order
 
 
 def inline(graph: Graph) -> Graph:
-    expanded: dict[Value, list[Value]] = {}
-    new: dict[Value, Value] = {}
-    checks: list[Value] = []
-    for node in graph.nodes:
-        operands = [new[operand] for operand in node.operands]
-        if node.primitive is CALL:
-            expanded[node] = _expand(node, operands, checks)
-            new[node] = expanded[node][0]
-        elif node.primitive is PICK and node.operands[0] in expanded:
-            new[node] = expanded[node.operands[0]][node.attributes["position"]]
-        else:
-            new[node] = node.with_operands(operands)
-    return Graph(graph.inputs, graph.numbers, [new[node] for node in graph.outputs], checks)
+    for call in [node for node in graph.nodes if node.primitive is CALL]:
+        checks: list[Value] = []
+        results = _expand(call, list(call.operands), checks)
+        for check in checks:
+            graph.add_check(check)
+        if "results" not in call.attributes:
+            graph.replace(call, results[0])
+            continue
+        for pick in graph.users(call):
+            graph.replace(pick, results[pick.attributes["position"]])
+    return graph
 
 
 def _expand(call: Value, operands: list[Value], checks: list[Value]) -> list[Value]:

@@ -55,8 +55,9 @@ def lower(graph: Graph, donated: Sequence[int]) -> Schedule:
     if listener := notes.listener.get():
         listener.storages, listener.fastest = lowering.storages, lowering.fastest
     number_types = [node.dtype for node in graph.numbers]
+    overwritable = [inputs[position] for position in donated]
     return Schedule(
-        inputs, number_types, list(outputs), [inputs[i] for i in donated], steps, lowering.scalars
+        inputs, number_types, list(outputs), overwritable, steps, lowering.scalars, graph.preparations
     )
 
 

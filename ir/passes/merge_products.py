@@ -6,7 +6,6 @@ of reductions. One product writes the result once, where each term would read an
 
 from __future__ import annotations
 
-import collections
 from collections.abc import Hashable, Sequence
 
 import braze.ir as ir
@@ -25,16 +24,13 @@ DEEPEST_TERM = 128
 def merge_products(graph: Graph) -> Graph:
     if sum(node.primitive is MATMUL for node in graph.nodes) < FEWEST_TERMS:
         return graph
-    uses = collections.Counter([*graph.outputs, *(x for node in graph.nodes for x in node.operands)])
-    summed = {x for node in graph.nodes if node.primitive is elementwise.add for x in node.operands}
 
     def is_inner_sum(node: Value) -> bool:
-        return node.primitive is elementwise.add and uses[node] == 1 and node in summed
+        alone = node.primitive is elementwise.add and graph.use_count(node) == 1
+        return alone and any(user.primitive is elementwise.add for user in graph.users(node))
 
-    new: dict[Value, Value] = {}
     merged = False
     for node in graph.nodes:
-        new[node] = node.with_operands([new[operand] for operand in node.operands])
         if node.primitive is not elementwise.add or node.ndim > 2 or is_inner_sum(node):
             continue
         kinds: dict[Hashable, list[Value]] = {}
@@ -43,14 +39,12 @@ def merge_products(graph: Graph) -> Graph:
             if is_inner_sum(term := stack.pop()):
                 stack += term.operands
             else:
-                kinds.setdefault(_kind(new[term]) if uses[term] == 1 else None, []).append(new[term])
+                kinds.setdefault(_kind(term) if graph.use_count(term) == 1 else None, []).append(term)
         if mergeable := [kind for kind, own in kinds.items() if kind and len(own) >= FEWEST_TERMS]:
             terms = [x for kind, own in kinds.items() for x in ([_merged(own)] if kind in mergeable else own)]
-            new[node], merged = sum(terms[1:], terms[0]), True
-    if not merged:
-        return graph
-    results, checks = ([new[node] for node in own] for own in (graph.outputs, graph.checks))
-    return simplify(Graph(graph.inputs, graph.numbers, results, checks))
+            graph.replace(node, sum(terms[1:], terms[0]))
+            merged = True
+    return simplify(graph) if merged else graph
 
 
 def _column_sum(term: Value) -> Value | None:

@@ -8,9 +8,7 @@ from __future__ import annotations
 import heapq
 from dataclasses import replace
 
-import networkx as nx
-
-from braze.ir.kernel import HostStep, Kernel, Schedule, Storage, awaited, is_fallible
+from braze.ir.kernel import HostStep, Kernel, Schedule, Storage, is_fallible
 from braze.ir.passes.plan_memory import overwritable
 from braze.ir.symbolic import hint
 
@@ -20,19 +18,14 @@ def _bytes(storage: Storage) -> int:
 
 
 def order(schedule: Schedule) -> Schedule:
-    steps = schedule.steps
-    needs = nx.DiGraph()
-    needs.add_nodes_from(range(len(steps)))
-    writers: dict[Storage, list[int]] = {}
+    steps, needs = schedule.steps, schedule.dependencies()
     readers: dict[Storage, set[int]] = {}
     for position, step in enumerate(steps):
-        needs.add_edges_from((x, position) for storage in awaited(step) for x in writers.get(storage, ()))
-        for storage in step.writes:
-            writers.setdefault(storage, []).append(position)
         for storage in step.reads:
             readers.setdefault(storage, set()).add(position)
 
     donated, outputs = set(schedule.donated), set(schedule.outputs)
+    lasting = outputs.union(schedule.inputs)
     fallible = {position for position, step in enumerate(steps) if is_fallible(step)}
 
     def waits(step: Kernel | HostStep) -> list[set[int]]:
@@ -70,8 +63,8 @@ def order(schedule: Schedule) -> Schedule:
     def frees_memory(position: int) -> bool:
         """Each of the readers that a temporary still has counts as freeing an equal share of it."""
         step = steps[position]
-        freed = sum(_bytes(x) / len(readers[x]) for x in step.reads if x in writers and x not in outputs)
-        return freed > sum(_bytes(x) for x in step.writes if x not in outputs)
+        freed = sum(_bytes(x) / len(readers[x]) for x in step.reads if x not in lasting)
+        return freed > sum(_bytes(x) for x in step.writes if x not in lasting)
 
     def run(position: int) -> list[tuple[bool, int]]:
         """Run a step after what it needs and waits for. Return the steps that are due because of those."""

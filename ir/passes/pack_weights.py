@@ -1,18 +1,16 @@
 """Lay out once a matrix that many products read, in the panels of the CPU's matmul. Needs a simplified graph.
 
-A weight that is steady, as in inference, is packed ahead of the plan and becomes a further input. One that
-several products of the plan share, as in a recurrence, is packed within it.
+A weight that stays the same between runs, as in inference, is packed ahead of the plan and becomes a further
+input. One that several products of the plan share, as in a recurrence, is packed within it.
 """
 
 from __future__ import annotations
 
-import collections
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import braze.ir as ir
 from braze.ir import Value
-from braze.ir.graph import Graph
+from braze.ir.graph import Graph, Preparation
 from braze.ir.primitives.convolution import is_patches
 from braze.ir.primitives.markers import store
 from braze.ir.primitives.reductions import MATMUL, from_panels
@@ -27,43 +25,27 @@ FEWEST_SHARERS = 3
 MOST_GROWTH = 6
 
 
-@dataclass(frozen=True)
-class Preparation:
-    """`graph` computes a further input of a plan from the plan's input at `position`."""
-
-    position: int
-    graph: Graph
-
-
-def pack_weights(
-    graph: Graph, donated: Sequence[int], panel: int | None, preparations: list[Preparation]
-) -> Graph:
-    """Add to `preparations` one for each further input. A device with no `panel` packs nothing."""
+def pack_weights(graph: Graph, donated: Sequence[int], panel: int | None) -> Graph:
+    """A device with no `panel` packs nothing."""
     if panel is None or not (products := [node for node in graph.nodes if _gains(node, panel)]):
         return graph
     steady = {x: i for i, x in enumerate(graph.inputs) if x.attributes.get("steady") and i not in donated}
     origins = _sole_origins(graph) if steady else {}
-    sharers = collections.Counter(node.operands[1] for node in products)
-    prepared: dict[Value, Value] = {}
-    for right in sharers:
+    sharers: dict[Value, list[Value]] = {}
+    for node in products:
+        sharers.setdefault(node.operands[1], []).append(node)
+    for right, users in sharers.items():
         weight = origins.get(right)
         if weight in steady and hint(right.numel()) <= MOST_GROWTH * hint(weight.numel()):
-            packed = _panels(right, panel)
-            prepared[right] = parameter(packed.shape, packed.dtype)
-            preparations.append(Preparation(steady[weight], Graph([weight], (), [packed])))
-
-    new: dict[Value, Value] = {}
-    chosen, views = set(products), dict[Value, Value]()
-    for node in graph.nodes:
-        operands = [new[operand] for operand in node.operands]
-        if node in chosen and ((right := node.operands[1]) in prepared or sharers[right] >= FEWEST_SHARERS):
-            if right not in views:
-                packed = prepared[right] if right in prepared else store(_panels(operands[1], panel), True)
-                views[right] = from_panels(packed, right.shape)
-            operands[1] = views[right]
-        new[node] = node.with_operands(operands)
-    outputs, checks = ([new[node] for node in own] for own in (graph.outputs, graph.checks))
-    return Graph([*graph.inputs, *prepared.values()], graph.numbers, outputs, checks)
+            preparation = Preparation(steady[weight], Graph([weight], (), [_panels(right, panel)]).copy())
+            packed = parameter(preparation.graph.outputs[0].shape, right.dtype)
+            graph.inputs, graph.preparations = (*graph.inputs, packed), (*graph.preparations, preparation)
+        elif len(users) >= FEWEST_SHARERS:
+            packed = store(_panels(right, panel), True)
+        else:
+            continue
+        graph.replace(right, from_panels(packed, right.shape), users)
+    return graph
 
 
 def _gains(node: Value, panel: int) -> bool:
@@ -71,7 +53,8 @@ def _gains(node: Value, panel: int) -> bool:
         return False
     left, right = node.operands
     fixed = all(isinstance(extent, int) for extent in right.shape)
-    return fixed and not is_patches(right) and right.shape[-1] >= panel and hint(left.shape[-2]) <= MOST_ROWS
+    suits = fixed and left is not right and not is_patches(right)
+    return suits and right.shape[-1] >= panel and hint(left.shape[-2]) <= MOST_ROWS
 
 
 def _sole_origins(graph: Graph) -> dict[Value, Value | None]:

@@ -13,7 +13,6 @@ from dataclasses import dataclass
 
 from braze.ir import symbolic
 from braze.ir.kernel import Form, HostStep, Kernel, Schedule, Storage, Store, is_fallible, scalars_in_order
-from braze.ir.passes.pack_weights import Preparation
 
 
 @dataclass(frozen=True)
@@ -24,7 +23,6 @@ class MemoryPlan:
     steps: list[Kernel | HostStep]  # Without the copies that sharing made needless.
     home: dict[Storage, Storage]
     lifetimes: dict[Storage, tuple[int, int]]  # Each temporary home's first and last step.
-    preparations: Sequence[Preparation] = ()  # What gives the last of the schedule's inputs.
 
     def fresh_stores(self, kernel: Kernel) -> list[bool]:
         """Say for each store whether it writes memory that the kernel does not also read."""

@@ -31,7 +31,7 @@ def simplify(graph: Graph) -> Graph:
         settled.add(node)
         return node
 
-    return graph.rewritten(settle)
+    return graph.rewrite(settle)
 
 
 def _identity(node: Value) -> Hashable:

@@ -30,6 +30,7 @@ def result_type(*operands: Operand) -> dtypes.dtype:
 CAST = Primitive("cast", Kind.ELEMENTWISE, cost=1)
 BITCAST = Primitive("bitcast", Kind.ELEMENTWISE, lambda node, x: np.array(x).view(node.dtype.numpy))
 WHERE = Primitive("where", Kind.ELEMENTWISE, lambda node, *arrays: np.where(*arrays), cost=1)
+WHERE.arity = 3
 
 
 def _cast_reference(node: Value, x: Any) -> Any:
@@ -90,6 +91,7 @@ class Elementwise(Primitive):
     ) -> None:
         super().__init__(name, Kind.ELEMENTWISE, lambda node, *arrays: function(*arrays), cost)
         self.rule = rule
+        self.arity = getattr(function, "nin", None) or function.__code__.co_argcount
         self.takes = takes
         self.compares = compares
 
@@ -118,7 +120,8 @@ def _math(name: str, function: Callable[..., Any], rule: GradientRule | None, co
 
 
 def _scalar_function(function: Callable[[float], float]) -> Callable[..., Any]:
-    return np.vectorize(function, otypes=[np.float64])
+    vectorized = np.vectorize(function, otypes=[np.float64])
+    return lambda x: vectorized(x)
 
 
 def _log_gamma(x: float) -> float:

@@ -61,7 +61,7 @@ def _preparer(graph: Graph) -> tuple[str, Launch]:
     """Return a name for what `graph` computes from a weight, and its launch. Like layers share both."""
     name = graph_text(graph)
     if name not in _preparers:
-        remember(_preparers, name, _compile(graph, ()).bind({}), LOADED_PREPARERS)
+        remember(_preparers, name, _compile(graph.copy(), ()).bind({}), LOADED_PREPARERS)
     return name, _preparers[name]
 
 
@@ -72,7 +72,7 @@ class CpuPlan(KernelPlan):
         self.loaded = {step: kernels.load(code.text, code.routines) for step, code in self.codes.items()}
         self.fixed_entries: dict[Kernel, tuple[int, bytes]] = {}
         self.latest_layout: object = None
-        self.preparations = [(x.position, *_preparer(x.graph)) for x in self.memory.preparations]
+        self.preparations = [(x.position, *_preparer(x.graph)) for x in self.memory.schedule.preparations]
 
     def bind(self, sizes: Mapping[str, int]) -> Launch:
         return _Launch(self, sizes).run

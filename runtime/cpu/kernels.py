@@ -33,9 +33,13 @@ _generated: dict[Hashable, KernelCode] = {}
 plans.caches.append(_generated)
 
 
-def kernels_for(graph: Graph, donated: Sequence[int]) -> MemoryPlan:
+def hardware() -> Hardware:
     # Winograd's error is more than rounding: a sum of zeros need not be zero, and NaN leaves its window.
-    return to_kernels(graph, donated, dataclasses.replace(HARDWARE, uses_winograd=settings.allow_tf32))
+    return dataclasses.replace(HARDWARE, uses_winograd=settings.allow_tf32)
+
+
+def kernels_for(graph: Graph, donated: Sequence[int]) -> MemoryPlan:
+    return to_kernels(graph, donated, hardware())
 
 
 def kernel_code(kernel: Kernel, plan: MemoryPlan) -> KernelCode:

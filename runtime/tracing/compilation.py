@@ -13,7 +13,7 @@ from braze.ir.costs import moved_bytes, product_flops
 from braze.ir.graph import Graph
 from braze.ir.kernel import HostStep, Kernel, Schedule, Storage
 from braze.ir.kernel_printer import buffer_names, step_text
-from braze.ir.passes.inline import inline
+from braze.ir.passes import pipeline
 from braze.ir.passes.plan_memory import MemoryPlan
 from braze.ir.printer import graph_text
 from braze.ir.provenance import Provenance
@@ -41,11 +41,10 @@ class Compilation:
         self.stages = [Stage("recorded", recorded, {})]
         self.notes = notes.Notes(self._observe)
         self._texts: dict[Kernel | HostStep, str] = {}
-        self._observe("inline", inline(recorded))
-        self._observe("simplify", plans.optimized(self.provenance.graph))
         token = notes.listener.set(self.notes)
         try:
-            plan = executor_for(program.device).plan(self.provenance.graph, program.donated)
+            graph = pipeline.simplified(recorded, program.extensions)
+            plan = executor_for(program.device).plan(graph, program.donated)
         finally:
             notes.listener.reset(token)
         # The reference backend and the meta device run no kernels.
@@ -60,7 +59,8 @@ class Compilation:
             self.provenance.follow(result)
         elif isinstance(result, MemoryPlan):
             notes.listener.set(None)  # The plans that pack its weights come next.
-        self.stages.append(Stage(name, result, self.provenance.names))
+        if name != "apply_extensions" or self.program.extensions:
+            self.stages.append(Stage(name, result, self.provenance.names))
 
     @cached_property
     def attribution(self) -> Attribution:

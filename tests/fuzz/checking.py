@@ -12,6 +12,7 @@ import torch
 
 import braze
 from braze import sharing
+from braze.ir.passes import pipeline
 from braze.ir.passes.plan_memory import MemoryPlan
 from braze.runtime import executors, realize, settings, threads
 from braze.runtime.cpu import executor
@@ -29,6 +30,7 @@ def configured(backend, script):
         realize.forget_plans()
 
     with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(pipeline, "verifying", True)
         patch.setattr(settings, "backend", backend)
         patch.setattr(settings, "guarded_side", script.guarded_side)
         patch.setattr(threads, "_count", script.threads)

@@ -14,7 +14,7 @@ import braze.nn.functional as F
 from braze.backends.triton import compiler
 from braze.backends.triton.interpreter import interpret
 from braze.ir.kernel import Form, Kernel
-from braze.ir.passes.inline import inline
+from braze.ir.passes.pipeline import simplified
 from braze.ir.primitives.elementwise import philox_rounds
 from braze.runtime import plans, realize, settings, triton_plans
 from braze.runtime.cuda import launches
@@ -30,7 +30,7 @@ def stored(*shapes, dtype=braze.float32):
 
 def plan_of(*results):
     nodes = [dense_node(result) for result in results]
-    graph = plans.optimized(inline(plans.recorded_graph(realize.program_for(nodes))))
+    graph = simplified(plans.recorded_graph(realize.program_for(nodes)))
     return triton_plans.kernels_for(graph, ())
 
 
