@@ -94,6 +94,11 @@ def test_attributes_are_looked_up_in_pytorchs_order(lib):
     yield layer(x), dict(layer.state_dict())
     layer.__class__ = Mixed
     yield layer(x)
+    with pytest.MonkeyPatch.context() as patch:
+        layer = lib.nn.BatchNorm1d(2).eval()
+        for name in "bias", "running_mean":
+            patch.setattr(type(layer), name, property(lambda module: lib.full((2,), 5.0)), raising=False)
+            yield layer(lib.ones(3, 2))
     original = lib.nn.Module.__getattr__
     with pytest.MonkeyPatch.context() as patch:
         layer = lib.nn.Linear(2, 1)
@@ -142,6 +147,47 @@ def test_a_subclass_may_wrap_the_call(lib):
     layer = Counting()
     layer.register_forward_hook(double_output)
     yield layer(3), layer._wrapped_call_impl(3)
+    layer = lib.nn.Identity()
+    for holder in lib.nn.Module, layer:
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(holder, "_call_impl", lambda *given: len(given))
+            yield layer(5)
+
+
+@on_both
+def test_assigning_a_buffer_goes_through_register_buffer(lib):
+    class Doubling(lib.nn.Module):
+        def register_buffer(self, name, tensor, persistent=True):
+            super().register_buffer(name, tensor * 2, persistent)
+
+    module = Doubling()
+    for name in "kept", "scratch":
+        module.register_buffer(name, lib.ones(1), persistent=name == "kept")
+        setattr(module, name, lib.full((1,), 3.0))
+    yield dict(module.named_buffers()), list(module.state_dict())
+
+
+@on_both
+def test_containers_edit_their_tables_as_pytorchs_do(lib):
+    for container in lib.nn.Sequential(lib.nn.ReLU()), lib.nn.ModuleList([lib.nn.ReLU()]):
+        shallow = copy.copy(container)
+        container.insert(0, lib.nn.Tanh())
+        yield repr(shallow)
+        del container[1]
+        yield repr(shallow), repr(container), type(container._modules).__name__
+
+
+@on_both
+def test_conversion_keeps_identities_except_to_and_from_meta(lib):
+    layer = lib.nn.Linear(2, 1)
+    layer(lib.ones(2)).backward()
+    weight, gradient = layer.weight, layer.weight.grad
+    layer.double()
+    yield layer.weight is weight, layer.weight.grad is gradient, weight, gradient
+    layer.to("meta")
+    yield layer.weight is weight, layer.weight.is_meta, layer.weight.grad.is_meta, weight, gradient
+    weight = layer.weight
+    yield layer.to_empty(device="cpu").weight is weight, weight.is_meta, layer.weight.requires_grad
 
 
 @on_both
@@ -316,8 +362,8 @@ def test_registration_hooks_see_and_replace_members(lib, kind):
 
 OLDER_HOOKS = {
     "Linear(3, 2)": (4, 3),
-    "Linear(3, 2) ": (2, 4, 3),
-    "Linear(3, 2)  ": (3,),
+    "Linear(3, 4)": (2, 4, 3),
+    "Linear(3, 5)": (3,),
     "Linear(3, 2, bias=False)": (4, 3),
     "Conv2d(1, 2, 2)": (2, 1, 3, 3),
     "Conv2d(1, 2, 2, bias=False)": (2, 1, 3, 3),
@@ -350,6 +396,14 @@ def test_the_older_backward_hook_sees_the_last_operation(lib, source):
     layer(x - 1).sin().sum().backward()
     yield seen, x.grad, [parameter.grad for parameter in layer.parameters()]
     yield raised(layer.register_full_backward_hook, hook)
+
+
+@on_both
+def test_the_older_backward_hook_on_an_embedding(lib):
+    layer, seen = lib.nn.Embedding(3, 2), []
+    layer.register_backward_hook(lambda module, *gradients: seen.append(gradients))
+    layer(lib.tensor([1, 1, 2])).sum().backward()
+    yield seen
 
 
 @on_both
@@ -425,14 +479,24 @@ def test_a_compiled_module_is_saved_for_pytorch():
 
 @pytest.mark.parametrize("given", [None, "float32", "bfloat16"])
 @pytest.mark.parametrize("fed", ["float32", "bfloat16"])
-@pytest.mark.parametrize("name", ["RNNCell", "GRUCell", "LSTMCell", "RNN", "GRU", "LSTM"])
+@pytest.mark.parametrize("name", ["RNNCell", "GRUCell", "LSTMCell", "RNN", "GRU"])
 @on_both(rtol=2e-2, atol=2e-2)  # Of bfloat16.
 def test_recurrent_dtypes_under_autocast(lib, name, fed, given):
     layer, x = getattr(lib.nn, name)(2, 3), leaf(lib, 4, 2, dtype=getattr(lib, fed))
     state = given and leaf(lib, 4 if "Cell" in name else 1, 3, dtype=getattr(lib, given))
-    # oneDNN's LSTM, which not every processor gets, rounds everything.
-    with torch.backends.mkldnn.flags(enabled=False), lib.autocast("cpu", dtype=lib.bfloat16):
+    with lib.autocast("cpu", dtype=lib.bfloat16):
         yield layer(x, (state, state) if given and "LSTM" in name else state)
+
+
+@pytest.mark.parametrize("kind", ["plain", "projected", "packed"])
+@on_both(rtol=2e-2, atol=2e-2)  # Of bfloat16.
+def test_lstm_dtypes_under_autocast(lib, kind):
+    if kind == "plain" and not torch.ops.mkldnn._is_mkldnn_bf16_supported():
+        pytest.skip("PyTorch's LSTM needs oneDNN's bfloat16")
+    layer, x = lib.nn.LSTM(2, 3, 2, proj_size=2 if kind == "projected" else 0), leaf(lib, 4, 2, 2)
+    with lib.autocast("cpu", dtype=lib.bfloat16):
+        output, states = layer(lib.nn.utils.rnn.pack_padded_sequence(x, [4, 2]) if kind == "packed" else x)
+    yield output.data, states
 
 
 @on_both

@@ -37,6 +37,8 @@ def _places(rule: Any) -> list[int]:
         return list(range(count))
     if rule.name == "linear" and count == 3:
         return [2, 0, 1]
+    if rule.name == "embedding":
+        return [1]  # The indices have no place.
     if rule.name == "batch_norm" and count > 3:
         return [0, 3, 4]  # The running statistics lie between.
     return list(range(max(count, _PLACES.get(rule.name, 0))))

@@ -8,6 +8,7 @@ import braze
 from braze.nn import functional as F
 from braze.nn.functional.normalization import batch_norm
 from braze.nn.modules.lazy import LazyModuleMixin
+from braze.nn.modules.members import member, weight_and_bias
 from braze.nn.modules.normalization import _AffineNorm
 from braze.nn.parameter import UninitializedBuffer, UninitializedParameter, is_lazy
 from braze.tensors import Tensor
@@ -66,18 +67,20 @@ class _NormBase(_AffineNorm):
 class _BatchNorm(_NormBase):
     def forward(self, input: Tensor) -> Any:
         self._check_input_dim(input)
-        mean, variance, momentum = self.running_mean, self.running_var, self.momentum
+        mean, variance = member(self, "running_mean", "_buffers"), member(self, "running_var", "_buffers")
+        momentum = self.momentum
         if self.training and not self.track_running_stats:
             mean = variance = None
-        elif self.training and self.num_batches_tracked is not None:
-            self.num_batches_tracked.add_(1)
+        elif self.training and (count := member(self, "num_batches_tracked", "_buffers")) is not None:
+            count.add_(1)
             if momentum is None:
-                momentum = 1 / self.num_batches_tracked.double()
+                momentum = 1 / count.double()
                 # Reading the count would end the graph here, but a replacement expects a number.
                 momentum = momentum if F.batch_norm is batch_norm else momentum.item()
         training = self.training or mean is None
         momentum = 0.0 if momentum is None else momentum
-        return F.batch_norm(input, mean, variance, self.weight, self.bias, training, momentum, self.eps)
+        weight, bias = weight_and_bias(self)
+        return F.batch_norm(input, mean, variance, weight, bias, training, momentum, self.eps)
 
 
 class _LazyNormBase(LazyModuleMixin, _NormBase):

@@ -20,6 +20,10 @@ def _position(index: Any, count: int) -> int:
     return position % count
 
 
+def _numbered(modules: Iterable[Any]) -> Iterator[tuple[str, Any]]:
+    return ((str(position), module) for position, module in enumerate(modules))
+
+
 class _ModuleSequence(Module):
     def __len__(self) -> int:
         return len(self._modules)
@@ -30,16 +34,13 @@ class _ModuleSequence(Module):
     def _key(self, index: Any) -> str:
         return list(self._modules)[_position(index, len(self))]
 
-    def _renumber(self, modules: list[Any]) -> None:
-        self._modules = {str(position): module for position, module in enumerate(modules)}
-
     def __setitem__(self, index: int, module: Module) -> None:
         setattr(self, self._key(index), module)
 
     def __delitem__(self, index: int | slice) -> None:
-        modules = list(self)
-        del modules[index]
-        self._renumber(modules)
+        for key in list(self._modules)[index] if isinstance(index, slice) else [self._key(index)]:
+            delattr(self, key)
+        self._modules = OrderedDict(_numbered(self._modules.values()))
 
     def append(self, module: Module) -> Self:
         self.add_module(str(len(self)), module)
@@ -57,7 +58,8 @@ class _ModuleSequence(Module):
             raise TypeError(f"insert: expected a Module, not {type(module).__name__}")
         modules = list(self)
         modules.insert(index, module)
-        self._renumber(modules)
+        self._modules.clear()
+        self._modules.update(_numbered(modules))
         return self
 
     def pop(self, key: int | slice) -> Any:
@@ -70,7 +72,7 @@ class Sequential(_ModuleSequence):
     def __init__(self, *modules: Any) -> None:
         super().__init__()
         named = len(modules) == 1 and isinstance(modules[0], OrderedDict)
-        for name, module in modules[0].items() if named else zip(map(str, itertools.count()), modules):
+        for name, module in modules[0].items() if named else _numbered(modules):
             self.add_module(name, module)
 
     def __getitem__(self, index: int | slice) -> Any:

@@ -10,6 +10,7 @@ from braze.nn import init
 from braze.nn.functional.common import per_dimension
 from braze.nn.modules.layer import Layer
 from braze.nn.modules.lazy import LazyModuleMixin
+from braze.nn.modules.members import weight_and_bias
 from braze.nn.parameter import UninitializedParameter
 from braze.tensors import Tensor
 
@@ -102,7 +103,8 @@ class _Convolution(_ConvNd):
         return self._operation()(input, weight, bias, self.stride, padding, self.dilation, self.groups)
 
     def forward(self, input: Tensor) -> Any:
-        return self._conv_forward(input, self.weight, self.bias)
+        weight, bias = weight_and_bias(self)
+        return self._conv_forward(input, weight, bias)
 
 
 class _ConvTransposeNd(_ConvNd):

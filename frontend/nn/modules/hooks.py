@@ -84,7 +84,7 @@ def _hook_last_operation(module: Module, result: Any, older: list[Hook]) -> None
         warnings.warn(
             "register_backward_hook sees only a module's last operation; use register_full_backward_hook",
             FutureWarning,
-            stacklevel=5,
+            stacklevel=6,
         )
         for hook in older:
             operation.register_hook(functools.partial(hook, module))
@@ -134,7 +134,7 @@ def call(
                 try:
                     result = run_forward_hook(key, hook)
                 except Exception as error:
-                    warnings.warn(f"a hook raised {error!r} while another error was raised", stacklevel=4)
+                    warnings.warn(f"a hook raised {error!r} while another error was raised", stacklevel=5)
         raise
     if backward is not None:
         result = backward.tapped_result(result)

@@ -9,6 +9,7 @@ from braze.nn import functional as F
 from braze.nn import init
 from braze.nn.modules.layer import Layer
 from braze.nn.modules.lazy import LazyModuleMixin
+from braze.nn.modules.members import weight_and_bias
 from braze.nn.modules.module import Module
 from braze.nn.parameter import UninitializedParameter
 from braze.tensors import Tensor
@@ -37,7 +38,8 @@ class Linear(Layer):
         init._reset_affine(self.weight, self.bias)
 
     def forward(self, input: Tensor) -> Any:
-        return F.linear(input, self.weight, self.bias)
+        weight, bias = weight_and_bias(self)
+        return F.linear(input, weight, bias)
 
 
 class NonDynamicallyQuantizableLinear(Linear):

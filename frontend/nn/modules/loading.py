@@ -23,6 +23,9 @@ class _IncompatibleKeys(NamedTuple):
         return f"_IncompatibleKeys(missing_keys={self.missing_keys}, unexpected_keys={self.unexpected_keys})"
 
 
+_IncompatibleKeys.__module__ = "braze.nn.modules.module"  # Where files look for it.
+
+
 def load_tensor(module: Module, name: str, key: str, saved: Any, assign: bool) -> str | None:
     """Load the tensor `name` from what the checkpoint has under `key`, or return what is wrong with it."""
     tensor = getattr(module, name)

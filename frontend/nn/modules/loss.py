@@ -8,6 +8,7 @@ from braze.nn import functional as F
 from braze.nn.functional.reduction import Flag, chosen_reduction
 from braze.nn.modules.distance import PairwiseDistance
 from braze.nn.modules.layer import Layer
+from braze.nn.modules.members import member
 from braze.tensors import Tensor
 
 
@@ -68,7 +69,11 @@ class NLLLoss(_WeightedLoss):
 
     def forward(self, input: Tensor, target: Tensor) -> Any:
         return F.nll_loss(
-            input, target, weight=self.weight, ignore_index=self.ignore_index, reduction=self.reduction
+            input,
+            target,
+            weight=member(self, "weight", "_buffers"),
+            ignore_index=self.ignore_index,
+            reduction=self.reduction,
         )
 
 
@@ -95,7 +100,7 @@ class CrossEntropyLoss(_WeightedLoss):
         return F.cross_entropy(
             input,
             target,
-            weight=self.weight,
+            weight=member(self, "weight", "_buffers"),
             ignore_index=self.ignore_index,
             reduction=self.reduction,
             label_smoothing=self.label_smoothing,

@@ -75,6 +75,24 @@ def _empty_state() -> dict[str, Any]:
     return state | {"_is_full_backward_hook": None}
 
 
+def _converted(tensor: Any, convert: Callable[[Tensor], Tensor]) -> Any:
+    """Convert a parameter and its gradient in place, so that ties and optimizers stay valid.
+
+    As in PyTorch, one that moves to or from the meta device is replaced, and the old one keeps its values.
+    """
+    data, gradient = tensor.detach(), tensor._grad
+    converted: Any = convert(data)
+    if converted.is_meta != data.is_meta and not is_lazy(tensor):
+        replacement = Parameter(converted, tensor.requires_grad)
+        replacement._grad = None if gradient is None else convert(gradient)
+        return replacement
+    if converted is not data:
+        tensor.data = converted
+    if gradient is not None and (converted := convert(gradient)) is not gradient:
+        gradient.data = converted
+    return tensor
+
+
 def _one_kind(registered: bool | None, full: bool) -> bool:
     """Return `full`, unless backward hooks of the other kind were registered: the two share a table."""
     if registered is (not full):
@@ -110,30 +128,27 @@ class Module:
         if self.call_super_init:
             super().__init__(*arguments, **options)
 
-    def __init_subclass__(cls, **options: Any) -> None:
-        super().__init_subclass__(**options)
-        if cls.__call__ is Module.__call__ and cls._call_impl is not Module._call_impl:
-            cls.__call__ = cls._wrapped_call_impl  # type: ignore[method-assign]
-
     def _call_impl(self, /, *arguments: Any, **options: Any) -> Any:
-        state = self.__dict__
-        try:
-            hooked = (
-                state["_forward_hooks"] or state["_forward_pre_hooks"] or state["_backward_hooks"]
-                or state["_backward_pre_hooks"] or _global_forward_hooks or _global_forward_pre_hooks
-                or _global_backward_hooks or _global_backward_pre_hooks
-            )  # fmt: skip
-        except KeyError:
-            hooked = True  # A proxy has no tables of its own, and the long way reads them as attributes.
-        if hooked:
-            return hooks.call(self, globals(), arguments, options)
-        return self.forward(*arguments, **options)
+        return hooks.call(self, globals(), arguments, options)
 
     def _wrapped_call_impl(self, /, *arguments: Any, **options: Any) -> Any:
-        return self._call_impl(*arguments, **options)
+        """Go straight to `forward`, unless there is a hook or a program has replaced `_call_impl`."""
+        state = self.__dict__
+        try:
+            indirect = (
+                state["_forward_hooks"] or state["_forward_pre_hooks"] or state["_backward_hooks"]
+                or state["_backward_pre_hooks"] or _global_forward_hooks or _global_forward_pre_hooks
+                or _global_backward_hooks or _global_backward_pre_hooks or "_call_impl" in state
+            )  # fmt: skip
+        except KeyError:
+            indirect = True  # A proxy has no tables of its own, and the long way reads them as attributes.
+        if indirect or type(self)._call_impl is not _STANDARD_CALL:
+            return self._call_impl(*arguments, **options)
+        if len(arguments) == 1 and not options:
+            return self.forward(arguments[0])  # Python makes a plain call much sooner than one that unpacks.
+        return self.forward(*arguments, **options)
 
-    # Only a class that overrides `_call_impl` pays for the call between.
-    __call__ = _call_impl
+    __call__ = _wrapped_call_impl
 
     if TYPE_CHECKING:
         forward: Callable[..., Any]
@@ -148,9 +163,12 @@ class Module:
 
     def __getattr__(self, name: str) -> Any:
         state = self.__dict__
-        for registry in _REGISTRIES:
-            if registry in state and name in state[registry]:
-                return state[registry][name]
+        if "_parameters" in state and name in state["_parameters"]:
+            return state["_parameters"][name]
+        if "_buffers" in state and name in state["_buffers"]:
+            return state["_buffers"][name]
+        if "_modules" in state and name in state["_modules"]:
+            return state["_modules"][name]
         raise AttributeError(f"'{type(self).__name__}' object has no attribute '{name}'")
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -165,7 +183,8 @@ class Module:
             self._claim(name, "_buffers")
             self.register_buffer(name, value, value.persistent)  # type: ignore[arg-type, attr-defined]
         elif name in state.get("_buffers", ()):
-            self._store("_buffers", name, value, Tensor)
+            # An override of `register_buffer` may lack its last parameter.
+            self.register_buffer(name, value, *[False] * (name in self._non_persistent_buffers_set))
         else:
             super().__setattr__(name, value)
 
@@ -519,21 +538,16 @@ class Module:
     # Conversion
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        """Convert every tensor. Parameters keep their identity, so ties and optimizers stay valid."""
+        """Convert every tensor."""
         for child in self.children() if recurse else ():
             child._apply(fn)
         with no_grad():
-            for tensor in [*self._parameters.values(), *filter(is_lazy, self._buffers.values())]:
-                if tensor is None:
-                    continue
-                data = tensor.detach()
-                if (converted := fn(data)) is not data:
-                    tensor.data = converted
-                if tensor._grad is not None:
-                    tensor._grad = fn(tensor._grad)
+            for name, parameter in self._parameters.items():
+                if parameter is not None:
+                    self._parameters[name] = _converted(parameter, fn)
         for name, buffer in self._buffers.items():
-            if buffer is not None and not is_lazy(buffer):
-                self._buffers[name] = fn(buffer)
+            if buffer is not None:
+                self._buffers[name] = _converted(buffer, fn) if is_lazy(buffer) else fn(buffer)
         return self
 
     def to(self, *arguments: Any, memory_format: Any = None, **options: Any) -> Self:
@@ -579,6 +593,9 @@ class Module:
 
     def type(self, dst_type: Any) -> Self:
         return self._apply(lambda tensor: tensor.type(dst_type))
+
+
+_STANDARD_CALL = Module._call_impl
 
 
 def register_module_forward_pre_hook(hook: Hook) -> RemovableHandle:

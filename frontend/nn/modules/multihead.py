@@ -11,6 +11,7 @@ from braze.nn import init
 from braze.nn.functional.attention import multi_head_attention_forward
 from braze.nn.modules.layer import Layer
 from braze.nn.modules.linear import NonDynamicallyQuantizableLinear
+from braze.nn.modules.members import member, weight_and_bias
 from braze.tensors import Tensor
 
 
@@ -87,10 +88,10 @@ class MultiheadAttention(Layer):
         if not self._qkv_same_embed_dim:
             options["use_separate_proj_weight"] = True
             options |= {f"{x}_proj_weight": getattr(self, f"{x}_proj_weight") for x in "qkv"}
-        projection = self.out_proj
         settings = (
-            self.embed_dim, self.num_heads, self.in_proj_weight, self.in_proj_bias, self.bias_k, self.bias_v,
-            self.add_zero_attn, self.dropout, projection.weight, projection.bias,
+            self.embed_dim, self.num_heads, member(self, "in_proj_weight", "_parameters"),
+            member(self, "in_proj_bias", "_parameters"), self.bias_k, self.bias_v, self.add_zero_attn,
+            self.dropout, *weight_and_bias(member(self, "out_proj")),
         )  # fmt: skip
         attend = F.multi_head_attention_forward
         if attend is multi_head_attention_forward:

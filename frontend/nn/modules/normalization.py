@@ -8,6 +8,7 @@ from typing import Any
 from braze.nn import functional as F
 from braze.nn import init
 from braze.nn.modules.layer import Layer
+from braze.nn.modules.members import member, weight_and_bias
 from braze.tensors import Tensor
 
 
@@ -39,7 +40,8 @@ class LayerNorm(_AffineNorm):
         self.reset_parameters()
 
     def forward(self, input: Tensor) -> Any:
-        return F.layer_norm(input, self.normalized_shape, self.weight, self.bias, self.eps)
+        weight, bias = weight_and_bias(self)
+        return F.layer_norm(input, self.normalized_shape, weight, bias, self.eps)
 
 
 class RMSNorm(_AffineNorm):
@@ -55,7 +57,7 @@ class RMSNorm(_AffineNorm):
         self.reset_parameters()
 
     def forward(self, x: Tensor) -> Any:
-        return F.rms_norm(x, self.normalized_shape, self.weight, self.eps)
+        return F.rms_norm(x, self.normalized_shape, member(self, "weight", "_parameters"), self.eps)
 
 
 class GroupNorm(_AffineNorm):
@@ -72,7 +74,8 @@ class GroupNorm(_AffineNorm):
         self.reset_parameters()
 
     def forward(self, input: Tensor) -> Any:
-        return F.group_norm(input, self.num_groups, self.weight, self.bias, self.eps)
+        weight, bias = weight_and_bias(self)
+        return F.group_norm(input, self.num_groups, weight, bias, self.eps)
 
 
 class LocalResponseNorm(Layer):

@@ -154,12 +154,14 @@ class RNNBase(_Recurrent):
         ended_cell: list[Tensor] = []
         if backward and batch_sizes is not None:
             hidden, cell = (_resized(state, None, batch_sizes[-1], []) for state in (hidden, cell))
-        outputs, precision = [], precision_for(x)
+        outputs, (low, keeps_state) = [], precision_for(x)
+        # PyTorch hands a plain LSTM to oneDNN as one operation, all of whose inputs autocast rounds.
+        keeps_state &= mode != "LSTM" or projection is not None or batch_sizes is not None
         for fed in reversed(steps) if backward else steps:
             if batch_sizes is not None and len(fed) != len(hidden):
                 hidden = _resized(hidden, first_hidden, len(fed), ended_hidden)
                 cell = _resized(cell, first_cell, len(fed), ended_cell)
-            hidden, cell = step(mode, fed, hidden, cell, weight, bias_hh, projection, *precision)
+            hidden, cell = step(mode, fed, hidden, cell, weight, bias_hh, projection, low, keeps_state)
             outputs.append(hidden)
         if ended_hidden:
             hidden = braze.cat([hidden, *reversed(ended_hidden)])

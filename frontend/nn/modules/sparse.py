@@ -9,6 +9,7 @@ from braze.nn import functional as F
 from braze.nn import init
 from braze.nn.functional.embeddings import padding_row
 from braze.nn.modules.layer import Layer
+from braze.nn.modules.members import member
 from braze.nn.parameter import Parameter
 from braze.tensors import Tensor
 
@@ -68,7 +69,7 @@ class Embedding(_Table):
     def forward(self, input: Tensor) -> Any:
         return F.embedding(
             input,
-            self.weight,
+            member(self, "weight", "_parameters"),
             self.padding_idx,
             self.max_norm,
             self.norm_type,

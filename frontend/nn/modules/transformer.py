@@ -15,6 +15,7 @@ from braze.nn.modules.activation import GELU, ReLU
 from braze.nn.modules.container import ModuleList
 from braze.nn.modules.dropout import Dropout
 from braze.nn.modules.linear import Linear
+from braze.nn.modules.members import member
 from braze.nn.modules.module import Module
 from braze.nn.modules.multihead import MultiheadAttention
 from braze.nn.modules.normalization import LayerNorm
@@ -37,6 +38,7 @@ class _TransformerLayer(Module):
     """Residual blocks: one for each of `_attentions`, then a feed-forward one."""
 
     _attentions: tuple[str, ...]
+    _last_dropout: str
 
     def __init__(
         self, d_model: int, nhead: int, dim_feedforward: int = 2048, dropout: float = 0.1,
@@ -67,7 +69,7 @@ class _TransformerLayer(Module):
         return x + block(norm(x), *arguments) if self.norm_first else norm(x + block(x, *arguments))
 
     def _sa_block(self, x: Tensor, attn_mask: Mask, key_padding_mask: Mask, is_causal: bool = False) -> Any:
-        attended, _ = self.self_attn(
+        attended, _ = member(self, "self_attn")(
             x,
             x,
             x,
@@ -76,15 +78,15 @@ class _TransformerLayer(Module):
             need_weights=False,
             is_causal=is_causal,
         )
-        return self.dropout1(attended)
+        return member(self, "dropout1")(attended)
 
     def _ff_block(self, x: Tensor) -> Any:
-        last = self._modules[f"dropout{len(self._attentions) + 1}"]
-        return last(self.linear2(self.dropout(self.activation(self.linear1(x)))))
+        hidden = member(self, "dropout")(self.activation(member(self, "linear1")(x)))
+        return member(self, self._last_dropout)(member(self, "linear2")(hidden))
 
 
 class TransformerEncoderLayer(_TransformerLayer):
-    _attentions = ("self_attn",)
+    _attentions, _last_dropout = ("self_attn",), "dropout2"
 
     def _set_activation(self, activation: Any) -> None:
         super()._set_activation(activation)
@@ -99,17 +101,19 @@ class TransformerEncoderLayer(_TransformerLayer):
     def forward(
         self, src: Tensor, src_mask: Mask = None, src_key_padding_mask: Mask = None, is_causal: bool = False
     ) -> Any:
-        x = self._residual(src, self.norm1, self._sa_block, src_mask, src_key_padding_mask, is_causal)
-        return self._residual(x, self.norm2, self._ff_block)
+        x = self._residual(
+            src, member(self, "norm1"), self._sa_block, src_mask, src_key_padding_mask, is_causal
+        )
+        return self._residual(x, member(self, "norm2"), self._ff_block)
 
 
 class TransformerDecoderLayer(_TransformerLayer):
-    _attentions = ("self_attn", "multihead_attn")
+    _attentions, _last_dropout = ("self_attn", "multihead_attn"), "dropout3"
 
     def _mha_block(
         self, x: Tensor, mem: Tensor, attn_mask: Mask, key_padding_mask: Mask, is_causal: bool = False
     ) -> Any:
-        attended, _ = self.multihead_attn(
+        attended, _ = member(self, "multihead_attn")(
             x,
             mem,
             mem,
@@ -118,18 +122,19 @@ class TransformerDecoderLayer(_TransformerLayer):
             need_weights=False,
             is_causal=is_causal,
         )
-        return self.dropout2(attended)
+        return member(self, "dropout2")(attended)
 
     def forward(
         self, tgt: Tensor, memory: Tensor, tgt_mask: Mask = None, memory_mask: Mask = None,
         tgt_key_padding_mask: Mask = None, memory_key_padding_mask: Mask = None, tgt_is_causal: bool = False,
         memory_is_causal: bool = False,
     ) -> Any:  # fmt: skip
-        x = self._residual(tgt, self.norm1, self._sa_block, tgt_mask, tgt_key_padding_mask, tgt_is_causal)
+        first, second, third = member(self, "norm1"), member(self, "norm2"), member(self, "norm3")
+        x = self._residual(tgt, first, self._sa_block, tgt_mask, tgt_key_padding_mask, tgt_is_causal)
         x = self._residual(
-            x, self.norm2, self._mha_block, memory, memory_mask, memory_key_padding_mask, memory_is_causal
+            x, second, self._mha_block, memory, memory_mask, memory_key_padding_mask, memory_is_causal
         )
-        return self._residual(x, self.norm3, self._ff_block)
+        return self._residual(x, third, self._ff_block)
 
 
 def _is_standard(layer: Module) -> bool:

@@ -7,8 +7,7 @@ from typing import Any
 import braze
 from braze.modes import no_grad
 from braze.nn import functional as F
-from braze.nn.parameter import Parameter
-from braze.nn.utils.weight_norm import key_of_hook, weight_to_replace
+from braze.nn.utils.weight_norm import _Recomputed, key_of_hook, weight_to_replace
 from braze.tensors import Tensor
 
 
@@ -20,9 +19,7 @@ def output_dim(module: Any) -> int:
     return int(isinstance(module, braze.nn.modules.conv._ConvTransposeNd))
 
 
-class SpectralNorm:
-    """The forward pre-hook that sets the attribute `name`."""
-
+class SpectralNorm(_Recomputed):
     _version = 1
     suffixes = ("_orig", "_u", "_v")
 
@@ -51,8 +48,8 @@ class SpectralNorm:
         # Copies, since the next call updates the vectors before this one's backward may have run.
         return weight / (left.clone() @ (matrix @ right.clone()))
 
-    def __call__(self, module: Any, inputs: Any) -> None:
-        setattr(module, self.name, self.compute_weight(module, module.training))
+    def compute(self, module: Any) -> Any:
+        return self.compute_weight(module, module.training)
 
     @staticmethod
     def apply(module: Any, name: str, n_power_iterations: int, dim: int, eps: float) -> SpectralNorm:
@@ -75,10 +72,7 @@ class SpectralNorm:
     _upgrade_owner = _hook_state_dicts  # A module that braze 0.1 pickled lacks them.
 
     def remove(self, module: Any) -> None:
-        weight = self.compute_weight(module, False)
-        for suffix in self.suffixes:
-            delattr(module, self.name + suffix)
-        setattr(module, self.name, Parameter(weight))
+        self._fix(module, self.compute_weight(module, False))
 
 
 class SpectralNormStateDictHook:

@@ -30,9 +30,26 @@ def weight_to_replace(module: Any, kind: type, name: str) -> Any:
     return weight
 
 
-class WeightNorm:
-    """The forward pre-hook that sets the attribute `name`."""
+class _Recomputed:
+    """A forward pre-hook that sets the attribute `name` from the tensors named after it with `suffixes`."""
 
+    name: str
+    suffixes: tuple[str, ...]
+
+    def compute(self, module: Any) -> Any:
+        raise NotImplementedError
+
+    def __call__(self, module: Any, inputs: Any) -> None:
+        setattr(module, self.name, self.compute(module))
+
+    def _fix(self, module: Any, weight: Tensor) -> None:
+        """Make `weight` a parameter, in place of those that it was computed from."""
+        for suffix in self.suffixes:
+            delattr(module, self.name + suffix)
+        setattr(module, self.name, Parameter(weight))
+
+
+class WeightNorm(_Recomputed):
     suffixes = ("_g", "_v")
 
     def __init__(self, name: str, dim: int | None) -> None:
@@ -45,8 +62,8 @@ class WeightNorm:
         direction = getattr(module, self.name + "_v")
         return direction * (getattr(module, self.name + "_g") / lengths(direction, self.dim))
 
-    def __call__(self, module: Any, inputs: Any) -> None:
-        setattr(module, self.name, self.compute_weight(module))
+    def compute(self, module: Any) -> Any:
+        return self.compute_weight(module)
 
     @staticmethod
     def apply(module: Any, name: str, dim: int | None) -> WeightNorm:
@@ -59,10 +76,7 @@ class WeightNorm:
         return hook
 
     def remove(self, module: Any) -> None:
-        weight = self.compute_weight(module)
-        for suffix in self.suffixes:
-            delattr(module, self.name + suffix)
-        setattr(module, self.name, Parameter(weight))
+        self._fix(module, self.compute_weight(module))
 
 
 def weight_norm(module: Any, name: str = "weight", dim: int | None = 0) -> Any:
