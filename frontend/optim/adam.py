@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from braze import ir
-from braze.aliasing import assign
 from braze.composite import composite
 from braze.ir import Operand, Value
-from braze.optim.elementwise import ElementwiseOptimizer, State, descent, stored, zero_state
+from braze.optim.elementwise import ElementwiseOptimizer, State, descent, stored, write, zero_state
 from braze.optim.optimizer import Group, ParamsT
 from braze.tensors import Tensor
 
@@ -86,8 +85,4 @@ class Adam(ElementwiseOptimizer):
             mean, square = state["exp_avg"], state["exp_avg_sq"]
             largest = state["max_exp_avg_sq"] if amsgrad else None
             new = adam(parameter, parameter._grad, mean, square, largest, *settings)
-            assign(parameter, new[0], "Adam", True)
-            assign(mean, new[1], "Adam", True)
-            assign(square, new[2], "Adam", True)
-            if largest is not None:
-                assign(largest, new[3], "Adam", True)
+            write((parameter, mean, square, largest), new, "Adam")

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
+from weakref import ref
 
 import braze
 from braze.aliasing import assign
@@ -114,9 +115,18 @@ def scalar_state(parameter: Tensor, value: float) -> Any:
 
 
 def write(targets: Sequence[Tensor | None], results: Sequence[Tensor], name: str) -> None:
-    for target, result in zip(targets, results):
+    """Write fresh results, with gradients off. A step is mostly writes, so the usual one skips `assign`."""
+    position = 0
+    for target in targets:
         if target is not None:
-            assign(target, result, name, True)
+            result, cell, layout = results[position], target._cell, target._layout
+            if result._layout is layout and not layout.steps and (old := cell.node) is not None:
+                new = result._cell.node
+                new.previous, cell.node = ref(old), new
+                target._counter.version += 1
+            else:
+                assign(target, result, name, True)
+        position += 1  # noqa: SIM113 `zip` and `enumerate` cost as much as a write.
 
 
 def penalty_and_sign(group: Group) -> tuple[float | None, int]:

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from braze.aliasing import assign
 from braze.composite import composite
 from braze.ir import Operand, Value
-from braze.optim.elementwise import ElementwiseOptimizer, descent, stored
+from braze.optim.elementwise import ElementwiseOptimizer, descent, stored, write
 from braze.optim.optimizer import Group, ParamsT
 from braze.tensors import Tensor
 
@@ -59,7 +58,7 @@ class SGD(ElementwiseOptimizer):
         lr, decay, maximize = float(group["lr"]), float(group["weight_decay"]) or None, int(group["maximize"])
         if not group["momentum"]:
             for parameter in parameters:
-                assign(parameter, sgd(parameter, parameter._grad, lr, decay, maximize), "SGD", True)
+                write((parameter,), (sgd(parameter, parameter._grad, lr, decay, maximize),), "SGD")
             return
         settings = (
             lr,
@@ -72,9 +71,7 @@ class SGD(ElementwiseOptimizer):
         for parameter in parameters:
             state = self.state[parameter]
             velocity = state.get("momentum_buffer")
-            new, new_velocity = sgd_momentum(parameter, parameter._grad, velocity, *settings)
-            assign(parameter, new, "SGD", True)
+            new = sgd_momentum(parameter, parameter._grad, velocity, *settings)
+            write((parameter, velocity), new, "SGD")
             if velocity is None:
-                state["momentum_buffer"] = new_velocity
-            else:
-                assign(velocity, new_velocity, "SGD", True)
+                state["momentum_buffer"] = new[1]
