@@ -16,6 +16,8 @@ import braze
 HERE = Path(__file__).parent
 # A saved object may hold an instance of any class in these, private or not.
 HELD = ("braze.nn", "braze.optim", "braze.amp", "braze.distributions", "braze.utils.data")
+# These are only inherited from, and PyTorch has no such names, so no file holds one.
+BASES = ("_Recomputed", "_Scaling", "_Compound")
 REBUILDERS = (
     "storage rebuild", "storage _storage_from_bytes", "nn.parameter _rebuild", "autograd.api RemovableHandle",
     "distributed.groups member_of",
@@ -40,7 +42,11 @@ def nameable():
             yield from (getattr(module, member, None) for member in public if member[0] != "_")
             if name.startswith(HELD) and not name.endswith(".workers"):
                 classes = [x for x in vars(module).values() if isinstance(x, type) and x.__module__ == name]
-                yield from (kind for kind in classes if kind.__reduce__ is object.__reduce__)
+                yield from (
+                    kind
+                    for kind in classes
+                    if kind.__reduce__ is object.__reduce__ and kind.__name__ not in BASES
+                )
     yield from (member for name, member in vars(braze.Tensor).items() if name[0] != "_")
     for module, name in map(str.split, REBUILDERS):
         yield getattr(sys.modules[f"braze.{module}"], name)
