@@ -1,5 +1,6 @@
 """Training across processes and machines, with PyTorch's calls. `mpiexec` starts the ranks."""
 
+import os
 from typing import Any
 
 from braze.distributed.collectives import (
@@ -52,7 +53,8 @@ is_gloo_available = is_mpi_available = is_nccl_available = is_available
 
 
 def is_torchelastic_launched() -> bool:
-    return False
+    """True under `mpiexec`, where the runner sets torchrun's variables."""
+    return "TORCHELASTIC_RUN_ID" in os.environ
 
 
 def __getattr__(name: str) -> Any:

@@ -6,6 +6,7 @@ import datetime
 import operator
 import os
 import re
+import sys
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
@@ -54,6 +55,8 @@ class GroupMember:
 Group = ProcessGroup | int | None
 
 _groups: list[ProcessGroup] = []
+# Destroyed while an exception was on its way. They are left at exit, or before the next default group.
+_abandoned: list[Channel] = []
 
 
 def member_of(group: Group, name: str) -> ProcessGroup:
@@ -108,6 +111,8 @@ def init_process_group(
         )
     if rank not in (-1, joined.rank):
         raise ValueError(f"init_process_group: MPI made this process rank {joined.rank}, not {rank}")
+    while _abandoned:
+        _abandoned.pop().leave()
     channel = joined.everyone.subgroup("init_process_group", range(joined.size), seconds)
     assert channel is not None
     GroupMember.WORLD = ProcessGroup(channel, backend)
@@ -131,8 +136,13 @@ def destroy_process_group(group: Group = None) -> None:
     if group == GroupMember.NON_GROUP_MEMBER:
         return
     own = member_of(group, "destroy_process_group")
+    # Ranks that heard of it now would fail, and end the job before this one had printed its traceback.
+    failing = own is GroupMember.WORLD and sys.exception() is not None
     for leaving in list(_groups) if own is GroupMember.WORLD else [own]:
-        leaving.channel.leave()
+        if failing:
+            _abandoned.append(leaving.channel)
+        else:
+            leaving.channel.leave()
         _groups.remove(leaving)
     if own is GroupMember.WORLD:
         GroupMember.WORLD = None

@@ -18,6 +18,8 @@ import numpy as np
 from mpi4py import MPI
 from numpy.typing import NDArray
 
+from braze.runtime.collectives import pieces
+from braze.runtime.collectives.pieces import as_message, in_pieces
 from braze.runtime.collectives.progress import DistError, Operation, Steps
 
 LINE_BYTES = 120
@@ -37,6 +39,11 @@ _NOTHING = np.empty(0, np.uint8)
 
 def _bytes(array: Array | None) -> Array | None:
     return None if array is None else array.view(np.uint8)
+
+
+def _carrier(array: Array, combine: str) -> np.dtype[Any]:
+    """Return the type to combine in. Open MPI's vector sums of 8 and 16 bits saturate, where ours wrap."""
+    return np.dtype(np.int32) if combine == "sum" and array.itemsize < 4 else array.dtype
 
 
 class Channel:
@@ -76,25 +83,36 @@ class Channel:
         yield from ()  # The exchange of lines is one.
 
     def broadcast(self, source: Array | None, target: Array, root: int) -> Steps:
-        yield self.communicator.Ibcast(_bytes(target), root).Test
+        def start(sent: None, received: Array) -> MPI.Request:
+            return self.communicator.Ibcast(received, root)
+
+        return in_pieces(start, None, _bytes(target), target.nbytes)
 
     def all_reduce(self, source: Array, target: Array, combine: str) -> Steps:
-        yield self.communicator.Iallreduce(MPI.IN_PLACE, target, REDUCTIONS[combine]).Test
+        def start(sent: Array, received: Array) -> MPI.Request:
+            return self.communicator.Iallreduce(MPI.IN_PLACE, received, REDUCTIONS[combine])
+
+        return in_pieces(start, target, target, target.size, 1, _carrier(target, combine))
 
     def reduce(self, source: Array, target: Array | None, combine: str, root: int) -> Steps:
-        yield self.communicator.Ireduce(source, target, REDUCTIONS[combine], root).Test
+        start = functools.partial(self.communicator.Ireduce, op=REDUCTIONS[combine], root=root)
+        return in_pieces(start, source, target, source.size, 1, _carrier(source, combine))
 
     def reduce_scatter(self, source: Array, target: Array, combine: str) -> Steps:
-        yield self.communicator.Ireduce_scatter_block(source, target, REDUCTIONS[combine]).Test
+        start = functools.partial(self.communicator.Ireduce_scatter_block, op=REDUCTIONS[combine])
+        return in_pieces(start, source, target, target.size, self.size, _carrier(source, combine))
 
     def all_gather(self, source: Array, target: Array) -> Steps:
-        yield self.communicator.Iallgather(_bytes(source), _bytes(target)).Test
+        start = self.communicator.Iallgather
+        return in_pieces(start, _bytes(source), _bytes(target), source.nbytes, self.size)
 
     def gather(self, source: Array, target: Array | None, root: int) -> Steps:
-        yield self.communicator.Igather(_bytes(source), _bytes(target), root).Test
+        start = functools.partial(self.communicator.Igather, root=root)
+        return in_pieces(start, _bytes(source), _bytes(target), source.nbytes, self.size)
 
     def scatter(self, source: Array | None, target: Array, root: int) -> Steps:
-        yield self.communicator.Iscatter(_bytes(source), _bytes(target), root).Test
+        start = functools.partial(self.communicator.Iscatter, root=root)
+        return in_pieces(start, _bytes(source), _bytes(target), target.nbytes, self.size)
 
     def exchange(self, name: str, details: str, own: Any) -> list[Any]:
         """Return every rank's Python object."""
@@ -105,8 +123,13 @@ class Channel:
         def steps() -> Steps:
             yield self.communicator.Iallgather(MPI.IN_PLACE, lengths).Test
             whole = np.empty(lengths.sum(), np.uint8)
-            yield self.communicator.Iallgatherv(content, (whole, lengths.tolist())).Test
             parts.extend(np.split(whole, lengths.cumsum()[:-1]))
+            if whole.size <= pieces.PIECE_BYTES:
+                yield self.communicator.Iallgatherv(content, (whole, lengths.tolist())).Test
+                return
+            parts[self.rank][:] = content
+            for root, part in enumerate(parts):
+                yield from self.broadcast(None, part, root)
 
         self.collective(name, details, steps()).wait()
         return [pickle.loads(part.data) for part in parts]
@@ -129,17 +152,20 @@ class Channel:
     def send(self, source: Array, target: None, peer: int, tag: int) -> Steps:
         self.sending[peer] += 1
         try:
-            yield self._unless_gone(self.communicator.Isend(_bytes(source), peer, tag).Test, peer)
+            with as_message(source) as message:
+                request = self.communicator.Isend(message, peer, tag)
+            yield self._unless_gone(request.Test, peer)
         finally:
             self.sending[peer] -= 1
 
     def recv(self, source: None, target: Array, peer: int | None, tag: int, senders: list[int]) -> Steps:
         """Take a message from `peer` or, with None, from anyone, and add its sender to `senders`."""
         status = MPI.Status()
-        request = self.communicator.Irecv(_bytes(target), MPI.ANY_SOURCE if peer is None else peer, tag)
+        with as_message(target) as message:
+            request = self.communicator.Irecv(message, MPI.ANY_SOURCE if peer is None else peer, tag)
         try:
             yield self._unless_gone(lambda: request.Test(status), peer)
-            sent = str(status.Get_count(MPI.BYTE))
+            sent = str(status.Get_elements(MPI.BYTE))
         except MPI.Exception as error:
             if error.Get_error_class() != MPI.ERR_TRUNCATE:
                 raise

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import atexit
-import contextlib
 import functools
 import os
 import sys
@@ -11,8 +10,8 @@ import traceback
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from braze.runtime import threads
-from braze.runtime.collectives import progress
+from braze.runtime import cores
+from braze.runtime.collectives import environment, output, progress
 
 if TYPE_CHECKING:
     from braze.runtime.collectives.channel import Channel
@@ -47,7 +46,13 @@ class Job:
         machine = self.world.Split_type(library.COMM_TYPE_SHARED, key=self.rank)
         self.local_rank: int = machine.Get_rank()
         self.local_size: int = machine.Get_size()
-        self._share_cores(machine)
+        environment.share_cores(machine.allgather(cores.allowance()), self.local_rank)
+        # Each machine goes by its lowest rank.
+        own = machine.bcast(self.rank)
+        machines = sorted(set(self.world.allgather(own)))
+        self.place = environment.Place(
+            self.rank, self.size, self.local_rank, self.local_size, machines.index(own), len(machines)
+        )
         machine.Free()
         # A communicator of braze's own leaves COMM_WORLD to scripts that use mpi4py themselves.
         self.everyone = Channel(self.world.Dup(), range(self.size), TIMEOUT_SECONDS)
@@ -57,13 +62,6 @@ class Job:
         atexit.register(self._leave)
         if self.size > 1:
             self.outer_hook, sys.excepthook = sys.excepthook, self._report
-
-    def _share_cores(self, machine: Any) -> None:
-        """Divide the cores among the ranks that may run on them, unless the user chose a number."""
-        own = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
-        sharing = sum(not own.isdisjoint(theirs) for theirs in machine.allgather(own))
-        if not os.environ.get("OMP_NUM_THREADS") and threads.get_num_threads() == len(own):
-            threads.set_num_threads(max(len(own) // sharing, 1))
 
     def _report(self, kind: type[BaseException], error: BaseException, frames: TracebackType | None) -> None:
         if os.getpid() != self.process:
@@ -78,9 +76,8 @@ class Job:
 
     def abort(self, reason: str, status: int) -> NoReturn:
         """End every rank now."""
-        with contextlib.suppress(OSError, ValueError):
-            sys.stdout.flush()
-        print(f"braze: rank {self.rank} {reason}; ending the job", file=sys.stderr, flush=True)
+        output.flush_streams()
+        output.announce_end(self.rank, reason)
         self.world.Abort(status)
         os._exit(status)
 

@@ -18,7 +18,8 @@ import time
 from collections.abc import Iterator
 from typing import NoReturn
 
-from braze.runtime.collectives import job
+from braze.runtime import cores
+from braze.runtime.collectives import environment, job, output
 from braze.runtime.collectives.progress import DistError
 
 # What MPICH and its kin, Open MPI and PMIx launchers set.
@@ -61,7 +62,8 @@ def as_rank() -> Iterator[None]:
     """Join the job, with the environment that scripts expect. A failure in the block ends all ranks."""
     if _from_launcher(SIZE_VARIABLES) == 1:
         # Schedulers start any program this way, and one that stays alone should need no MPI.
-        os.environ.update(RANK="0", LOCAL_RANK="0", WORLD_SIZE="1", LOCAL_WORLD_SIZE="1")
+        environment.set_variables(environment.Place(), environment.meeting_point(1))
+        environment.share_cores([cores.allowance()], 0)
         yield
         return
     _fork_under_supervisor(_from_launcher(RANK_VARIABLES))
@@ -69,8 +71,8 @@ def as_rank() -> Iterator[None]:
         joined = join()
     except DistError as error:
         sys.exit(f"braze: {error}")
-    os.environ.update(RANK=str(joined.rank), LOCAL_RANK=str(joined.local_rank))
-    os.environ.update(WORLD_SIZE=str(joined.size), LOCAL_WORLD_SIZE=str(joined.local_size))
+    chosen = environment.meeting_point(joined.place.machines) if joined.rank == 0 else None
+    environment.set_variables(joined.place, joined.world.bcast(chosen))
     try:
         yield
     except SystemExit as ending:
@@ -83,14 +85,13 @@ def as_rank() -> Iterator[None]:
 
 
 def _end(rank: int | None, supervisor: int, how: str, status: int) -> NoReturn:
-    os.write(2, f"braze: rank {rank} {how}; ending the job\n".encode())
+    output.announce_end(rank, how)
     # MPICH's launcher sees a rank end only once all that the rank started has closed its descriptors.
     if os.getpgrp() == supervisor:
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
         os.killpg(supervisor, signal.SIGTERM)
     # Hydra, MPICH's launcher, can miss that closing, so it is also told in the words of the PMI-1 protocol.
     if "PMI_FD" in os.environ:
-        time.sleep(FORWARDING_SECONDS)
         with contextlib.suppress(OSError):
             os.write(int(os.environ["PMI_FD"]), f"cmd=abort exitcode={status}\n".encode())
         time.sleep(FORWARDING_SECONDS)
@@ -115,7 +116,14 @@ def _fork_under_supervisor(rank: int | None) -> None:
 def _supervise(rank: int | None, child: int, left: mmap.mmap) -> NoReturn:
     for number in GROUP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, lambda number, frame: os.kill(child, number))
+
+    def pass_on(number: int, frame: object) -> None:
+        # This is how Open MPI ends the ranks that are not to blame.
+        if environment.under_open_mpi():
+            output.withhold_reason()
+        os.kill(child, number)
+
+    signal.signal(signal.SIGTERM, pass_on)
     status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
     if status < 0:
         _end(rank, os.getpid(), f"was killed by signal {-status} ({signal.strsignal(-status)})", 128 - status)

@@ -11,6 +11,8 @@ import pytest
 import torch
 import torch.distributed as dist
 
+from braze.runtime import cores
+
 FOLDER = Path(sys.argv[1])
 RANK, SIZE = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
 LAST = SIZE - 1
@@ -47,7 +49,7 @@ def await_file(name):
 def check_the_environment():
     assert (dist.get_rank(), dist.get_world_size(), dist.get_backend()) == (RANK, SIZE, "nccl")
     assert (os.environ["LOCAL_RANK"], os.environ["LOCAL_WORLD_SIZE"]) == (str(RANK), str(SIZE))
-    assert torch.get_num_threads() == max(len(os.sched_getaffinity(0)) // SIZE, 1)
+    assert torch.get_num_threads() == max(cores.allowance().share() // SIZE, 1)
     sampler = torch.utils.data.DistributedSampler(range(3 * SIZE), shuffle=False)
     assert list(sampler) == [RANK, RANK + SIZE, RANK + 2 * SIZE]
 

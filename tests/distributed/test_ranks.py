@@ -1,56 +1,16 @@
 """Jobs of 2 and 4 ranks on this machine."""
 
-import os
 import re
 import subprocess
-import sys
-import textwrap
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from tests.distributed import training
+from tests.distributed.jobs import launch, succeeding
 
 HERE = Path(__file__).parent
-MPIEXEC = Path(sys.executable).with_name("mpiexec")
-
-
-def launch(ranks, *arguments, runner=("-m", "braze", "run"), **variables):
-    """Run a script, with no `mpiexec` if `ranks` is None. A job that hangs is ended, and fails the test."""
-    launcher = [] if ranks is None else [MPIEXEC, "-n", str(ranks)]
-    environment = {name: value for name, value in os.environ.items() if name != "OMP_NUM_THREADS"}
-    command = [*launcher, sys.executable, *runner, *arguments]
-    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    with subprocess.Popen(command, env=environment | variables, encoding="utf-8", **pipes) as process:
-        try:
-            output = process.communicate(timeout=400)
-        finally:
-            process.terminate()
-    return subprocess.CompletedProcess(command, process.returncode, *output)
-
-
-def succeeding(*arguments, **options):
-    result = launch(*arguments, **options)
-    assert result.returncode == 0, result.stderr
-    return result
-
-
-@pytest.fixture
-def script(tmp_path):
-    def write(source):
-        start = "import os, signal, sys, time, torch, torch.distributed as dist\n"
-        (tmp_path / "script.py").write_text(start + textwrap.dedent(source))
-        return tmp_path / "script.py"
-
-    return write
-
-
-@pytest.mark.parametrize(("ranks", "backend"), [(2, "llvm"), (4, "reference")])
-def test_every_call(ranks, backend, tmp_path):
-    result = succeeding(ranks, HERE / "calls.py", tmp_path, BRAZE_BACKEND=backend)
-    assert len(list(tmp_path.glob("passed*"))) == ranks
-    assert result.stderr == ""
 
 
 def test_ranks_train_as_one_pytorch_process_does(tmp_path):
@@ -101,62 +61,6 @@ def test_buckets_are_written_by_the_matmuls_and_leave_during_backward(script):
         assert f"[{rows}, {columns}]" not in results
         # A bucket holds the bias and then the weight.
         assert re.search(rf"dot\(i0 < {rows}, i1 < {columns},.*\n(  %.*\n)+  out\d+\[.*\b{rows}\b.*\] =", log)
-
-
-FAILURES = {
-    "error": ("raise KeyError('lost')", r"\[rank1\]: KeyError: 'lost'(.|\n)*rank 1 raised KeyError"),
-    "exit": ("sys.exit(3)", "rank 1 exited with status 3"),
-    "vanished": ("os._exit(0)", "rank 1 exited without leaving"),
-    # The rank leaves a child behind, as one with a data loader would.
-    "killed": ("os.fork() and os.kill(os.getpid(), signal.SIGKILL)", "rank 1 was killed by signal 9"),
-    "supervisor killed": ("os.kill(os.getppid(), signal.SIGKILL); time.sleep(1e4)", "rank 1 was killed"),
-}
-
-
-@pytest.mark.parametrize("failure", FAILURES)
-def test_a_failing_rank_ends_the_job_and_is_named(script, failure):
-    action, message = FAILURES[failure]
-    source = f"""
-        dist.init_process_group()
-        if dist.get_rank() == 1:
-            {action}
-        time.sleep(1e4)
-    """
-    result = launch(2, script(source))
-    assert result.returncode != 0
-    assert re.search(message, result.stderr), result.stderr
-    assert "rank 0" not in result.stderr
-
-
-def test_an_error_ends_a_job_that_does_not_use_the_runner(script):
-    path = script("")
-    path.write_text(
-        "import time, braze.distributed as dist\ndist.init_process_group()\n"
-        "time.sleep(1e4 * (1 / (1 - dist.get_rank())))"
-    )
-    result = launch(2, path, runner=())
-    assert result.returncode != 0
-    assert "rank 1 raised ZeroDivisionError" in result.stderr
-
-
-def test_a_rank_that_finishes_early_is_named(script):
-    source = """
-        dist.init_process_group()
-        model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 2))
-        if dist.get_rank() == 0:
-            try:
-                dist.recv(torch.ones(1), 1)
-            except RuntimeError as error:
-                print(error)
-            model(torch.ones(2)).sum().backward()
-            torch.optim.SGD(model.parameters(), lr=1).step()
-    """
-    result = launch(2, script(source))
-    assert result.returncode != 0
-    assert "recv: rank 1 has left the group" in result.stdout
-    assert re.search("rank 0 called all_reduce .* but rank 1 has left the group", result.stderr), (
-        result.stderr
-    )
 
 
 def test_models_that_differ_fail_at_start_up(script):
