@@ -7,9 +7,9 @@ from collections.abc import Callable
 from typing import Any
 
 import braze
-from braze.generators import Generator as Generator
-from braze.spellings import Missing, add_module
-from braze.tensors import Tensor
+from braze.compat.spellings import Missing, add_module
+from braze.core.tensor.tensors import Tensor
+from braze.ops.random.generators import Generator as Generator
 
 TensorBase = _TensorBase = Tensor
 

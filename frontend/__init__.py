@@ -1,16 +1,23 @@
 """braze: a lazy tensor compiler with PyTorch's API."""
 
-import importlib
-import math
-from typing import Any
+import importlib as _importlib
+import math as _math
+import typing as _typing
 
-from braze import autograd, backends, formats, ops, registry, switches
-from braze.autograd import public as _autograd_names
-from braze.devices import device
-from braze.formats import layout, memory_format
-from braze.ir.dtypes import bfloat16, dtype, float16, float32, float64, int8, int16, int32, int64, uint8
-from braze.ir.dtypes import bool_ as _bool
-from braze.modes import (
+from braze import backends, ops, autograd
+from braze.compat import former_paths as _former_paths
+from braze.compat import switches as _switches
+from braze.compat.switches import (
+    are_deterministic_algorithms_enabled,
+    get_float32_matmul_precision,
+    set_float32_matmul_precision,
+    use_deterministic_algorithms,
+)
+from braze.core.recording import registry as _registry
+from braze.core.tensor import constants as _constants
+from braze.core.tensor.constants import layout, memory_format
+from braze.core.tensor.devices import device
+from braze.core.tensor.modes import (
     enable_grad,
     inference_mode,
     is_grad_enabled,
@@ -18,31 +25,26 @@ from braze.modes import (
     no_grad,
     set_grad_enabled,
 )
+from braze.core.tensor.size import Size
+from braze.core.tensor.tensors import Tensor
+from braze.ir.dtypes import bfloat16, dtype, float16, float32, float64, int8, int16, int32, int64, uint8
+from braze.ir.dtypes import bool_ as _bool
 from braze.runtime.memory import OutOfMemoryError
-from braze.size import Size
-from braze.switches import (
-    are_deterministic_algorithms_enabled,
-    get_float32_matmul_precision,
-    set_float32_matmul_precision,
-    use_deterministic_algorithms,
-)
-from braze.tensors import Tensor
 from braze.torch_version import TorchVersion as _Version
 
 __version__ = _Version("0.1.0")
 
-vars(autograd).update({name: getattr(_autograd_names, name) for name in _autograd_names.__all__})
-vars(backends).update(switches.BACKEND_FLAGS)
+vars(backends).update(_switches.BACKEND_FLAGS)
 # Set by name, since several would hide Python's own in this file.
-globals().update(registry.functions)
+globals().update(_registry.functions)
 globals().update(bool=_bool, half=float16, float=float32, double=float64, short=int16, int=int32, long=int64)
-globals().update(formats.CONSTANTS, e=math.e, inf=math.inf, nan=math.nan, pi=math.pi, newaxis=None)
+globals().update(_constants.CONSTANTS, e=_math.e, inf=_math.inf, nan=_math.nan, pi=_math.pi, newaxis=None)
 
 # Names that load with the module that defines them, which keeps `import braze` quick.
 _DEFINED_IN = {
     **dict.fromkeys(("autocast", "GradScaler", "is_autocast_enabled", "get_autocast_dtype"), "amp"),
     **dict.fromkeys(("load", "save"), "serialization"),
-    **dict.fromkeys(("cpu", "mps", "xpu"), "other_devices"),
+    **dict.fromkeys(("cpu", "mps", "xpu"), "compat.other_devices"),
     **dict.fromkeys(("pca_lowrank", "svd_lowrank"), "linalg.low_rank"),
     # The layer functions whose arguments are the same under both names.
     **dict.fromkeys(
@@ -63,14 +65,27 @@ _DEFINED_IN = {
 }  # fmt: skip
 
 
-def __getattr__(name: str) -> Any:
-    if name in registry.functions:
-        return registry.functions[name]
+_SUBPACKAGES = (
+    "accelerator", "amp", "compiler", "cuda", "debug", "distributed", "distributions", "extend", "func",
+    "linalg", "multiprocessing", "nn", "optim", "profiler", "random", "return_types", "serialization",
+    "signal", "special", "storage", "testing", "types", "utils", "version",
+)  # fmt: skip
+_INTERNAL = ("compat", "core", "ir", "ops", "runtime")
+__all__ = [name for name in globals() if name[0] != "_" and name not in _INTERNAL]
+
+
+def __dir__() -> list[str]:
+    return [*{*globals(), *_registry.functions, *_DEFINED_IN, *_SUBPACKAGES}]
+
+
+def __getattr__(name: str) -> _typing.Any:
+    if name in _registry.functions:
+        return _registry.functions[name]
     if name in _DEFINED_IN:
-        return getattr(importlib.import_module(f"braze.{_DEFINED_IN[name]}"), name)
+        return getattr(_importlib.import_module(f"braze.{_DEFINED_IN[name]}"), name)
     if not name.startswith("__"):
         try:
-            return importlib.import_module(f"braze.{name}")
+            return _importlib.import_module(f"braze.{name}")
         except ModuleNotFoundError as error:
             if error.name != f"braze.{name}":
                 raise

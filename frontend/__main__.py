@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from braze.backends import disk_cache
-from braze.runner import run_script
+from braze.compat.runner import run_script
 from braze.runtime.collectives import launch
 
 

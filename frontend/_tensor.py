@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from braze.pickled_names import shared_with_torch
-from braze.spellings import Missing
+from braze.compat.spellings import Missing
+from braze.core.tensor.pickled_names import shared_with_torch
+from braze.core.tensor.tensors import Tensor as Tensor
+from braze.core.tensor.tensors import alias
 from braze.storage import set_user_state
-from braze.tensors import Tensor as Tensor
-from braze.tensors import alias
 
 
 @shared_with_torch

@@ -5,12 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 import braze
+from braze.compat.spellings import Missing
+from braze.core.tensor.layout import checked_type
+from braze.core.tensor.pickled_names import shared_with_torch
+from braze.core.tensor.tensors import Tensor
 from braze.ir import dtypes
-from braze.layout import checked_type
-from braze.pickled_names import shared_with_torch
-from braze.spellings import Missing
 from braze.storage import TypedStorage, set_user_state, tensor_on
-from braze.tensors import Tensor
 
 
 def _check_geometry(offset: Any, size: Any, stride: Any) -> None:

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import networkx as nx
 
-from braze.composite import composite
+from braze.core.recording.composite import composite
+from braze.core.recording.registry import publish
+from braze.core.recording.saving import Saves
 from braze.ir import Index, Operand, Shape, Value, host, with_gradient, with_gradients
 from braze.ir.passes.apply_extensions import Extension, PassError
-from braze.registry import publish
 from braze.runtime.lazy import this_thread
 
 __all__ = [
     "Index",
     "Operand",
     "PassError",
+    "Saves",
     "Shape",
     "Value",
     "composite",

@@ -7,10 +7,10 @@ from typing import Any
 
 import braze
 from braze.autograd.functional import jacobian_blocks, pull_back, push_forward, tracked
-from braze.autograd.history import history
-from braze.autograd.tape import Leaf
-from braze.modes import enable_grad, modes
-from braze.tensors import Tensor
+from braze.core.backward.history import history
+from braze.core.tensor.modes import enable_grad, modes
+from braze.core.tensor.tape import Leaf
+from braze.core.tensor.tensors import Tensor
 from braze.utils.nested import map_tensors, paths_in, tensors_in, with_tensors
 
 Function = Callable[..., Any]
@@ -74,6 +74,8 @@ def _seeds(name: str, given: Any, partners: Any) -> list[Tensor]:
 
 
 def grad_and_value(func: Function, argnums: Positions = 0, has_aux: bool = False) -> Function:
+    """Make a function that computes the gradient of `func`, and its value."""
+
     def transformed(*args: Any, **kwargs: Any) -> Any:
         run = _run_at("grad", func, argnums, has_aux, args, kwargs)
         if not isinstance(run.output, Tensor) or run.output.ndim:
@@ -86,6 +88,8 @@ def grad_and_value(func: Function, argnums: Positions = 0, has_aux: bool = False
 
 
 def grad(func: Function, argnums: Positions = 0, has_aux: bool = False) -> Function:
+    """Make a function that computes the gradient of `func`."""
+
     def transformed(*args: Any, **kwargs: Any) -> Any:
         gradients, value = grad_and_value(func, argnums, has_aux)(*args, **kwargs)
         return (gradients, value[1]) if has_aux else gradients
@@ -94,6 +98,7 @@ def grad(func: Function, argnums: Positions = 0, has_aux: bool = False) -> Funct
 
 
 def vjp(func: Function, *primals: Any, has_aux: bool = False) -> Any:
+    """Return a function's value, and a function from its results' gradients to its arguments'."""
     run = _Run("vjp", lambda arguments: func(*arguments), primals, has_aux)
 
     def pull(cotangents: Any, retain_graph: bool = True, create_graph: bool | None = None) -> Any:
@@ -107,6 +112,7 @@ def vjp(func: Function, *primals: Any, has_aux: bool = False) -> Any:
 
 
 def jvp(func: Function, primals: Any, tangents: Any, *, strict: bool = False, has_aux: bool = False) -> Any:
+    """Return a function's value, and its derivative in the direction of the tangents."""
     run = _Run("jvp", lambda arguments: func(*arguments), primals, has_aux)
     seeds = _seeds("jvp: the tangents", tangents, primals)
     nested = run.nested or (modes.grad_enabled and any(seed.requires_grad for seed in seeds))
@@ -135,6 +141,7 @@ def jacfwd(func: Function, argnums: Positions = 0, has_aux: bool = False) -> Fun
 
 
 def hessian(func: Function, argnums: Positions = 0) -> Function:
+    """Make a function that computes the second derivatives of `func`."""
     return jacrev(jacrev(func, argnums), argnums)
 
 

@@ -6,8 +6,8 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
-from braze.devices import device_name
-from braze.generators import default_generator, forked, manual_seed, seed
+from braze.core.tensor.devices import device_name
+from braze.ops.random.generators import default_generator, forked, manual_seed, seed
 
 __all__ = ["fork_rng", "get_rng_state", "initial_seed", "manual_seed", "seed", "set_rng_state"]
 

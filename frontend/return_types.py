@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 from typing import Any
 
-from braze.pickled_names import shared_with_torch
+from braze.core.tensor.pickled_names import shared_with_torch
 
 
 def _named(name: str, fields: str = "values indices") -> Any:

@@ -13,14 +13,14 @@ from typing import Any
 import numpy as np
 
 import braze
-from braze import aliasing, sharing, viewing
-from braze.addresses import address_of
-from braze.devices import device as Device
+from braze.core.recording import host_memory, viewing, writes
+from braze.core.recording.addresses import address_of
+from braze.core.tensor.devices import device as Device
+from braze.core.tensor.layout import dense, memory_order, permuted_layout
+from braze.core.tensor.pickled_names import shared_with_torch
+from braze.core.tensor.tensors import Tensor, alias, rebind
+from braze.core.tensor.view_kinds import contiguous_strides
 from braze.ir import dtypes
-from braze.layout import dense, memory_order, permuted_layout
-from braze.pickled_names import shared_with_torch
-from braze.tensors import Tensor, alias, rebind
-from braze.view_kinds import contiguous_strides
 
 
 class TypedStorage:
@@ -38,12 +38,12 @@ class TypedStorage:
     def of_array(cls, array: Any, device: str) -> TypedStorage:
         """Return a storage that takes its shape from its first tensor, which then need not be a view."""
         storage = cls.__new__(cls)
-        storage._unplaced, storage.dtype, storage.device = array, sharing.dtype_of(array), Device(device)
+        storage._unplaced, storage.dtype, storage.device = array, host_memory.dtype_of(array), Device(device)
         return storage
 
     @functools.cached_property
     def whole(self) -> Tensor:
-        whole = sharing.from_array(self._unplaced, self.dtype, str(self.device))
+        whole = host_memory.from_array(self._unplaced, self.dtype, str(self.device))
         self._unplaced, _storages[id(whole._cell)] = None, self
         return whole
 
@@ -98,7 +98,7 @@ class TypedStorage:
         return "".join(f" {value}\n" for value in self) + f"[{kind} of size {self.size()}]"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _load_from_bytes, (braze.storage_records.as_file(self),)
+        return _load_from_bytes, (braze.serialization.storage_records.as_file(self),)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> TypedStorage:
         return type(self)(self.whole.clone())
@@ -137,17 +137,19 @@ class FileBytes:
 
     def view(self, dtype: dtypes.dtype) -> Tensor:
         """Copy the bytes. A tensor that shared them would give up laziness for life."""
-        return sharing.from_array(self.array.view(dtype.numpy))
+        return host_memory.from_array(self.array.view(dtype.numpy))
 
 
 @shared_with_torch
 def _load_from_bytes(content: bytes) -> Any:
-    return braze.storage_records.from_file(content)
+    return braze.serialization.storage_records.from_file(content)
 
 
 def _storage_from_bytes(data: bytes, shape: Sequence[int], dtype: dtypes.dtype, device: str) -> TypedStorage:
     """The plain pickles of braze 0.1 name this."""
-    return TypedStorage(sharing.from_array(np.frombuffer(data, dtype.numpy).reshape(shape), dtype, device))
+    return TypedStorage(
+        host_memory.from_array(np.frombuffer(data, dtype.numpy).reshape(shape), dtype, device)
+    )
 
 
 # One object for each cell while anyone holds it, so that pickle and deepcopy see what is shared.
@@ -155,6 +157,7 @@ _storages: weakref.WeakValueDictionary[int, TypedStorage] = weakref.WeakValueDic
 
 
 def storage_of(tensor: Tensor) -> TypedStorage:
+    """Return all the elements behind a tensor, as a storage that shares them."""
     storage = _storages.get(id(tensor._cell))
     if storage is None:
         whole = alias(tensor)
@@ -211,8 +214,8 @@ def saved_state(tensor: Tensor) -> Any:
 
 
 def set_user_state(tensor: Tensor, state: Any) -> Tensor:
-    if hasattr(type(tensor), "__setstate__"):
-        tensor.__setstate__(state)
+    if restore := getattr(type(tensor), "__setstate__", None):
+        restore(tensor, state)
         return tensor
     attributes, slots = state if isinstance(state, tuple) else (state, None)
     if not all(part is None or isinstance(part, dict) for part in (attributes, slots)):
@@ -228,6 +231,7 @@ def rebuild(cls: type[Tensor], view: tuple[Any, ...], requires_grad: bool) -> An
 
 
 def _reduce(self: Tensor, protocol: int) -> tuple[Any, ...]:
+    function: Any
     arguments: tuple[Any, ...]
     if self._layout.device == "meta":
         function = braze._utils._rebuild_meta_tensor_no_storage
@@ -255,8 +259,9 @@ def _deepcopy(self: Tensor, memo: dict[int, Any]) -> Any:
 def _set(
     self: Tensor, source: Any = None, storage_offset: int = 0, size: Any = None, stride: Any = None
 ) -> Tensor:
+    """Point this tensor at other storage."""
     if self.requires_grad:
-        aliasing.check_writable(self, "set_")
+        writes.check_writable(self, "set_")
     if source is None:
         source = self.new_empty(0)
     elif size is not None or isinstance(source, TypedStorage):
@@ -269,14 +274,24 @@ def _set(
     return self
 
 
+def _is_set_to(self: Tensor, tensor: Tensor) -> bool:
+    """Say whether two tensors see one storage in the same way."""
+    return described(self) == described(tensor)
+
+
+def _untyped_storage(self: Tensor) -> UntypedStorage:
+    """Return all the bytes behind a tensor, as a storage that shares them."""
+    return storage_of(self).untyped()
+
+
 shared_with_torch(Tensor)
 
 METHODS = {
     "__deepcopy__": _deepcopy,
     "__reduce_ex__": _reduce,
     "data_ptr": address_of,
-    "is_set_to": lambda self, other: described(self) == described(other),
+    "is_set_to": _is_set_to,
     "set_": _set,
     "storage": storage_of,
-    "untyped_storage": lambda self: storage_of(self).untyped(),
+    "untyped_storage": _untyped_storage,
 }

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from braze import sharing
+from braze.core.recording import host_memory
+from braze.core.tensor.tensors import Tensor
 from braze.ir import dtypes
-from braze.tensors import Tensor
 
 # Relative and absolute. Other types must match exactly.
 TOLERANCES = {
@@ -48,13 +48,13 @@ def _tensors(actual: Any, expected: Any, allow_subclasses: bool) -> tuple[Tensor
         return both
     scalars = all(isinstance(side, (int, float, np.number, np.bool_)) for side in both)
     if scalars or (related and isinstance(actual, np.ndarray)):
-        return sharing.from_array(np.asarray(actual)), sharing.from_array(np.asarray(expected))
+        return host_memory.from_array(np.asarray(actual)), host_memory.from_array(np.asarray(expected))
     raise TypeError(f"assert_close cannot compare a {type(actual).__name__} with a {type(expected).__name__}")
 
 
 def _difference(actual: Tensor, expected: Tensor, rtol: float, atol: float, equal_nan: bool) -> str | None:
     """Describe how two tensors' values differ, if by more than the tolerances."""
-    exact = sharing.read(actual), sharing.read(expected)
+    exact = host_memory.read(actual), host_memory.read(expected)
     got, wanted = (side.astype(np.float64) for side in exact)
     if rtol or atol or actual.dtype.is_floating_point:
         bad = ~np.isclose(got, wanted, rtol, atol, equal_nan)

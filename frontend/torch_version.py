@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from braze.pickled_names import shared_with_torch
+from braze.core.tensor.pickled_names import shared_with_torch
 
 _PATTERN = (
     r"v?(?:(?P<epoch>\d+)!)?(?P<release>\d+(?:\.\d+)*)"

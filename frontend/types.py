@@ -1,6 +1,6 @@
 """Names for annotations."""
 
-from braze.devices import DeviceLike
+from braze.core.tensor.devices import DeviceLike
 
 Device = DeviceLike
 Number = int | float | bool

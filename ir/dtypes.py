@@ -79,6 +79,7 @@ def from_numpy(given: np.dtype[Any]) -> dtype | None:
 
 
 def default_float() -> dtype:
+    """Return the dtype that Python floats and the factories give."""
     return replayed_default.get() or _process_default
 
 
@@ -99,6 +100,7 @@ def promote_types(first: dtype, second: dtype) -> dtype:
 
 
 def can_cast(source: dtype, target: dtype) -> bool:
+    """Say whether a result of one dtype may be written into a tensor of another."""
     return source.category <= target.category
 
 

@@ -16,7 +16,7 @@ from braze.runtime.lazy import Node, Signature
 from braze.runtime.memory import Buffer, OutOfMemoryError
 
 # Python sees signals between native calls. In element-instructions, this is about 10 ms of one core.
-STRETCH_WORK = 1_000_000_000
+BATCH_WORK = 1_000_000_000
 
 
 class Unfinished(list[Buffer]):
@@ -31,7 +31,7 @@ class Unfinished(list[Buffer]):
     rest: Iterator[Any]
 
 
-def stretches(
+def batches(
     steps: Sequence[Kernel | HostStep], work: Callable[[Any], int]
 ) -> tuple[list[list[Any]], list[list[Any]]]:
     """Cut a plan into its two parts, and those into single host steps and short runs of kernels."""
@@ -39,10 +39,10 @@ def stretches(
     parts: tuple[list[list[Any]], list[list[Any]]] = ([], [])
     room = 0
     for position, step in enumerate(steps):
-        part, needed = parts[position >= end], STRETCH_WORK + 1 if isinstance(step, HostStep) else work(step)
+        part, needed = parts[position >= end], BATCH_WORK + 1 if isinstance(step, HostStep) else work(step)
         if not part or needed > room:
             part.append([])
-            room = STRETCH_WORK
+            room = BATCH_WORK
         part[-1].append(step)
         room -= needed
     return parts

@@ -3,21 +3,12 @@
 from __future__ import annotations
 
 import copy
-import sys
 from collections.abc import Sequence
-from types import FrameType
 
 from braze.ir.evaluator import StepFailed
 from braze.runtime.lazy import Node, Signature, this_thread
 from braze.runtime.memory import exhausted
 from braze.runtime.selection import Snapshot, dependency_order
-
-
-def user_line() -> str:
-    frame: FrameType | None = sys._getframe()
-    while frame is not None and frame.f_globals.get("__name__", "")[:6] in ("braze", "braze."):
-        frame = frame.f_back
-    return "an unknown line" if frame is None else f"{frame.f_code.co_filename}:{frame.f_lineno}"
 
 
 def _documented(error: Exception) -> Exception:

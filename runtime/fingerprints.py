@@ -27,7 +27,7 @@ def fingerprint(program: Program) -> str | None:
 
 def _digest(signature: Signature, operands: list[Signature]) -> str | None:
     """Trace a call, and hash all that its primitives say."""
-    lines: list[object] = [signature.position, signature.steady, signature.type.shape, signature.type.dtype]
+    lines: list[object] = [signature.position, signature.weights, signature.type.shape, signature.type.dtype]
     if signature.expand is not None:
         inputs = [sources.parameter(x.type.shape, x.type.dtype) for x in operands]
         numbers = [sources.number(dtype) for dtype in signature.number_types]

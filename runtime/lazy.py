@@ -46,7 +46,7 @@ class Signature:
     multiplies = False
     scores = False  # A batched product that is larger than its operands, as attention's first is.
     reduces = False  # Cheap but for its reductions, as softmax is.
-    steady: tuple[int, ...] = ()  # The operands that are weights in inference.
+    weights: tuple[int, ...] = ()  # The operands that are weights in inference.
     fallible = False
     error: Exception | None = None
     stored = False
@@ -122,12 +122,12 @@ def stored_node(buffer: Buffer, type: TensorType) -> Node:
 class Pending:
     """One thread's unfinished work, held weakly."""
 
-    __slots__ = ("anchor", "dormant", "extensions", "log", "pinned_bytes", "watched", "watched_bytes")
+    __slots__ = ("cut_point", "passed_over", "extensions", "log", "pinned_bytes", "watched", "watched_bytes")
 
     def __init__(self) -> None:
         self.log: list[ref[Node]] = []  # Recorded since the last realize, oldest first.
-        self.dormant: list[ref[Node]] = []  # Held by tensors, and passed over by a realize.
-        self.anchor: Signature | None = None
+        self.passed_over: list[ref[Node]] = []  # Held by tensors, and passed over by a realize.
+        self.cut_point: Signature | None = None  # The call before which a long run of them is realized.
         self.extensions: tuple[Any, ...] = ()  # The user's graph passes that are in force.
         self.pinned_bytes = 0
         self.watched: list[ref[Node]] = []  # Passed over, and smaller than the buffers that they read.

@@ -53,8 +53,8 @@ def recorded_graph(program: Program, sizes: Sequence[Index] | None = None) -> Gr
         else:
             own_numbers = [sources.number(dtype) for dtype in signature.number_types]
             numbers += own_numbers
-            for weight in (operands[position] for position in signature.steady):
-                weight.attributes["steady"] = True
+            for weight in (operands[position] for position in signature.weights):
+                weight.attributes["is_weight"] = True
             value = _call(signature, operands, own_numbers, own_sizes, origin)
         values.append(value)
     return Graph(inputs, numbers, [values[position] for position in program.outputs])

@@ -20,6 +20,7 @@ from braze.backends import interrupts
 from braze.ir.evaluator import StepFailed
 from braze.runtime import completion, failures, plans, settings
 from braze.runtime.bounded import remember
+from braze.runtime.callers import user_line
 from braze.runtime.executors import executor_for
 from braze.runtime.lazy import Node, Signature, TensorType, stored_node, this_thread
 from braze.runtime.liveness import Key, scan, snapshot_of
@@ -76,7 +77,7 @@ def record_array(array: Any, type: TensorType) -> Node:
 def _cut_before(signature: Signature) -> None:
     """Settle a long run at a call that recurs rarely, so that the chunks of a loop share one plan."""
     pending = this_thread.pending
-    if pending.anchor is None:
+    if pending.cut_point is None:
         pending.log[:] = [reference for reference in pending.log if reference() is not None]
         if len(pending.log) < PENDING_NODES // 2:
             return
@@ -85,8 +86,8 @@ def _cut_before(signature: Signature) -> None:
         recurring = {candidate: times for candidate, times in counts.items() if times > 1} or {signature: 1}
         limit = min(recurring.values()) * 3 // 2 + 1
         rare = [candidate for candidate, times in recurring.items() if times <= limit]
-        pending.anchor = min(rare, key=attrgetter("serial"))
-    if signature is pending.anchor or len(pending.log) >= 2 * PENDING_NODES:
+        pending.cut_point = min(rare, key=attrgetter("serial"))
+    if signature is pending.cut_point or len(pending.log) >= 2 * PENDING_NODES:
         settle()
 
 
@@ -175,12 +176,12 @@ def realize(targets: Sequence[Node], settling: bool = False) -> None:
         finally:
             completion.depth = outer_depth
         pending.log.clear()
-        pending.anchor = None
+        pending.cut_point = None
         pending.pinned_bytes = 0
         if step.staying:
             if not settling:
-                pending.dormant += [ref(nodes[position]) for position in step.staying]
-                del pending.dormant[:-PENDING_NODES]
+                pending.passed_over += [ref(nodes[position]) for position in step.staying]
+                del pending.passed_over[:-PENDING_NODES]
             if step.watched:
                 pending.watched += [ref(nodes[position]) for position in step.watched]
                 pending.watched_bytes += step.watched_bytes
@@ -206,10 +207,12 @@ def _free_wasted_memory() -> None:
 def settle() -> None:
     """Compute all that this thread's live tensors are waiting for, except large cheap values."""
     pending = this_thread.pending
-    dormant = [node for node in map(call, pending.dormant) if node is not None and node.buffer is None]
-    pending.dormant.clear()
-    if dormant or pending.log:
-        realize(list(dict.fromkeys(dormant)), settling=True)
+    passed_over = [
+        node for node in map(call, pending.passed_over) if node is not None and node.buffer is None
+    ]
+    pending.passed_over.clear()
+    if passed_over or pending.log:
+        realize(list(dict.fromkeys(passed_over)), settling=True)
 
 
 def _prepare(nodes: Sequence[Node], key: Key, turn: int) -> Step | None:
@@ -256,4 +259,4 @@ def _log(jobs: Sequence[Job], nodes: Sequence[Node]) -> None:
     for job in jobs:
         calls = sum(nodes[member].buffer is None for member in job.members)
         results = ", ".join(f"{s.type.dtype.name}{list(s.type.shape)}" for s in job.stored)
-        print(f"braze: realize {calls} calls at {failures.user_line()} -> {results}", file=sys.stderr)
+        print(f"braze: realize {calls} calls at {user_line()} -> {results}", file=sys.stderr)

@@ -8,11 +8,11 @@ import warnings
 from collections.abc import Callable, Hashable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass
-from types import FrameType
 
 from braze.ir import dtypes
 from braze.runtime import settings
 from braze.runtime.bounded import remember
+from braze.runtime.callers import user_frames
 from braze.runtime.executors import executor_for
 from braze.runtime.lazy import Signature, TensorType
 from braze.runtime.selection import Program
@@ -55,7 +55,7 @@ def note(program: Program, began: float) -> None:
     """Take note of a plan that has just been built."""
     if excused.get():
         return
-    ended, frames = time.perf_counter(), list(_user_frames())
+    ended, frames = time.perf_counter(), list(user_frames())
     stack = tuple((frame.f_code.co_filename, frame.f_lineno) for frame in frames)
     alike = (stack, frozenset(signature.name for signature in program.signatures))
     earlier = _histories.get(alike) or _histories.get(stack)
@@ -77,14 +77,6 @@ def note(program: Program, began: float) -> None:
         _warned.add(stack[0])
         message = f"this line has compiled {history.builds} plans, the last because {reason}"
         warnings.warn_explicit(message, RecompileWarning, *stack[0], frames[0].f_globals.get("__name__"))
-
-
-def _user_frames() -> Iterator[FrameType]:
-    frame: FrameType | None = sys._getframe()
-    while frame is not None:
-        if frame.f_globals.get("__name__", "").partition(".")[0] != "braze":
-            yield frame
-        frame = frame.f_back
 
 
 def type_text(type: TensorType) -> str:

@@ -31,7 +31,9 @@ class Snapshot:
     operands: Sequence[tuple[int, ...]]
     held: Sequence[bool]  # By a tensor, the tape, or a node that is not in the snapshot.
     fresh: int
-    roots: Sequence[int]  # What was asked for or, when settling, the dormant nodes to look at again.
+    roots: Sequence[
+        int
+    ]  # What was asked for or, when settling, the nodes that were passed over, to look at again.
     settling: bool
 
     @property

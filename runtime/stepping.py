@@ -73,7 +73,7 @@ class Stepper:
             for inspector in inspectors:
                 inspector.after(position, read)
             checks = isinstance(step, Kernel) and step.check is not None
-            if checks and (verdict := read(step.writes[0]).item()) != PASSED:
+            if checks and (outcome := read(step.writes[0]).item()) != PASSED:
                 assert isinstance(step, Kernel)
-                raise layout.failure(step, verdict)
+                raise layout.failure(step, outcome)
         return [inputs[position] for position in layout.outputs]

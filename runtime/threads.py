@@ -31,10 +31,12 @@ _count = min(_requested(), MOST_THREADS)
 
 
 def get_num_threads() -> int:
+    """Return how many threads CPU kernels use."""
     return _count
 
 
 def set_num_threads(count: int) -> None:
+    """Set how many threads CPU kernels use."""
     global _count
     if not 1 <= operator.index(count) <= MOST_THREADS:
         raise RuntimeError(f"set_num_threads expects a number from 1 to {MOST_THREADS}, not {count}")

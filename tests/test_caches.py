@@ -12,10 +12,10 @@ import numpy as np
 import pytest
 
 import braze
-from braze import composite
 from braze.backends import disk_cache
 from braze.backends.llvm import compiler
 from braze.backends.llvm.target import host_target
+from braze.core.recording import composite
 from braze.runtime import lazy, memory, plans, realize
 from braze.runtime.cpu import kernels
 from tests import processes
@@ -178,7 +178,7 @@ def test_caches_in_memory_are_bounded(monkeypatch):
         return len(lazy._types), len(gc.get_objects())
 
     monkeypatch.setattr(composite, "CALLS_PER_COMPOSITE", 16)
-    monkeypatch.setattr(sys.modules["braze.layout"], "CACHED_VIEWS", 16)
+    monkeypatch.setattr(sys.modules["braze.core.tensor.layout"], "CACHED_VIEWS", 16)
     monkeypatch.setattr(realize, "CACHED_STEPS", 16)
     realize.forget_plans()
     types, objects = run(range(1000, 1200))

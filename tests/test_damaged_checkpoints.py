@@ -57,7 +57,7 @@ def loads(data):
         return False
     for tensor in tensors_in(loaded):
         if tensor.numel() < 1 << 20:  # A stride of zero makes any size valid.
-            assert braze.sharing.read(tensor).copy().shape == tensor.shape
+            assert braze.core.recording.host_memory.read(tensor).copy().shape == tensor.shape
     return True
 
 
@@ -124,7 +124,9 @@ def test_mutated_safetensors(count, tmp_path):
     for _ in range(count):
         path.write_bytes(mutated(whole, chance)[: chance.choice([None] * 4 + [chance.randrange(len(whole))])])
         try:
-            loaded += bool([braze.sharing.read(tensor).copy() for tensor in braze.load(path).values()])
+            loaded += bool(
+                [braze.core.recording.host_memory.read(tensor).copy() for tensor in braze.load(path).values()]
+            )
         except RuntimeError as error:
             assert str(error).startswith(f"cannot load {path}: ")
     assert 0 < loaded < count

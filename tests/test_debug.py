@@ -13,8 +13,8 @@ import pytest
 
 import braze
 from braze import debug, nn
-from braze.autograd import engine
-from braze.autograd.tape import Entry
+from braze.core.backward import engine
+from braze.core.tensor.tape import Entry
 from braze.debug.causes import CAUSES
 from braze.ir.passes import pipeline
 from braze.runtime import completion, realize, rebuilds, settings

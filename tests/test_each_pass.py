@@ -9,6 +9,7 @@ import pytest
 import braze
 import braze.nn.functional as F
 from braze import debug, ir
+from braze.core.recording.host_memory import dense_node
 from braze.ir.graph import Graph
 from braze.ir.kernel import Form
 from braze.ir.passes import pipeline
@@ -16,7 +17,6 @@ from braze.ir.primitives import sources
 from braze.ir.verifier import CompilerError
 from braze.runtime import plans, realize
 from braze.runtime.cpu.kernels import HARDWARE
-from braze.sharing import dense_node
 
 NAMES = list(pipeline.PASSES)
 

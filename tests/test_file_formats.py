@@ -51,7 +51,7 @@ def test_a_file_from_python_2_and_a_gpu(lib):
     parameter = b"ctorch.nn.parameter\nParameter\n" + tensor + b"\x85R"
     state = b"\x80\x02ccollections\nOrderedDict\n]](U\x02\xc3\xa9" + parameter + b"ea\x85R."
     record = b"\x80\x02]U\x0217a." + (2).to_bytes(8, "little") + torch.tensor([1.0, 2]).numpy().tobytes()
-    loaded = lib.load(io.BytesIO(braze.storage_records.LEGACY_HEADER + state + record), "cpu")
+    loaded = lib.load(io.BytesIO(braze.serialization.storage_records.LEGACY_HEADER + state + record), "cpu")
     yield list(loaded), loaded["é"], type(loaded["é"]).__name__
 
 

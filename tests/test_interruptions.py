@@ -33,7 +33,7 @@ def interruptible():
 @pytest.fixture
 def one_kernel_at_a_time(monkeypatch):
     """Treat small kernels as long ones are treated."""
-    monkeypatch.setattr(completion, "STRETCH_WORK", 0)
+    monkeypatch.setattr(completion, "BATCH_WORK", 0)
     realize.forget_plans()
     yield
     realize.forget_plans()

@@ -4,12 +4,12 @@ import ast
 import itertools
 from pathlib import Path
 
-import numpy as np
 import pytest
 import torch
 
 import braze
 from braze.runtime.settings import counters
+from braze.utils.nested import tensors_in
 from tests import operator_table as table
 from tests.operator_table import INPUTS
 from tests.oracle import (
@@ -156,7 +156,6 @@ def test_only_ordering_and_data_dependent_shapes_use_the_host():
         function, *inputs = expression(source, INPUTS)
         tensors = [x.on(braze) for x in inputs]
         before = counters.host_calls
-        result = function(braze, *tensors)
-        if isinstance(result, braze.Tensor):
-            np.array(result.tolist())
+        for result in tensors_in(function(braze, *tensors)):
+            result.tolist()
         assert counters.host_calls == before, source

@@ -1,6 +1,8 @@
 """The wheel is complete, and the layers depend on each other in one direction only."""
 
 import ast
+import os
+import re
 import shutil
 import subprocess
 import sys
@@ -9,6 +11,7 @@ from importlib import metadata
 from importlib.util import resolve_name
 from pathlib import Path
 
+import networkx as nx
 import pytest
 from packaging.requirements import Requirement
 
@@ -110,6 +113,88 @@ def test_an_install_trains_the_demo_and_writes_a_report(origin, request, tmp_pat
     assert all(
         text in page.read_text() for text in ("linear_backward", "optimizer.step()", "install Graphviz")
     )
+
+
+USERS_SCRIPT = """
+import braze as torch
+import braze.nn.functional as F
+from braze import nn
+
+t = torch.randn(2, 3, requires_grad=True)
+reveal_type(t.softmax(0))
+reveal_type(torch.max(t, dim=1))
+reveal_type((t @ t.T + 1).sum().size())
+model = nn.Sequential(nn.Linear(3, 4), nn.ReLU())
+optimizer = torch.optim.Adam(model.parameters(), lr=0.1)
+loss: torch.Tensor = F.cross_entropy(model(t.float()), torch.tensor([0, 1]))
+loss.backward()
+with torch.no_grad():
+    t[0].add_(torch.cat([t[:1, 0], t[1, 1:]]), alpha=2)
+loader = torch.utils.data.DataLoader(torch.utils.data.TensorDataset(t), batch_size=2)
+values, indices = t.sort(descending=True)
+t.sofmax(0)
+torch.sofmax(t, 0)
+F.rellu(t)
+t.softmax("last")
+"""
+
+
+def test_a_users_script_type_checks_against_the_wheel(wheel, tmp_path):
+    """mypy reads the packages on an interpreter's path as installed ones, which need `py.typed`."""
+    with zipfile.ZipFile(wheel) as archive:
+        archive.extractall(tmp_path / "site")
+    (tmp_path / "script.py").write_text(USERS_SCRIPT)
+    command = [sys.executable, "-m", "mypy", "--strict", "script.py"]
+    environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
+    lines = subprocess.run(
+        command, cwd=tmp_path, env=environment, capture_output=True, text=True
+    ).stdout.splitlines()
+    revealed = [line.rpartition(".")[2].strip('"]') for line in lines if "Revealed" in line]
+    assert revealed == ["Tensor", "max", "Size"], lines
+    last = USERS_SCRIPT.count("\n")
+    assert [int(line.split(":")[1]) for line in lines if ": error:" in line] == [
+        *range(last - 3, last + 1)
+    ], lines
+
+
+ROOMS = ["braze.core.tensor", "braze.core.recording", "braze.core.backward"]
+
+
+@pytest.mark.parametrize("room", ROOMS)
+def test_the_engine_imports_only_what_lies_below(room):
+    below = [*ROOMS[: ROOMS.index(room) + 1], *list(PACKAGES.values())[1:]]
+    folder = room.replace("braze", "frontend").replace(".", "/")
+    own = [(path, name) for path, name in imports("frontend") if path.startswith(folder) and layer_of(name)]
+    assert own and [(path, name) for path, name in own if not any(within(name, x) for x in below)] == []
+
+
+def test_the_engine_has_no_circle_of_imports():
+    graph = nx.DiGraph()
+    for path, installed in modules("frontend").items():
+        if installed.parts[1] == "core":
+            # What only type checkers import is left out.
+            source = re.sub(
+                r"(?m)^if TYPE_CHECKING:\n(    .*\n)+(else:\n    .*\n)?", "", path.read_text("utf-8")
+            )
+            module = ".".join(installed.with_suffix("").parts)
+            for name in imported_names(source, module.rpartition(".")[0]):
+                graph.add_edges_from([(module, name), (module, name.rpartition(".")[0])])
+    assert len(graph) > 100 and list(nx.simple_cycles(graph)) == []
+
+
+def test_the_top_holds_only_pytorchs_names_and_ours():
+    import torch
+
+    names = {path.stem for path in (ROOT / "frontend").iterdir() if path.suffix == ".py" or path.is_dir()}
+    theirs = {path.stem for path in Path(torch.__file__).parent.iterdir()} | {"_C", "__main__", "__pycache__"}
+    assert names - theirs == {"compat", "core", "debug", "extend", "ops"}
+
+
+def test_only_the_registry_attaches_to_tensor():
+    attaching = re.compile(r"setattr\((braze\.)?Tensor\b|\bTensor\.\w+ = ")
+    assert [path.name for path in modules("frontend") if attaching.search(path.read_text("utf-8"))] == [
+        "registry.py"
+    ]
 
 
 def test_wheel_holds_every_module(wheel):

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import braze
-from braze.spellings import Missing
+from braze.compat.spellings import Missing
 from tests.released import objects
 from tests.test_damaged_checkpoints import holding
 

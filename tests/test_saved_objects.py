@@ -265,7 +265,7 @@ class Choosy(braze.Tensor):
 
 @pytest.mark.parametrize("kind", [Slotted, Choosy])
 def test_a_subclass_keeps_its_state(kind):
-    original = braze.tensors.alias(braze.ones(2), kind)
+    original = braze.core.tensor.tensors.alias(braze.ones(2), kind)
     original.unit = "metre"
     for loaded in crossed(original, braze, braze), pickle.loads(pickle.dumps(original)), copy.copy(original):
         assert (type(loaded), loaded.unit, loaded.tolist()) == (kind, "metre", [1, 1])

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import braze
-from braze import debug, sharing
+from braze import debug
+from braze.core.recording import host_memory
 from braze.runtime import realize
 from tests.fuzz.state_names import bytes_kept_by, together
 from tests.scenarios import on_both, raised
@@ -82,7 +83,7 @@ def test_an_indexed_write_has_a_gradient_and_checks_its_indices(lib):
 
 @pytest.mark.parametrize("share", [braze.from_numpy, lambda array: braze.tensor(array).share_memory_()])
 def test_threads_that_read_shared_memory_leave_it_alone(share, monkeypatch):
-    monkeypatch.setattr(sharing, "SNAPSHOT_BYTES", 0)
+    monkeypatch.setattr(host_memory, "SNAPSHOT_BYTES", 0)
     original = np.arange(4096, dtype=np.float32).reshape(64, 64) % 5
     shared = share(original.copy())
     sums = together(

@@ -1,7 +1,7 @@
 """The native side of running a plan: a loop over a table of kernels, and a pool of threads.
 
 A table is 64-bit words: the number of steps and the scratch bytes per thread, then for each step its
-function, items, grain (0 to stay on one thread), the argument that points to its verdict if it is a
+function, items, grain (0 to stay on one thread), the argument that points to its outcome if it is a
 check or else -1, its argument count, and each
 argument as a slot of the frame and a number to add. The frame's slot 1 is the arena, which begins with
 each thread's scratch memory.
@@ -142,7 +142,7 @@ def _run(builder: Builder) -> None:
         cursor, failed = Variable(builder.at(table, "i64", 2)), Variable(builder.integer(-1))
         with builder.loop(0, word(table, 0)) as number, builder.when(failed.get() < 0):
             step = cursor.get()
-            function, (items, grain, verdict, count) = (
+            function, (items, grain, outcome, count) = (
                 word(step, 0, "ptr"),
                 (word(step, i) for i in range(1, 5)),
             )
@@ -158,8 +158,8 @@ def _run(builder: Builder) -> None:
                     pool.write(offset, value)
                 builder.call("share_out", "void", [address, items])
             with (
-                builder.when(verdict >= 0),
-                builder.when(word(word(arguments, verdict, "ptr"), 0).differs(PASSED)),
+                builder.when(outcome >= 0),
+                builder.when(word(word(arguments, outcome, "ptr"), 0).differs(PASSED)),
             ):
                 failed.set(number)
             cursor.set(builder.at(step, "i64", count * 2 + 5))

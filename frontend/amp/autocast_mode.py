@@ -10,27 +10,31 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import braze
+from braze.core.tensor.modes import modes
+from braze.core.tensor.tensors import Tensor
 from braze.ir import dtypes
-from braze.modes import modes
-from braze.tensors import Tensor
 from braze.utils.nested import map_tensors
 
 DEFAULTS = {"cpu": dtypes.bfloat16, "cuda": dtypes.float16, "mps": dtypes.float16, "xpu": dtypes.float16}
 
 
 def is_autocast_available(device_type: str) -> bool:
+    """Say whether a kind of device has autocast."""
     return device_type in DEFAULTS
 
 
 def is_autocast_enabled(device_type: str = "cuda") -> bool:
+    """Say whether autocast is on for a kind of device."""
     return device_type in modes.autocast
 
 
 def get_autocast_dtype(device_type: str) -> dtypes.dtype:
+    """Return the dtype that autocast runs products in on a kind of device."""
     return modes.autocast.get(device_type) or DEFAULTS[device_type]
 
 
 def get_autocast_gpu_dtype() -> dtypes.dtype:
+    """Return the dtype that autocast runs products in on a GPU."""
     return get_autocast_dtype("cuda")
 
 

@@ -9,10 +9,12 @@ _detector: Any = None
 
 
 def is_anomaly_enabled() -> bool:
+    """Say whether anomaly detection is on."""
     return _enabled
 
 
 def is_anomaly_check_nan_enabled() -> bool:
+    """Say whether anomaly detection looks for NaN."""
     return _checks_nan
 
 

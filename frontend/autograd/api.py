@@ -6,13 +6,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 from weakref import ref
 
-from braze import sharing
-from braze.autograd.engine import accumulate, as_tensor, run_backward, unit_seed
 from braze.autograd.inspection import proxy_of
-from braze.autograd.tape import Edge, Leaf
-from braze.recording import edge_of
-from braze.registry import attribute, method
-from braze.tensors import Cell, Tensor, alias, rebind
+from braze.core.backward.engine import accumulate, as_tensor, run_backward, unit_seed
+from braze.core.recording import host_memory
+from braze.core.recording.applying import edge_of
+from braze.core.recording.registry import attach, attribute, method
+from braze.core.tensor.tape import Edge, Leaf
+from braze.core.tensor.tensors import Cell, Tensor, alias, rebind
 from braze.utils.hooks import RemovableHandle, add_hook
 
 Tensors = Tensor | Sequence[Tensor]
@@ -50,7 +50,7 @@ def _seed(output: Tensor, given: Tensor | None, create_graph: bool) -> Any:
             f"Mismatch in shape or device: the gradient is {list(given.shape)} on {given.device} "
             f"and the output is {list(output.shape)} on {output.device}"
         )
-    return given.to(output.dtype) if create_graph else sharing.dense_node(alias(given).to(output.dtype))
+    return given.to(output.dtype) if create_graph else host_memory.dense_node(alias(given).to(output.dtype))
 
 
 def _run(
@@ -129,6 +129,7 @@ def _backward_method(
     create_graph: bool = False,
     inputs: Tensors | None = None,
 ) -> None:
+    """Add this tensor's gradients to the `grad` of each leaf behind it."""
     edge = edge_of(self)
     if edge is None or create_graph or inputs is not None or watchers:
         backward(self, gradient, retain_graph, create_graph, inputs)
@@ -138,6 +139,7 @@ def _backward_method(
 
 @method
 def requires_grad_(self: Tensor, requires_grad: bool = True) -> Tensor:
+    """Say whether backward passes are to compute this tensor's gradient."""
     edge = edge_of(self)
     if requires_grad and edge is None:
         if not self.dtype.is_floating_point:
@@ -157,12 +159,14 @@ def requires_grad_(self: Tensor, requires_grad: bool = True) -> Tensor:
 
 @method
 def detach(self: Tensor) -> Tensor:
+    """Return a tensor on the same storage, with no history."""
     result: Tensor = alias(self)
     return result
 
 
 @method
 def detach_(self: Tensor) -> Tensor:
+    """Drop this tensor's history."""
     if self._base is not None:
         raise RuntimeError("Can't detach views in-place. Use detach() instead.")
     self._edge = None
@@ -171,17 +175,20 @@ def detach_(self: Tensor) -> Tensor:
 
 @attribute
 def is_leaf(self: Tensor) -> bool:
+    """Whether no recorded call made this tensor."""
     edge = edge_of(self)
     return edge is None or type(edge) is Leaf
 
 
 @attribute
 def grad_fn(self: Tensor) -> Any:
+    """The recorded call that made this tensor, or None."""
     edge = edge_of(self)
     return None if edge is None or type(edge) is Leaf else proxy_of(edge)
 
 
 def _data(self: Tensor) -> Tensor:
+    """The same storage with no history, whose writes the tape does not count."""
     result: Tensor = alias(self)
     result._counter = Cell()
     result._counter.version = 0
@@ -222,11 +229,13 @@ def _hooks_of(tensor: Tensor, purpose: str) -> dict[Any, Any]:
 
 @method
 def register_hook(self: Tensor, hook: Callable[[Tensor], Tensor | None]) -> RemovableHandle:
+    """Call `hook` on each gradient of this tensor. It may return another."""
     return add_hook(_hooks_of(self, "register a hook"), hook)
 
 
 @method
 def register_post_accumulate_grad_hook(self: Tensor, hook: Callable[[Tensor], None]) -> RemovableHandle:
+    """Call `hook` on this leaf each time that its `grad` has been added to."""
     if type(self._edge) is not Leaf:
         raise RuntimeError("post accumulate grad hooks need a leaf tensor that requires grad")
     return add_hook(self._edge.after_hooks, hook)
@@ -234,19 +243,25 @@ def register_post_accumulate_grad_hook(self: Tensor, hook: Callable[[Tensor], No
 
 @method
 def retain_grad(self: Tensor) -> None:
+    """Fill `grad`, although this tensor is not a leaf."""
     hooks = _hooks_of(self, "retain_grad")
     if type(self._edge) is not Leaf:
         hooks["retain"], self.retains_grad = ref(self), True
 
 
-_members = {
-    "backward": _backward_method,
-    "data": property(_data, _set_data),
-    "grad": property(lambda self: self._grad, _set_grad, lambda self: _set_grad(self, None)),
-    "requires_grad": property(
-        lambda self: edge_of(self) is not None,
-        requires_grad_,  # type: ignore[arg-type]
-    ),
-}
-for _name, _member in _members.items():
-    setattr(Tensor, _name, _member)
+def _get_grad(self: Tensor) -> Tensor | None:
+    """The gradient that backward passes have added up, or None."""
+    return self._grad
+
+
+def _requires_grad(self: Tensor) -> bool:
+    """Whether backward passes reach this tensor."""
+    return edge_of(self) is not None
+
+
+attach(
+    backward=_backward_method,
+    data=property(_data, _set_data),
+    grad=property(_get_grad, _set_grad, lambda self: _set_grad(self, None)),
+    requires_grad=property(_requires_grad, requires_grad_),  # type: ignore[arg-type]
+)

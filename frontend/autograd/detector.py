@@ -13,16 +13,16 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from braze import sharing
-from braze.autograd.tape import Entry
+from braze.core.backward.watchers import Watcher, place_of
+from braze.core.recording import host_memory
+from braze.core.tensor.tape import Entry
+from braze.core.tensor.tensors import Tensor
 from braze.runtime import completion, plans, realize, rebuilds
 from braze.runtime.executors import executor_for
 from braze.runtime.lazy import Node, TensorType
 from braze.runtime.memory import Buffer
 from braze.runtime.selection import Program
 from braze.runtime.tracing.observers import Place, Run, places_of
-from braze.tensors import Tensor
-from braze.tracing import Watcher, place_of
 
 
 def _has_nan(buffer: Buffer | None, type: TensorType) -> bool:
@@ -115,7 +115,7 @@ class Detector(Watcher):
         if not self.checks_nan:
             return
         nodes = {
-            position: sharing.dense_node(gradient) if isinstance(gradient, Tensor) else gradient
+            position: host_memory.dense_node(gradient) if isinstance(gradient, Tensor) else gradient
             for position, gradient in enumerate(gradients)
             if gradient is not None
         }

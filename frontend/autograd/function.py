@@ -7,15 +7,15 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from braze.aliasing import track_write
-from braze.autograd.engine import saved_tensors
-from braze.autograd.packing import Packed
-from braze.autograd.tape import Entry, Leaf, next_rank, output_edge
+from braze.core.backward.engine import saved_tensors
+from braze.core.recording.applying import edge_of
+from braze.core.recording.packing import Packed
+from braze.core.recording.registry import functions
+from braze.core.recording.writes import track_write
+from braze.core.tensor.modes import modes, no_grad
+from braze.core.tensor.tape import Entry, Leaf, next_rank, output_edge
+from braze.core.tensor.tensors import Tensor, alias
 from braze.ir import broadcast_shapes
-from braze.modes import modes, no_grad
-from braze.recording import edge_of
-from braze.registry import functions
-from braze.tensors import Tensor, alias
 
 
 class FunctionCtx:

@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from braze.autograd.api import grad
-from braze.modes import enable_grad
+from braze.core.tensor.modes import enable_grad
+from braze.core.tensor.tensors import Tensor
 from braze.ops.creation import arange
 from braze.runtime.realize import settle
-from braze.tensors import Tensor
 from braze.utils.nested import with_tensors
 
 Function = Callable[..., Any]
@@ -105,6 +105,7 @@ def _gradient(outputs: list[Tensor], arguments: list[Tensor], strict: bool) -> l
 
 
 def vjp(func: Function, inputs: Any, v: Any = None, create_graph: bool = False, strict: bool = False) -> Any:
+    """Return a function's value, and a vector times its Jacobian."""
     arguments, outputs, result = _run(func, inputs, create_graph)
     return result, with_tensors(
         inputs, pull_back(outputs, arguments, _vectors(v, outputs), create_graph, strict)
@@ -112,12 +113,14 @@ def vjp(func: Function, inputs: Any, v: Any = None, create_graph: bool = False, 
 
 
 def jvp(func: Function, inputs: Any, v: Any = None, create_graph: bool = False, strict: bool = False) -> Any:
+    """Return a function's value, and its Jacobian times a vector."""
     arguments, outputs, result = _run(func, inputs, create_graph)
     pushed = push_forward(outputs, arguments, _vectors(v, arguments), create_graph, strict)
     return result, with_tensors(result, pushed)
 
 
 def vhp(func: Function, inputs: Any, v: Any = None, create_graph: bool = False, strict: bool = False) -> Any:
+    """Return a function's value, and a vector times its Hessian."""
     arguments, outputs, result = _run(func, inputs, create_graph)
     gradient = _gradient(outputs, arguments, strict)
     return result, with_tensors(
@@ -126,6 +129,7 @@ def vhp(func: Function, inputs: Any, v: Any = None, create_graph: bool = False, 
 
 
 def hvp(func: Function, inputs: Any, v: Any = None, create_graph: bool = False, strict: bool = False) -> Any:
+    """Return a function's value, and its Hessian times a vector."""
     arguments, outputs, result = _run(func, inputs, create_graph)
     gradient = _gradient(outputs, arguments, strict)
     pushed = push_forward(gradient, arguments, _vectors(v, arguments), create_graph, strict)
@@ -160,6 +164,7 @@ def hessian(
     vectorize: bool = False,
     outer_jacobian_strategy: str = "reverse-mode",
 ) -> Any:
+    """Compute the second derivatives of a function with one output."""
     _check_strategy(outer_jacobian_strategy)
     arguments, outputs, _ = _run(func, inputs, create_graph)
     blocks = jacobian_blocks(_gradient(outputs, arguments, strict), arguments, create_graph, strict)

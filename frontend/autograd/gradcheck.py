@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from braze import sharing
 from braze.autograd.functional import jacobian_blocks, pull_back, with_gradients
+from braze.core.recording import host_memory
+from braze.core.tensor.tensors import Tensor
 from braze.ir import dtypes
-from braze.tensors import Tensor
 from braze.utils.nested import tensors_in
 
 # These choose among PyTorch's further checks. braze always compares the whole Jacobian, in reverse mode.
@@ -23,7 +23,7 @@ class GradcheckError(RuntimeError):
 
 
 def _values(tensors: Sequence[Tensor]) -> Any:
-    return np.concatenate([np.zeros(0), *(sharing.read(x).astype(np.float64).ravel() for x in tensors)])
+    return np.concatenate([np.zeros(0), *(host_memory.read(x).astype(np.float64).ravel() for x in tensors)])
 
 
 def _arguments(inputs: Any) -> tuple[Any, ...]:
@@ -44,11 +44,11 @@ def _differences(evaluate: Callable[[], Any], input: Tensor, eps: float) -> Any:
             for nudge in (eps, -eps):
                 nudged = original.copy()
                 nudged[position] += nudge
-                data.copy_(sharing.from_array(nudged.reshape(input.shape)))
+                data.copy_(host_memory.from_array(nudged.reshape(input.shape)))
                 sides.append(evaluate())
             columns.append((sides[0] - sides[1]) / (2 * eps))
     finally:
-        data.copy_(sharing.from_array(original.reshape(input.shape)))
+        data.copy_(host_memory.from_array(original.reshape(input.shape)))
     return np.array(columns).T
 
 
@@ -63,6 +63,7 @@ def gradcheck(
     raise_exception: bool = True,
     **checks: Any,
 ) -> bool:
+    """Check a function's gradients against finite differences."""
     if unsupported := sorted(name for name, wanted in checks.items() if wanted and name not in IMPLIED):
         raise NotImplementedError(f"gradcheck: {', '.join(unsupported)} is not supported")
     arguments = _arguments(inputs)

@@ -6,9 +6,9 @@ import contextlib
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from braze.autograd.packing import Hooks
-from braze.modes import modes
-from braze.tensors import Tensor
+from braze.core.recording.packing import Hooks
+from braze.core.tensor.modes import modes
+from braze.core.tensor.tensors import Tensor
 
 
 class saved_tensors_hooks:

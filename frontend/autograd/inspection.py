@@ -6,9 +6,9 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from braze.autograd.derivative import Derivative
 from braze.autograd.node_hooks import HookedRule, hooks_of
-from braze.autograd.tape import Edge, Entry, Leaf, Output
+from braze.core.recording.derivative import Derivative
+from braze.core.tensor.tape import Edge, Entry, Leaf, Output
 from braze.utils.hooks import RemovableHandle, add_hook
 
 

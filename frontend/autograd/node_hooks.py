@@ -6,9 +6,9 @@ from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from braze.autograd import engine
-from braze.autograd.derivative import Derivative
-from braze.autograd.tape import Entry
+from braze.core.backward import engine
+from braze.core.recording.derivative import Derivative
+from braze.core.tensor.tape import Entry
 
 Table = dict[Any, Callable[..., Any]]
 

@@ -8,22 +8,23 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from braze import generators
+from braze.ops.random import generators
 from braze.cuda.events import Event
 from braze.cuda.memory import *
 from braze.cuda.memory import mem_get_info
 from braze.cuda.selection import executor_of, name_of
-from braze.devices import DeviceLike, current
+from braze.core.tensor.devices import DeviceLike, current
 from braze.ops.conversion_types import LEGACY_TYPES
 from braze.runtime import realize
 from braze.runtime.cuda import driver
 from braze.runtime.memory import OutOfMemoryError
-from braze.tensors import Tensor
+from braze.core.tensor.tensors import Tensor
 
 globals().update({name.removeprefix("cuda."): kind for name, kind in LEGACY_TYPES.items() if "." in name})
 
 
 def device_count() -> int:
+    """Count the GPUs."""
     try:
         return driver.device_count()
     except RuntimeError:
@@ -31,10 +32,12 @@ def device_count() -> int:
 
 
 def is_available() -> bool:
+    """Say whether there is a GPU that braze can use."""
     return device_count() > 0
 
 
 def current_device() -> int:
+    """Return the index of this thread's GPU."""
     return executor_of(None).gpu.index
 
 
@@ -46,6 +49,7 @@ def set_device(device: DeviceLike) -> None:
 
 @contextlib.contextmanager
 def device(device: DeviceLike) -> Iterator[None]:
+    """Choose a GPU within a block."""
     before = current.cuda_index
     set_device(device)
     try:
@@ -71,16 +75,19 @@ class DeviceProperties:
 
 
 def get_device_properties(device: DeviceLike = None) -> DeviceProperties:
+    """Return a GPU's name, capability, memory and processors."""
     gpu = executor_of(device).gpu
     major, minor = divmod(gpu.capability, 10)
     return DeviceProperties(gpu.name, major, minor, mem_get_info(device)[1], gpu.multiprocessors)
 
 
 def get_device_name(device: DeviceLike = None) -> str:
+    """Return a GPU's model."""
     return executor_of(device).gpu.name
 
 
 def get_device_capability(device: DeviceLike = None) -> tuple[int, int]:
+    """Return a GPU's compute capability, as (major, minor)."""
     return divmod(executor_of(device).gpu.capability, 10)
 
 
@@ -96,19 +103,23 @@ def manual_seed(seed: int) -> None:
 
 
 def manual_seed_all(seed: int) -> None:
+    """Seed every GPU's generator."""
     for index in range(device_count()):
         generators.generator_for(name_of(index)).manual_seed(seed)
 
 
 def initial_seed() -> int:
+    """Return the seed of this thread's GPU."""
     return generators.generator_for(name_of(None)).initial_seed()
 
 
 def get_rng_state(device: DeviceLike = None) -> Tensor:
+    """Return the state of a GPU's generator, as bytes in a tensor."""
     return generators.generator_for(name_of(device)).get_state()
 
 
 def set_rng_state(new_state: Tensor, device: DeviceLike = None) -> None:
+    """Restore what `get_rng_state` gave."""
     generators.generator_for(name_of(device)).set_state(new_state)
 
 

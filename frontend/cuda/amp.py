@@ -3,7 +3,7 @@
 from typing import Any
 
 from braze import amp
-from braze.pickled_names import shared_with_torch
+from braze.core.tensor.pickled_names import shared_with_torch
 
 
 def autocast(enabled: bool = True, dtype: object = None, cache_enabled: bool = True) -> amp.autocast:

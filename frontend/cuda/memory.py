@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from braze.core.tensor.devices import DeviceLike
 from braze.cuda.selection import executor_of
-from braze.devices import DeviceLike
 from braze.runtime.cuda.executor import opened
 
 __all__ = [
@@ -32,22 +32,27 @@ def memory_stats(device: DeviceLike = None) -> dict[str, int]:
 
 
 def memory_allocated(device: DeviceLike = None) -> int:
+    """Return the bytes that tensors hold."""
     return memory_stats(device).get("allocated_bytes.all.current", 0)
 
 
 def max_memory_allocated(device: DeviceLike = None) -> int:
+    """Return the most bytes that tensors have held at once."""
     return memory_stats(device).get("allocated_bytes.all.peak", 0)
 
 
 def memory_reserved(device: DeviceLike = None) -> int:
+    """Return the bytes that the pool holds, free or not."""
     return memory_stats(device).get("reserved_bytes.all.current", 0)
 
 
 def max_memory_reserved(device: DeviceLike = None) -> int:
+    """Return the most bytes that the pool has held at once."""
     return memory_stats(device).get("reserved_bytes.all.peak", 0)
 
 
 def reset_peak_memory_stats(device: DeviceLike = None) -> None:
+    """Start the peaks again from the present figures."""
     memory = executor_of(device).memory
     memory.peak_allocated, memory.peak_reserved = memory.allocated, memory.reserved
 
@@ -59,5 +64,6 @@ def mem_get_info(device: DeviceLike = None) -> tuple[int, int]:
 
 
 def empty_cache() -> None:
+    """Give the free blocks of the pool back to the driver."""
     for executor in list(opened.values()):
         executor.memory.empty()

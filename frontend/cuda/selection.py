@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import cast
 
-from braze.devices import DeviceLike, device_name
+from braze.core.tensor.devices import DeviceLike, device_name
 from braze.runtime.cuda.executor import CudaExecutor
 from braze.runtime.executors import executor_for
 

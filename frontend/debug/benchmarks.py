@@ -9,11 +9,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from braze.core.backward.watchers import compute_pending
 from braze.debug.timings import KernelTiming, counted, duration, kernel_table
 from braze.debug.traces import Trace
 from braze.ops.reading import realize
 from braze.runtime.settings import counters
-from braze.tracing import compute_pending
 from braze.utils.nested import tensors_in
 
 # A second call often builds a plan of its own, as when an optimizer has made its state.

@@ -3,34 +3,40 @@
 from __future__ import annotations
 
 import sys
-from types import FrameType
+from typing import Any
 
-# By module and function, or by module alone. The innermost frame that is listed decides. `{}` stands for
+from braze.autograd import detector
+from braze.core.backward import engine, watchers
+from braze.core.recording import applying, host_memory
+from braze.ops import reading
+from braze.optim import optimizer
+from braze.runtime import realize
+from braze.runtime.callers import own_frames
+
+# By a function's code, or by a whole module. The innermost frame that is listed decides. `{}` stands for
 # the function that the user called.
-CAUSES: dict[tuple[str, str | None], str] = {
-    ("braze.runtime.realize", "_cut_before"): "many calls were pending, so the work was cut here",
-    ("braze.runtime.realize", "record_array"): "pending work held many bytes of copied arrays",
-    ("braze.autograd.engine", "run_backward"): "backward() first computes the previous backward pass",
-    ("braze.autograd.detector", None): "anomaly detection reads each gradient",
-    ("braze.optim.optimizer", None): "an optimizer's step computes all that is pending",
-    ("braze.recording", "_apply_to_shared"): "a call reads shared memory, which could change later",
-    ("braze.sharing", "write_shared"): "a write to shared memory cannot wait",
-    ("braze.sharing", "replace_shared"): "a write to shared memory cannot wait",
-    ("braze.sharing", "export"): "{} hands out the tensor's memory",
-    ("braze.sharing", "read"): "{} reads the values",
-    ("braze.ops.reading", "realize"): "{} asks for the values",
-    ("braze.tracing", "compute_pending"): "the measured block ends",
+CAUSES: dict[Any, str] = {
+    realize._cut_before.__code__: "many calls were pending, so the work was cut here",
+    realize.record_array.__code__: "pending work held many bytes of copied arrays",
+    engine.run_backward.__code__: "backward() first computes the previous backward pass",
+    detector: "anomaly detection reads each gradient",
+    optimizer: "an optimizer's step computes all that is pending",
+    applying._apply_to_shared.__code__: "a call reads shared memory, which could change later",
+    host_memory.write_shared.__code__: "a write to shared memory cannot wait",
+    host_memory.replace_shared.__code__: "a write to shared memory cannot wait",
+    host_memory.export.__code__: "{} hands out the tensor's memory",
+    host_memory.read.__code__: "{} reads the values",
+    reading.realize.__code__: "{} asks for the values",
+    watchers.compute_pending.__code__: "the measured block ends",
 }
 
 
 def cause() -> str:
     found, called = None, ""
-    frame: FrameType | None = sys._getframe()
-    while frame is not None and (module := frame.f_globals.get("__name__", "")).partition(".")[0] == "braze":
+    for frame in own_frames():
         code = frame.f_code
-        found = found or CAUSES.get((module, code.co_name)) or CAUSES.get((module, None))
+        found = found or CAUSES.get(code) or CAUSES.get(sys.modules.get(frame.f_globals["__name__"]))
         if "<locals>" not in code.co_qualname:  # A decorator's wrapper has no name that a user knows.
             called = code.co_name
-        frame = frame.f_back
     name = called if called.startswith("__") else called.strip("_").removesuffix("_method")
     return (found or "{} needs the pending work done").format(f"{name}()")

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from braze.core.backward.watchers import Block
 from braze.debug.timings import PlanTimings
 from braze.runtime.tracing.comparison import Comparison
 from braze.runtime.tracing.observers import Run
-from braze.tracing import Block
 
 
 class KernelMismatch(RuntimeError):

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 
 import networkx as nx
 
-from braze import sharing
+from braze.core.recording import host_memory
+from braze.core.tensor.tensors import Tensor
 from braze.ir.graph import Graph
 from braze.ir.kernel import Kernel
 from braze.ir.kernel_printer import kernels_text
@@ -16,7 +17,6 @@ from braze.ir.printer import graph_text, labelled_network
 from braze.runtime import plans, realize
 from braze.runtime.lazy import Node, this_thread
 from braze.runtime.selection import Program
-from braze.tensors import Tensor
 
 STAGES = ("recorded", "simplified", "optimized", "kernels", "source", "asm")
 BACKENDS = {"llvm": "braze.runtime.cpu.kernels", "triton": "braze.runtime.triton_plans"}
@@ -29,7 +29,7 @@ def program_of(tensors: Sequence[Tensor]) -> tuple[Program | None, list[Node]]:
             raise TypeError(f"expected tensors, not {type(tensor).__name__}")
     if len({tensor.device for tensor in tensors}) > 1:
         raise RuntimeError("the tensors must all be on one device")
-    return realize.program_and_nodes([x._cell.node for x in tensors if not sharing.is_shared(x._cell)])
+    return realize.program_and_nodes([x._cell.node for x in tensors if not host_memory.is_shared(x._cell)])
 
 
 def _recorded(tensors: Sequence[Tensor]) -> Graph:

@@ -8,20 +8,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from braze.core.backward.watchers import Block
+from braze.core.tensor.tensors import Tensor
 from braze.debug.causes import cause
 from braze.debug.explanations import fusion_text
 from braze.debug.pending import program_of
 from braze.debug.timings import KernelTiming, PlanTimings, busy_seconds, counted, duration
 from braze.ir.evaluator import StepFailed
 from braze.runtime import completion, realize
+from braze.runtime.callers import user_line
 from braze.runtime.executors import executor_for
-from braze.runtime.failures import user_line
 from braze.runtime.lazy import Node
 from braze.runtime.rebuilds import Build
 from braze.runtime.tracing.compilation import Bound, Compilation
 from braze.runtime.tracing.observers import Run, places_of
-from braze.tensors import Tensor
-from braze.tracing import Block
 
 # A report on pending tensors times their kernels this often, or for this long, after one run to warm up.
 TIMED_RUNS, TIMED_SECONDS = 15, 0.5

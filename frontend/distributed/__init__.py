@@ -36,7 +36,7 @@ from braze.distributed.groups import (
 )
 from braze.distributed.transfers import Work
 from braze.runtime.collectives.progress import DistError
-from braze.spellings import Missing
+from braze.compat.spellings import Missing
 
 DistBackendError = DistError
 group = GroupMember

@@ -9,11 +9,11 @@ import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeVar
 
-from braze.aliasing import check_writable
+from braze.core.recording.writes import check_writable
+from braze.core.tensor.tensors import Tensor
 from braze.distributed.groups import Group, GroupMember, member_of
 from braze.distributed.transfers import Transfer, Work, described, overwrite, packed, reducible, room
 from braze.ir import dtypes
-from braze.tensors import Tensor
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -95,6 +95,7 @@ def barrier(
 
 @_for_members
 def broadcast(tensor: Tensor, src: int, group: Group = None, async_op: bool = False) -> Work | None:
+    """Copy one rank's tensor into every other's."""
     own = member_of(group, "broadcast")
     root = own.position_of(src, "broadcast")
     sends = root == own.rank()
@@ -109,6 +110,7 @@ def broadcast(tensor: Tensor, src: int, group: Group = None, async_op: bool = Fa
 def all_reduce(
     tensor: Tensor, op: ReduceOp = ReduceOp.SUM, group: Group = None, async_op: bool = False
 ) -> Work | None:
+    """Combine the ranks' tensors in place, on every rank."""
     own = member_of(group, "all_reduce")
     _check("all_reduce", tensor)
     combine, flat = _combination("all_reduce", op, tensor.dtype), packed([tensor], reducible(tensor.dtype))
@@ -120,6 +122,7 @@ def all_reduce(
 def reduce(
     tensor: Tensor, dst: int, op: ReduceOp = ReduceOp.SUM, group: Group = None, async_op: bool = False
 ) -> Work | None:
+    """Combine the ranks' tensors in place, on one rank."""
     own = member_of(group, "reduce")
     _check("reduce", tensor)
     root, combine = own.position_of(dst, "reduce"), _combination("reduce", op, tensor.dtype)
@@ -134,6 +137,7 @@ def reduce(
 def all_gather(
     tensor_list: Sequence[Tensor] | Tensor, tensor: Tensor, group: Group = None, async_op: bool = False
 ) -> Work | None:
+    """Fill a list with each rank's tensor, on every rank."""
     own = member_of(group, "all_gather")
     targets = _check_shares("all_gather", tensor, tensor_list, own.size(), written=True)
     target = room(tensor, own.size() * tensor.numel(), tensor.dtype)
@@ -144,6 +148,7 @@ def all_gather(
 def all_gather_single(
     output_tensor: Tensor, input_tensor: Tensor, group: Group = None, async_op: bool = False
 ) -> Work | None:
+    """Join the ranks' tensors in one, on every rank."""
     return all_gather(output_tensor, input_tensor, group, async_op)
 
 
@@ -155,6 +160,7 @@ def reduce_scatter(
     group: Group = None,
     async_op: bool = False,
 ) -> Work | None:
+    """Combine the ranks' lists, and give each rank its own item."""
     own = member_of(group, "reduce_scatter")
     sources = _check_shares("reduce_scatter", output, input_list, own.size(), written=False)
     combine, flat = _combination("reduce_scatter", op, output.dtype), packed(sources, reducible(output.dtype))
@@ -166,6 +172,7 @@ def reduce_scatter(
 def reduce_scatter_single(
     output: Tensor, input: Tensor, op: ReduceOp = ReduceOp.SUM, group: Group = None, async_op: bool = False
 ) -> Work | None:
+    """Combine the ranks' tensors, and give each rank its own share."""
     return reduce_scatter(output, input, op, group, async_op)
 
 
@@ -186,6 +193,7 @@ def gather(
     group: Group = None,
     async_op: bool = False,
 ) -> Work | None:
+    """Fill a list with each rank's tensor, on one rank."""
     own = member_of(group, "gather")
     root = own.position_of(dst, "gather")
     targets = _root_shares("gather", tensor, gather_list, own.size(), root == own.rank())
@@ -203,6 +211,7 @@ def scatter(
     group: Group = None,
     async_op: bool = False,
 ) -> Work | None:
+    """Give each rank its item of one rank's list."""
     own = member_of(group, "scatter")
     root = own.position_of(src, "scatter")
     sources = _root_shares("scatter", tensor, scatter_list, own.size(), root == own.rank())
@@ -229,16 +238,19 @@ def _message(name: str, tensor: Tensor, rank: int | None, group: Group, tag: int
 
 @_for_members
 def isend(tensor: Tensor, dst: int, group: Group = None, tag: int = 0) -> Work | None:
+    """Start to send a tensor, and return the work to wait for."""
     return _ending(_message("send", tensor, dst, group, tag), [], True)
 
 
 @_for_members
 def send(tensor: Tensor, dst: int, group: Group = None, tag: int = 0) -> None:
+    """Send a tensor, and wait until that is done."""
     _ending(_message("send", tensor, dst, group, tag), [], False)
 
 
 @_for_members
 def irecv(tensor: Tensor, src: int | None = None, group: Group = None, tag: int = 0) -> Work | None:
+    """Start to receive a tensor, and return the work to wait for."""
     return _ending(_message("recv", tensor, src, group, tag, []), [tensor], True)
 
 
@@ -252,6 +264,7 @@ def recv(tensor: Tensor, src: int | None = None, group: Group = None, tag: int =
 
 @_for_members
 def all_gather_object(object_list: list[Any], obj: Any, group: Group = None) -> None:
+    """Fill a list with each rank's picklable object, on every rank."""
     own = member_of(group, "all_gather_object")
     if len(object_list) < own.size():
         raise ValueError(f"all_gather_object: the list has {len(object_list)} places for {own.size()} ranks")

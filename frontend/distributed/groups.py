@@ -149,6 +149,7 @@ def destroy_process_group(group: Group = None) -> None:
 
 
 def is_initialized() -> bool:
+    """Say whether there is a default group."""
     return GroupMember.WORLD is not None
 
 
@@ -158,12 +159,15 @@ def _known(group: Group, name: str) -> ProcessGroup:
 
 
 def get_rank(group: Group = None) -> int:
+    """Return this process's position in a group."""
     return -1 if group == GroupMember.NON_GROUP_MEMBER else _known(group, "get_rank").rank()
 
 
 def get_world_size(group: Group = None) -> int:
+    """Count a group's ranks."""
     return -1 if group == GroupMember.NON_GROUP_MEMBER else _known(group, "get_world_size").size()
 
 
 def get_backend(group: Group = None) -> str:
+    """Return the backend's name that a group was made with."""
     return _known(group, "get_backend").backend

@@ -18,13 +18,13 @@ from weakref import ref
 import numpy as np
 
 from braze.autograd import api
-from braze.autograd.tape import Edge, Entry, Leaf, Output, next_rank, parents_of
+from braze.core.tensor.modes import modes
+from braze.core.tensor.tape import Edge, Entry, Leaf, Output, next_rank, parents_of
+from braze.core.tensor.tensors import Tensor
 from braze.distributed.groups import ProcessGroup
 from braze.distributed.replicas import runs
 from braze.distributed.transfers import Transfer, described, overwrite, packed, parts, reducible
-from braze.modes import modes
 from braze.nn.modules.module import Module
-from braze.tensors import Tensor
 
 # Only the last bucket's reduction cannot overlap with the backward pass, so smaller ones hide more of it.
 BUCKET_MEGABYTES = 4.0

@@ -5,12 +5,12 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 
+from braze.core.tensor.tensors import Tensor
 from braze.distributed.groups import ProcessGroup
 from braze.distributed.transfers import Transfer, described, overwrite, packed, room
 from braze.nn.modules.module import Module
 from braze.nn.parameter import UninitializedParameter
 from braze.runtime.realize import settle
-from braze.tensors import Tensor
 
 # A broadcast needs about this much memory beside the model's own.
 BROADCAST_BYTES = 64 << 20

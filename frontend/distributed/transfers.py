@@ -11,20 +11,20 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from braze import ir
-from braze.aliasing import assign
-from braze.calls import Call
-from braze.composite import composite
+from braze.core.recording.calls import Call
+from braze.core.recording.composite import composite
+from braze.core.recording.writes import assign
+from braze.core.tensor.layout import checked_type, dense
+from braze.core.tensor.modes import no_grad
+from braze.core.tensor.tensors import Tensor, from_node
 from braze.distributed.groups import ProcessGroup
 from braze.ir import Index, Shape, Value, dtypes
 from braze.ir.primitives import collectives
-from braze.layout import checked_type, dense
-from braze.modes import no_grad
 from braze.runtime.collectives import progress, transport
 from braze.runtime.collectives.progress import Operation, Steps
 from braze.runtime.collectives.transport import Region
 from braze.runtime.lazy import stored_node
 from braze.runtime.realize import realize, record
-from braze.tensors import Tensor, from_node
 
 
 @composite

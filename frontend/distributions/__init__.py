@@ -30,7 +30,7 @@ from braze.distributions.transforms import (
     Transform,
     TransformedDistribution,
 )
-from braze.spellings import add_module
+from braze.compat.spellings import add_module
 
 
 def _add_modules() -> None:

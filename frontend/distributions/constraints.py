@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 import braze
-from braze.tensors import Tensor
+from braze.core.tensor.tensors import Tensor
 
 
 class Constraint:

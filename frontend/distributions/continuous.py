@@ -6,9 +6,9 @@ import math
 from typing import Any
 
 import braze
+from braze.core.tensor.tensors import Tensor
 from braze.distributions import constraints
 from braze.distributions.distribution import Distribution, Shape
-from braze.tensors import Tensor
 
 HALF_LOG_TAU = math.log(math.tau) / 2
 EULER = 0.5772156649015329

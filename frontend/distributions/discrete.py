@@ -6,10 +6,10 @@ import math
 from typing import Any
 
 import braze
+from braze.core.tensor.tensors import Tensor
 from braze.distributions import constraints
 from braze.distributions.distribution import Distribution, Shape
 from braze.distributions.utils import lazy_property, logits_to_probs, probs_to_logits
-from braze.tensors import Tensor
 
 
 def _either(probs: Any, logits: Any) -> dict[str, Any]:

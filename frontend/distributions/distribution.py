@@ -9,12 +9,12 @@ from collections.abc import Sequence
 from typing import Any
 
 import braze
+from braze.core.tensor.modes import no_grad
+from braze.core.tensor.size import Size
+from braze.core.tensor.tensors import Tensor
 from braze.distributions.constraints import Constraint
 from braze.distributions.utils import broadcast_all
 from braze.distributions.utils import lazy_property as lazy_property
-from braze.modes import no_grad
-from braze.size import Size
-from braze.tensors import Tensor
 
 Shape = Sequence[int]
 

@@ -6,11 +6,11 @@ import math
 from typing import Any
 
 import braze
+from braze.core.tensor.modes import modes
+from braze.core.tensor.tensors import Tensor
 from braze.distributions import constraints
 from braze.distributions.distribution import Distribution, Shape
-from braze.modes import modes
-from braze.ops.random_rejection import standard_gamma
-from braze.tensors import Tensor
+from braze.ops.random.rejection import standard_gamma
 
 # The series converges in this many terms for any likely sample of a concentration up to the limit.
 SERIES_TERMS, SERIES_LIMIT = 160, 50

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 import braze
+from braze.core.tensor.tensors import Tensor
 from braze.distributions.continuous import HALF_LOG_TAU, Exponential, Laplace, LogNormal, Normal, Uniform
 from braze.distributions.discrete import (
     Bernoulli,
@@ -20,7 +21,6 @@ from braze.distributions.distribution import Distribution
 from braze.distributions.gamma_family import Beta, Dirichlet, Gamma, log_beta
 from braze.distributions.joint import Independent, MultivariateNormal
 from braze.distributions.utils import sum_events
-from braze.tensors import Tensor
 
 Rule = Callable[[Any, Any], Any]
 _rules: dict[tuple[type, type], Rule] = {}

@@ -5,12 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 import braze
+from braze.core.tensor.tensors import Tensor
 from braze.distributions import constraints
 from braze.distributions.discrete import Bernoulli, Categorical, OneHotCategorical
 from braze.distributions.distribution import Distribution, Shape
 from braze.distributions.transforms import SigmoidTransform
 from braze.distributions.utils import clamp_probs
-from braze.tensors import Tensor
 
 
 class OneHotCategoricalStraightThrough(OneHotCategorical):

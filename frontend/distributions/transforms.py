@@ -7,11 +7,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import braze
+from braze.core.tensor.modes import no_grad
+from braze.core.tensor.tensors import Tensor
 from braze.distributions import constraints
 from braze.distributions.distribution import Distribution, Shape
 from braze.distributions.utils import sum_events
-from braze.modes import no_grad
-from braze.tensors import Tensor
 
 
 class Transform:

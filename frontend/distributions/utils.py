@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 import braze
-from braze.modes import enable_grad
-from braze.tensors import Tensor
+from braze.core.tensor.modes import enable_grad
+from braze.core.tensor.tensors import Tensor
 
 
 def lazy_property(compute: Any) -> Any:

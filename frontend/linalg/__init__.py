@@ -14,3 +14,6 @@ from braze.linalg.systems import (
 )  # fmt: skip
 from braze.ops.norms import vector_norm
 from braze.ops.products import matmul
+from braze.core.recording import registry as _registry
+
+_registry.publish_module(globals())

@@ -8,7 +8,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from braze import ir
-from braze.composite import composite
+from braze.core.recording.composite import composite
+from braze.core.recording.registry import takes_out
+from braze.core.recording.saving import Saves
+from braze.core.tensor.tensors import Tensor
 from braze.ir import Dims, Value, dtypes
 from braze.linalg.matrices import check_matrices, identity_like
 from braze.linalg.orthogonal import svdvals
@@ -16,8 +19,6 @@ from braze.linalg.systems import inv, inv_ex, solve
 from braze.ops import products
 from braze.ops.norms import vector_norm
 from braze.ops.values import accumulated, dropped, require_floating
-from braze.registry import takes_out
-from braze.tensors import Tensor
 
 
 @composite(name="linalg_matrix_norm")
@@ -28,7 +29,8 @@ def matrix_norm(
     keepdim: bool = False,
     *,
     dtype: dtypes.dtype | None = None,
-) -> Any:
+) -> Value:
+    """Compute a norm of each matrix, by default Frobenius's."""
     require_floating(A)
     if A.ndim < 2 or len(ir.wrap_dims(dim, A.ndim)) != 2:
         raise RuntimeError(f"dim must name two dimensions, but is {dim} for shape {list(A.shape)}")
@@ -59,7 +61,8 @@ def norm(
     keepdim: bool = False,
     *,
     dtype: dtypes.dtype | None = None,
-) -> Any:
+) -> Value:
+    """Compute a vector norm along one dimension, or a matrix norm along two."""
     count = input.ndim if dim is None else len(dim) if isinstance(dim, Sequence) else 1
     if count not in (1, 2) and (dim is not None or ord is not None):
         raise RuntimeError(f"expected one or two dimensions to reduce, not {count}")
@@ -69,7 +72,8 @@ def norm(
 
 
 @takes_out
-def cond(A: Tensor, p: float | str | None = None) -> Any:
+def cond(A: Tensor, p: float | str | None = None) -> Tensor:
+    """Compute each matrix's condition number in a norm."""
     check_matrices(A)
     if not A.numel():
         return A.new_zeros(A.shape[:-2])
@@ -91,7 +95,8 @@ def _matrix_power(A: Value, n: int) -> Value:
 
 
 @takes_out
-def matrix_power(A: Tensor, n: int) -> Any:
+def matrix_power(A: Tensor, n: int) -> Tensor:
+    """Raise each square matrix to an integer power."""
     return _matrix_power(inv(A), -n) if n < 0 else _matrix_power(A, n)
 
 
@@ -115,7 +120,8 @@ def _taylor(A: Value, halvings: Value) -> Value:
     return result
 
 
-def matrix_exp(A: Tensor) -> Any:
+def matrix_exp(A: Tensor) -> Tensor:
+    """Compute the exponential of each square matrix."""
     halvings = _halvings(A)
     result = _taylor(A, halvings)
     for step in range(halvings.max().item() if A.numel() else 0):
@@ -125,6 +131,7 @@ def matrix_exp(A: Tensor) -> Any:
 
 @composite(name="linalg_multi_dot")
 def multi_dot(tensors: list[Value]) -> Value:
+    """Multiply a chain of matrices in the cheapest order."""
     if (
         len(tensors) < 2
         or any(x.ndim != 2 for x in tensors[1:-1])
@@ -151,6 +158,7 @@ def multi_dot(tensors: list[Value]) -> Value:
 
 @composite(name="linalg_vecdot", autocast="low")
 def vecdot(x: Value, y: Value, *, dim: int = -1) -> Value:
+    """Take dot products along a dimension."""
     require_floating(x)
     if x.dtype is not y.dtype:
         raise RuntimeError(f"both tensors must have one dtype, not {x.dtype} and {y.dtype}")
@@ -158,12 +166,14 @@ def vecdot(x: Value, y: Value, *, dim: int = -1) -> Value:
 
 
 @composite(name="linalg_cross")
-def cross(input: Value, other: Value, *, dim: int = -1) -> Any:
+def cross(input: Value, other: Value, *, dim: int = -1) -> Value:
+    """Take cross products of 3-vectors."""
     return products.cross(input, other, dim)
 
 
-@composite(name="linalg_vander")
+@composite(name="linalg_vander", saves=Saves.VIEWS | Saves.NO_RESULTS)
 def vander(x: Value, *, N: int | None = None) -> Value:
+    """Put the rising powers of each element in a row."""
     x = accumulated(x if x.ndim else x.reshape([1]), None)
     if N is not None and N < 2:
         raise RuntimeError(f"N must be greater than 1, but is {N}")
@@ -171,12 +181,14 @@ def vander(x: Value, *, N: int | None = None) -> Value:
     return ir.scan("prod", ir.where(ir.iota(shape, -1) > 0, x.unsqueeze(-1), 1), -1)
 
 
-def diagonal(A: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Any:
+def diagonal(A: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
+    """View each matrix's diagonal."""
     return A.diagonal(offset, dim1, dim2)
 
 
 @takes_out
-def tensorinv(A: Tensor, ind: int = 2) -> Any:
+def tensorinv(A: Tensor, ind: int = 2) -> Tensor:
+    """Invert a tensor under `tensordot` over `ind` dimensions."""
     size = math.prod(A.shape[ind:])
     if ind <= 0 or math.prod(A.shape[:ind]) != size:
         raise RuntimeError(f"linalg.tensorinv: shape {list(A.shape)} is not square when split at {ind}")
@@ -184,7 +196,8 @@ def tensorinv(A: Tensor, ind: int = 2) -> Any:
 
 
 @takes_out
-def tensorsolve(A: Tensor, B: Tensor, dims: Sequence[int] | None = None) -> Any:
+def tensorsolve(A: Tensor, B: Tensor, dims: Sequence[int] | None = None) -> Tensor:
+    """Find the x whose `tensordot` with A is B."""
     A = A.movedim(tuple(dims), tuple(range(-len(dims), 0))) if dims else A
     size = math.prod(A.shape[B.ndim :])
     if size * size != A.numel() or size != B.numel():

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import braze
 from braze import linalg
-from braze.tensors import Tensor
+from braze.core.tensor.tensors import Tensor
 
 
-def svd_lowrank(A: Tensor, q: int | None = 6, niter: int | None = 2, M: Tensor | None = None) -> Any:
+def svd_lowrank(
+    A: Tensor, q: int | None = 6, niter: int | None = 2, M: Tensor | None = None
+) -> tuple[Tensor, Tensor, Tensor]:
     """Return U, S and V, of `q` columns each, such that `A - M` is near `U diag(S) V^T`."""
     matrix = A if M is None else A - M
     if matrix.shape[-2] < matrix.shape[-1]:
@@ -22,7 +22,10 @@ def svd_lowrank(A: Tensor, q: int | None = 6, niter: int | None = 2, M: Tensor |
     return basis @ left, values, right.mT
 
 
-def pca_lowrank(A: Tensor, q: int | None = None, center: bool = True, niter: int = 2) -> Any:
+def pca_lowrank(
+    A: Tensor, q: int | None = None, center: bool = True, niter: int = 2
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Estimate a matrix's leading principal components, as (U, S, V)."""
     most = min(A.shape[-2:])
     q = min(6, most) if q is None else q
     if not 0 <= q <= most or niter < 0:

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from braze import ir
+from braze.core.tensor.tensors import Tensor
 from braze.ir import Index, Value, dtypes
-from braze.tensors import Tensor
 
 SINGULAR = "The diagonal element {} is zero, so the matrix is singular."
 

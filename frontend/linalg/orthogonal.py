@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 
 from braze import ir, return_types
-from braze.composite import composite
+from braze.core.recording.composite import composite
+from braze.core.recording.saving import Saves
+from braze.core.tensor.tensors import Tensor
 from braze.ir import Operand, Value, dtypes
 from braze.linalg.matrices import (
     batched,
@@ -21,7 +23,6 @@ from braze.linalg.matrices import (
     raise_failures,
 )
 from braze.linalg.systems import substitute
-from braze.tensors import Tensor
 
 Gradients = Sequence[Value | None]
 
@@ -40,8 +41,9 @@ def _qr_gradient(grads: Gradients, results: Sequence[Value], a: Value) -> list[V
     return [ir.concat([substitute(r, (by_q + q @ middle).mT, True).mT, *rest], -1)]
 
 
-@composite(name="linalg_qr")
-def qr(A: Value, mode: str = "reduced") -> Any:
+@composite(name="linalg_qr", autocast="float32 on cpu", saves=Saves.COPIES)
+def qr(A: Value, mode: str = "reduced") -> return_types.linalg_qr:
+    """Factor each matrix into orthonormal columns and an upper triangle."""
     check_matrices(A)
     if mode not in ("reduced", "complete", "r"):
         raise RuntimeError(f"mode must be 'reduced', 'complete' or 'r', not {mode!r}")
@@ -53,8 +55,9 @@ def qr(A: Value, mode: str = "reduced") -> Any:
     return return_types.linalg_qr(ir.full([0], 0, A.dtype) if mode == "r" else q, r)
 
 
-@composite
-def geqrf(input: Value) -> Any:
+@composite(autocast="float32 on cpu")
+def geqrf(input: Value) -> return_types.geqrf:
+    """Factor each matrix into Householder reflectors and a triangle, packed as LAPACK does."""
     check_matrices(input)
     types = [input.dtype] * 2
     packed = per_matrix(
@@ -63,7 +66,7 @@ def geqrf(input: Value) -> Any:
     return return_types.geqrf(*packed)
 
 
-@composite(name="ormqr")
+@composite(name="ormqr", autocast="float32 on cpu")
 def reflect(input: Value, tau: Value, other: Value, transpose: bool) -> Value:
     """Multiply `other` by the product of Householder reflections, which is I - V T V'."""
     check_matrices(input, other, tau.unsqueeze(-1))
@@ -78,8 +81,9 @@ def reflect(input: Value, tau: Value, other: Value, transpose: bool) -> Value:
     return other - v @ ((t.mT if transpose else t) @ (v.mT @ other))
 
 
-@composite(name="linalg_householder_product")
-def householder_product(A: Value, tau: Value) -> Any:
+@composite(name="linalg_householder_product", autocast="float32 on cpu")
+def householder_product(A: Value, tau: Value) -> Value:
+    """Multiply out the reflectors that `geqrf` gives."""
     check_matrices(A)
     if A.shape[-2] < A.shape[-1]:
         raise RuntimeError(f"expected at least as many rows as columns, not shape {list(A.shape)}")
@@ -101,8 +105,9 @@ def _eigh_gradient(grads: Gradients, results: Sequence[Value], a: Value) -> list
     return [vectors @ middle @ vectors.mT]
 
 
-@composite(name="linalg_eigh")
-def eigh(A: Value, UPLO: str = "L") -> Any:
+@composite(name="linalg_eigh", autocast="float32 on cpu")
+def eigh(A: Value, UPLO: str = "L") -> return_types.linalg_eigh:
+    """Compute the eigenvalues, rising, and eigenvectors of each symmetric matrix."""
     check_matrices(A, square=True)
     side: Any = UPLO.upper()
     if side not in ("L", "U"):
@@ -111,18 +116,21 @@ def eigh(A: Value, UPLO: str = "L") -> Any:
     return return_types.linalg_eigh(*ir.with_gradients(results, [A], _eigh_gradient))
 
 
-@composite(name="linalg_eigvalsh")
-def eigvalsh(A: Value, UPLO: str = "L") -> Any:
+@composite(name="linalg_eigvalsh", autocast="float32 on cpu", saves=Saves.COPIES)
+def eigvalsh(A: Value, UPLO: str = "L") -> Value:
+    """Compute the eigenvalues of each symmetric matrix, rising."""
     return eigh(A, UPLO).eigenvalues
 
 
 def eig(A: Tensor, *, out: Any = None) -> Any:
+    """Compute the eigenvalues and eigenvectors of each square matrix."""
     raise NotImplementedError(
         "linalg.eig gives complex tensors, which braze does not support; see linalg.eigh"
     )
 
 
 def eigvals(A: Tensor, *, out: Any = None) -> Any:
+    """Compute the eigenvalues of each square matrix."""
     raise NotImplementedError(
         "linalg.eigvals gives complex tensors, which braze does not support; see linalg.eigvalsh"
     )
@@ -146,8 +154,9 @@ def _svd_gradient(grads: Gradients, results: Sequence[Value], a: Value) -> list[
     return [result]
 
 
-@composite(name="linalg_svd")
-def svd(A: Value, full_matrices: bool = True, *, driver: str | None = None) -> Any:
+@composite(name="linalg_svd", autocast="float32 on cpu")
+def svd(A: Value, full_matrices: bool = True, *, driver: str | None = None) -> return_types.linalg_svd:
+    """Factor each matrix as U @ diag(S) @ Vh."""
     check_matrices(A)
     if driver is not None:
         raise NotImplementedError("choosing a driver is not supported")
@@ -157,8 +166,9 @@ def svd(A: Value, full_matrices: bool = True, *, driver: str | None = None) -> A
     return return_types.linalg_svd(*ir.with_gradients(results, [A], _svd_gradient))
 
 
-@composite(name="linalg_svdvals")
-def svdvals(A: Value, *, driver: str | None = None) -> Any:
+@composite(name="linalg_svdvals", autocast="float32 on cpu", saves=Saves.COPIES)
+def svdvals(A: Value, *, driver: str | None = None) -> Value:
+    """Compute each matrix's singular values, falling."""
     return svd(A, False, driver=driver).S
 
 
@@ -170,7 +180,7 @@ def _significant(a: Value, sizes: Value, atol: Operand | None, rtol: Operand | N
     return sizes > ir.maximum(absolute, relative * sizes.amax(-1).to(dtypes.float64)).unsqueeze(-1)
 
 
-@composite(name="linalg_matrix_rank")
+@composite(name="linalg_matrix_rank", autocast="float32 on cpu")
 def matrix_rank(
     A: Value,
     tol: Operand | None = None,
@@ -179,6 +189,7 @@ def matrix_rank(
     atol: Operand | None = None,
     rtol: Operand | None = None,
 ) -> Value:
+    """Count each matrix's singular values above a tolerance."""
     if tol is not None and (atol is not None or rtol is not None):
         raise TypeError("give either tol, or atol and rtol")
     sizes = ir.abs(eigvalsh(A)) if hermitian else svdvals(A)
@@ -186,7 +197,7 @@ def matrix_rank(
     return _significant(A, sizes, atol, rtol).to(dtypes.int64).sum(-1)
 
 
-@composite(name="linalg_pinv")
+@composite(name="linalg_pinv", autocast="float32 on cpu")
 def pinv(
     A: Value,
     rcond: Operand | None = None,
@@ -195,6 +206,8 @@ def pinv(
     atol: Operand | None = None,
     rtol: Operand | None = None,
 ) -> Value:
+    """Compute each matrix's Moore-Penrose inverse."""
+
     def gradient(grad: Value, out: Value, a: Value) -> list[Value]:
         # The last two terms vanish for an invertible matrix.
         rows, columns = grad.mT @ out @ out.mT, out.mT @ out @ grad.mT
@@ -211,7 +224,9 @@ def pinv(
     return ir.with_gradient((vh.mT * ir.where(kept, 1 / s, 0).unsqueeze(-2)) @ u.mT, [A], gradient)
 
 
-def lstsq(A: Tensor, B: Tensor, rcond: float | None = None, *, driver: str | None = None) -> Any:
+def lstsq(
+    A: Tensor, B: Tensor, rcond: float | None = None, *, driver: str | None = None
+) -> return_types.linalg_lstsq:
     """Every driver solves by singular values; they differ in what else they report."""
     driver = driver or ("gelsy" if A.device.type == "cpu" else "gels")
     if driver not in ("gels", "gelsy", "gelsd", "gelss"):

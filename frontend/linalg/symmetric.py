@@ -7,7 +7,10 @@ from typing import Any
 import numpy as np
 
 from braze import ir, return_types
-from braze.composite import composite
+from braze.core.recording.composite import composite
+from braze.core.recording.registry import takes_out
+from braze.core.recording.saving import Saves
+from braze.core.tensor.tensors import Tensor
 from braze.ir import Value, dtypes
 from braze.linalg.matrices import (
     SINGULAR,
@@ -20,11 +23,9 @@ from braze.linalg.matrices import (
     raise_failures,
 )
 from braze.linalg.systems import substitute
-from braze.registry import takes_out
-from braze.tensors import Tensor
 
 
-@composite(name="linalg_cholesky")
+@composite(name="linalg_cholesky", autocast="float32 on cpu", saves=Saves.COPIES)
 def _cholesky(A: Value, upper: bool) -> Any:
     def run(lapack: Any, a: Any) -> list[Any]:
         factor, info = lapack("potrf")(a, lower=True)
@@ -45,7 +46,10 @@ def _cholesky(A: Value, upper: bool) -> Any:
 
 
 @takes_out
-def cholesky_ex(A: Tensor, *, upper: bool = False, check_errors: bool = False) -> Any:
+def cholesky_ex(
+    A: Tensor, *, upper: bool = False, check_errors: bool = False
+) -> return_types.linalg_cholesky_ex:
+    """Like `cholesky`, but report a failure in `info`."""
     result = _cholesky(A, upper)
     if check_errors:
         raise_failures(
@@ -55,12 +59,15 @@ def cholesky_ex(A: Tensor, *, upper: bool = False, check_errors: bool = False) -
 
 
 @takes_out
-def cholesky(A: Tensor, *, upper: bool = False) -> Any:
+def cholesky(A: Tensor, *, upper: bool = False) -> Tensor:
+    """Factor each positive definite matrix as L @ L.mT."""
     return cholesky_ex(A, upper=upper, check_errors=True).L
 
 
-@composite
+@composite(autocast="float32 on cpu")
 def cholesky_solve(input: Value, input2: Value, upper: bool = False) -> Value:
+    """Solve a positive definite system, given its Cholesky factor."""
+
     def gradient(grad: Value, out: Value, b: Value, factor: Value) -> list[Value]:
         by_b = cholesky_solve(grad, factor)
         outer = by_b @ out.mT
@@ -73,8 +80,9 @@ def cholesky_solve(input: Value, input2: Value, upper: bool = False) -> Value:
     )
 
 
-@composite
-def cholesky_inverse(input: Value, upper: bool = False) -> Any:
+@composite(autocast="float32 on cpu")
+def cholesky_inverse(input: Value, upper: bool = False) -> Value:
+    """Invert a positive definite matrix, given its Cholesky factor."""
     check_matrices(input, square=True)
     return cholesky_solve(identity_like(input), input, upper)
 
@@ -94,7 +102,10 @@ def _ldl_factor(A: Value) -> Any:
 
 
 @takes_out
-def ldl_factor_ex(A: Tensor, *, hermitian: bool = False, check_errors: bool = False) -> Any:
+def ldl_factor_ex(
+    A: Tensor, *, hermitian: bool = False, check_errors: bool = False
+) -> return_types.linalg_ldl_factor_ex:
+    """Like `ldl_factor`, but report a failure in `info`."""
     result = _ldl_factor(A)
     if check_errors:
         raise_failures("linalg.ldl_factor", result.info, SINGULAR)
@@ -102,12 +113,15 @@ def ldl_factor_ex(A: Tensor, *, hermitian: bool = False, check_errors: bool = Fa
 
 
 @takes_out
-def ldl_factor(A: Tensor, *, hermitian: bool = False) -> Any:
+def ldl_factor(A: Tensor, *, hermitian: bool = False) -> return_types.linalg_ldl_factor:
+    """Factor each symmetric matrix as L @ D @ L.mT, packed as LAPACK does."""
     return return_types.linalg_ldl_factor(*ldl_factor_ex(A, check_errors=True)[:2])
 
 
 @composite(name="linalg_ldl_solve")
 def ldl_solve(LD: Value, pivots: Value, B: Value, *, hermitian: bool = False) -> Value:
+    """Solve a symmetric system, given what `ldl_factor` gave."""
+
     def run(lapack: Any, packed: Any, pivots: Any, b: Any) -> list[Any]:
         # LAPACK trusts its pivots: each must name a row, and negative ones come in pairs.
         swaps = pivots[0]

@@ -9,7 +9,10 @@ from typing import Any
 import numpy as np
 
 from braze import ir, return_types
-from braze.composite import composite
+from braze.core.recording.composite import composite
+from braze.core.recording.registry import takes_out
+from braze.core.recording.saving import Saves
+from braze.core.tensor.tensors import Tensor
 from braze.ir import Value, dtypes
 from braze.linalg.matrices import (
     SINGULAR,
@@ -25,8 +28,6 @@ from braze.linalg.matrices import (
     raise_failures,
     upper_part,
 )
-from braze.registry import takes_out
-from braze.tensors import Tensor
 
 
 def substitute(a: Value, b: Value, upper: bool, unit: bool = False) -> Value:
@@ -49,6 +50,7 @@ def substitute(a: Value, b: Value, upper: bool, unit: bool = False) -> Value:
 def solve_triangular(
     A: Value, B: Value, *, upper: bool, left: bool = True, unitriangular: bool = False
 ) -> Value:
+    """Solve a triangular system by substitution."""
     check_system(A, B, left)
     return (
         substitute(A, B, upper, unitriangular)
@@ -127,7 +129,10 @@ def _lu_factor(A: Value, pivot: bool) -> Any:
 
 
 @takes_out
-def lu_factor_ex(A: Tensor, *, pivot: bool = True, check_errors: bool = False) -> Any:
+def lu_factor_ex(
+    A: Tensor, *, pivot: bool = True, check_errors: bool = False
+) -> return_types.linalg_lu_factor_ex:
+    """Like `lu_factor`, but report a failure in `info`."""
     result = _lu_factor(A, pivot)
     if check_errors:
         raise_failures("linalg.lu_factor", result.info, SINGULAR)
@@ -135,12 +140,16 @@ def lu_factor_ex(A: Tensor, *, pivot: bool = True, check_errors: bool = False) -
 
 
 @takes_out
-def lu_factor(A: Tensor, *, pivot: bool = True) -> Any:
+def lu_factor(A: Tensor, *, pivot: bool = True) -> return_types.linalg_lu_factor:
+    """Factor each matrix into two triangles, packed as one, and its pivots."""
     return return_types.linalg_lu_factor(*lu_factor_ex(A, pivot=pivot, check_errors=True)[:2])
 
 
 @composite
-def lu_unpack(LU_data: Value, LU_pivots: Value, unpack_data: bool = True, unpack_pivots: bool = True) -> Any:
+def lu_unpack(
+    LU_data: Value, LU_pivots: Value, unpack_data: bool = True, unpack_pivots: bool = True
+) -> return_types.lu_unpack:
+    """Turn what `lu_factor` gives into the matrices P, L and U."""
     check_matrices(LU_data)
     permutation = lower = upper = ir.full([0], 0, LU_data.dtype)
     if unpack_data:
@@ -152,13 +161,15 @@ def lu_unpack(LU_data: Value, LU_pivots: Value, unpack_data: bool = True, unpack
     return return_types.lu_unpack(ir.detach(permutation), lower, upper)
 
 
-@composite(name="linalg_lu")
-def lu(A: Value, *, pivot: bool = True) -> Any:
+@composite(name="linalg_lu", saves=Saves.COPIES)
+def lu(A: Value, *, pivot: bool = True) -> return_types.linalg_lu:
+    """Factor each matrix as P @ L @ U."""
     return return_types.linalg_lu(*lu_unpack(*_lu_factor(A, pivot)[:2]))
 
 
 @composite(name="linalg_lu_solve")
-def lu_solve(LU: Value, pivots: Value, B: Value, *, left: bool = True, adjoint: bool = False) -> Any:
+def lu_solve(LU: Value, pivots: Value, B: Value, *, left: bool = True, adjoint: bool = False) -> Value:
+    """Solve a square system, given what `lu_factor` gave."""
     check_system(LU, B, left)
     check_pivots(LU, pivots)
     if not left:
@@ -177,7 +188,7 @@ def _solution(a: Value, b: Value) -> tuple[Value, Value]:
     return ir.with_gradient(lu_solve(packed, pivots, b), [a, b], gradient), info
 
 
-@composite(name="linalg_solve")
+@composite(name="linalg_solve", autocast="float32 on cpu")
 def _solve(A: Value, B: Value, left: bool) -> Any:
     vectors = B.ndim == 1 or B.shape == A.shape[:-1]
     b = B.unsqueeze(-1) if vectors else B
@@ -187,7 +198,10 @@ def _solve(A: Value, B: Value, left: bool) -> Any:
 
 
 @takes_out
-def solve_ex(A: Tensor, B: Tensor, *, left: bool = True, check_errors: bool = False) -> Any:
+def solve_ex(
+    A: Tensor, B: Tensor, *, left: bool = True, check_errors: bool = False
+) -> return_types.linalg_solve_ex:
+    """Like `solve`, but report a failure in `info`."""
     result = _solve(A, B, left)
     if check_errors:
         raise_failures("linalg.solve", result.info, SINGULAR)
@@ -195,11 +209,12 @@ def solve_ex(A: Tensor, B: Tensor, *, left: bool = True, check_errors: bool = Fa
 
 
 @takes_out
-def solve(A: Tensor, B: Tensor, *, left: bool = True) -> Any:
+def solve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
+    """Find the X for which A @ X is B."""
     return solve_ex(A, B, left=left, check_errors=True).result
 
 
-@composite(name="linalg_inv")
+@composite(name="linalg_inv", autocast="float32 on cpu")
 def _inverse(A: Value) -> Any:
     check_matrices(A, square=True)
     result, info = _solution(A, identity_like(A))
@@ -208,7 +223,8 @@ def _inverse(A: Value) -> Any:
 
 
 @takes_out
-def inv_ex(A: Tensor, *, check_errors: bool = False) -> Any:
+def inv_ex(A: Tensor, *, check_errors: bool = False) -> return_types.linalg_inv_ex:
+    """Like `inv`, but report a failure in `info`."""
     result = _inverse(A)
     if check_errors:
         raise_failures("linalg.inv", result.info, SINGULAR)
@@ -216,7 +232,8 @@ def inv_ex(A: Tensor, *, check_errors: bool = False) -> Any:
 
 
 @takes_out
-def inv(A: Tensor) -> Any:
+def inv(A: Tensor) -> Tensor:
+    """Invert each square matrix."""
     return inv_ex(A, check_errors=True).inverse
 
 
@@ -226,6 +243,8 @@ def _parity(pivots: Value) -> Value:
 
 @composite(name="linalg_det")
 def det(A: Value) -> Value:
+    """Compute each square matrix's determinant."""
+
     def gradient(grad: Value, out: Value, a: Value) -> list[Value]:
         # The adjugate is continuous, so a tiny pivot can stand in for a zero one.
         packed, pivots, _ = _factor(a)
@@ -240,7 +259,9 @@ def det(A: Value) -> Value:
 
 
 @composite(name="linalg_slogdet")
-def slogdet(A: Value) -> Any:
+def slogdet(A: Value) -> return_types.linalg_slogdet:
+    """Compute each determinant's sign, and the logarithm of its magnitude."""
+
     def gradient(grad: Value, out: Value, a: Value) -> list[Value]:
         return [_inverse(a).inverse.mT * grad.unsqueeze(-1).unsqueeze(-1)]
 
@@ -253,5 +274,6 @@ def slogdet(A: Value) -> Any:
 
 @composite
 def logdet(input: Value) -> Value:
+    """Compute the logarithm of each determinant, which is NaN for a negative one."""
     sign, size = slogdet(input)
     return ir.where(sign < 0, math.nan, size)

@@ -5,7 +5,7 @@ from braze.nn.modules import *
 from braze.nn.modules import utils as _layer_utils  # After the star, which would let it hide `nn.utils`.
 from braze.nn.parallel import DataParallel
 from braze.nn.parameter import Buffer, Parameter, UninitializedBuffer, UninitializedParameter
-from braze.pickled_names import shared_with_torch as _shared_with_torch
+from braze.core.tensor.pickled_names import shared_with_torch as _shared_with_torch
 
 for _kind in [*globals().values(), modules.linear.NonDynamicallyQuantizableLinear]:
     if isinstance(_kind, type) and issubclass(_kind, modules.Module):

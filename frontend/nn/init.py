@@ -6,14 +6,15 @@ import math
 from typing import Any
 
 import braze
-from braze.modes import no_grad
-from braze.tensors import Tensor
+from braze.core.tensor.modes import no_grad
+from braze.core.tensor.tensors import Tensor
 
 _GAINS = {"linear": 1, "sigmoid": 1, "tanh": 5 / 3, "relu": math.sqrt(2), "selu": 3 / 4}
 _GAINS |= {f"conv{kind}{rank}d": 1 for kind in ("", "_transpose") for rank in (1, 2, 3)}
 
 
 def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
+    """Return the factor that keeps activations' variance through a nonlinearity."""
     if nonlinearity == "leaky_relu":
         if isinstance(param, bool) or not isinstance(param, (int, float, type(None))):
             raise ValueError(f"negative_slope {param} not a valid number")
@@ -36,12 +37,14 @@ def _calculate_correct_fan(tensor: Tensor, mode: str) -> int:
     return _calculate_fan_in_and_fan_out(tensor)[mode.lower() == "fan_out"]
 
 
-def uniform_(tensor: Tensor, a: float = 0.0, b: float = 1.0, generator: Any = None) -> Any:
+def uniform_(tensor: Tensor, a: float = 0.0, b: float = 1.0, generator: Any = None) -> Tensor:
+    """Fill a tensor with uniform draws."""
     with no_grad():
         return tensor.uniform_(a, b, generator=generator)
 
 
-def normal_(tensor: Tensor, mean: float = 0.0, std: float = 1.0, generator: Any = None) -> Any:
+def normal_(tensor: Tensor, mean: float = 0.0, std: float = 1.0, generator: Any = None) -> Tensor:
+    """Fill a tensor with normal draws."""
     with no_grad():
         return tensor.normal_(mean, std, generator=generator)
 
@@ -53,7 +56,8 @@ def trunc_normal_(
     a: float = -2.0,
     b: float = 2.0,
     generator: Any = None,
-) -> Any:
+) -> Tensor:
+    """Fill a tensor with normal draws that lie between `a` and `b`."""
     if not a < b or std <= 0:
         raise ValueError(f"trunc_normal_: needs a < b and std > 0, but got a={a}, b={b}, std={std}")
     if tensor.is_meta:  # Rejection reads values, which a meta tensor lacks.
@@ -78,27 +82,32 @@ def trunc_normal_(
         return tensor.copy_(result)
 
 
-def constant_(tensor: Tensor, val: float) -> Any:
+def constant_(tensor: Tensor, val: float) -> Tensor:
+    """Fill a tensor with a value."""
     with no_grad():
         return tensor.fill_(val)
 
 
-def ones_(tensor: Tensor) -> Any:
+def ones_(tensor: Tensor) -> Tensor:
+    """Fill a tensor with ones."""
     return constant_(tensor, 1)
 
 
-def zeros_(tensor: Tensor) -> Any:
+def zeros_(tensor: Tensor) -> Tensor:
+    """Fill a tensor with zeros."""
     return constant_(tensor, 0)
 
 
-def eye_(tensor: Tensor) -> Any:
+def eye_(tensor: Tensor) -> Tensor:
+    """Fill a matrix with the identity."""
     if tensor.ndim != 2:
         raise ValueError(f"eye_: needs 2 dimensions, not shape {list(tensor.shape)}")
     with no_grad():
         return tensor.copy_(braze.eye(*tensor.shape, device=tensor.device))
 
 
-def dirac_(tensor: Tensor, groups: int = 1) -> Any:
+def dirac_(tensor: Tensor, groups: int = 1) -> Tensor:
+    """Fill a convolution's weight so that it passes its input through."""
     if tensor.ndim not in (3, 4, 5) or tensor.shape[0] % groups:
         raise ValueError(f"dirac_: shape {list(tensor.shape)} is no convolution weight of {groups} groups")
     identity = braze.eye(tensor.shape[0] // groups, tensor.shape[1], device=tensor.device).repeat(groups, 1)
@@ -111,12 +120,14 @@ def _xavier_deviation(tensor: Tensor, gain: float) -> float:
     return gain * math.sqrt(2 / sum(_calculate_fan_in_and_fan_out(tensor)))
 
 
-def xavier_uniform_(tensor: Tensor, gain: float = 1.0, generator: Any = None) -> Any:
+def xavier_uniform_(tensor: Tensor, gain: float = 1.0, generator: Any = None) -> Tensor:
+    """Fill a weight with uniform draws, scaled for the mean of its fans."""
     bound = math.sqrt(3) * _xavier_deviation(tensor, gain)
     return uniform_(tensor, -bound, bound, generator)
 
 
-def xavier_normal_(tensor: Tensor, gain: float = 1.0, generator: Any = None) -> Any:
+def xavier_normal_(tensor: Tensor, gain: float = 1.0, generator: Any = None) -> Tensor:
+    """Fill a weight with normal draws, scaled for the mean of its fans."""
     return normal_(tensor, 0.0, _xavier_deviation(tensor, gain), generator)
 
 
@@ -130,7 +141,8 @@ def kaiming_uniform_(
     mode: str = "fan_in",
     nonlinearity: str = "leaky_relu",
     generator: Any = None,
-) -> Any:
+) -> Tensor:
+    """Fill a weight with uniform draws, scaled for its fan-in or fan-out."""
     bound = math.sqrt(3) * _kaiming_deviation(tensor, a, mode, nonlinearity)
     return uniform_(tensor, -bound, bound, generator)
 
@@ -141,11 +153,13 @@ def kaiming_normal_(
     mode: str = "fan_in",
     nonlinearity: str = "leaky_relu",
     generator: Any = None,
-) -> Any:
+) -> Tensor:
+    """Fill a weight with normal draws, scaled for its fan-in or fan-out."""
     return normal_(tensor, 0.0, _kaiming_deviation(tensor, a, mode, nonlinearity), generator)
 
 
-def orthogonal_(tensor: Tensor, gain: float = 1, generator: Any = None) -> Any:
+def orthogonal_(tensor: Tensor, gain: float = 1, generator: Any = None) -> Tensor:
+    """Fill a weight with a random orthogonal matrix."""
     if tensor.ndim < 2:
         raise ValueError(f"orthogonal_: needs 2 dimensions or more, not shape {list(tensor.shape)}")
     if tensor.numel() == 0:
@@ -158,7 +172,8 @@ def orthogonal_(tensor: Tensor, gain: float = 1, generator: Any = None) -> Any:
         return tensor.copy_((q.t() if rows < columns else q).reshape(tensor.shape))
 
 
-def sparse_(tensor: Tensor, sparsity: float, std: float = 0.01, generator: Any = None) -> Any:
+def sparse_(tensor: Tensor, sparsity: float, std: float = 0.01, generator: Any = None) -> Tensor:
+    """Fill a matrix with normal draws, and zero a share of each column."""
     if tensor.ndim != 2:
         raise ValueError(f"sparse_: needs 2 dimensions, not shape {list(tensor.shape)}")
     rows, columns = tensor.shape

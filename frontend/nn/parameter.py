@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import copy
 from collections import OrderedDict
-from typing import Any
+from typing import Any, TypeGuard
 
 import braze
-from braze.pickled_names import shared_with_torch
+from braze.core.recording import overriding
+from braze.core.tensor.pickled_names import shared_with_torch
+from braze.core.tensor.tensors import Tensor, alias
 from braze.storage import saved_state
-from braze.tensors import Tensor, alias
 
 
 @shared_with_torch
@@ -17,6 +18,7 @@ class Parameter(Tensor):
     """A leaf that shares the storage of `data` and is listed by `Module.parameters`."""
 
     _is_parameter = True
+    __torch_function__ = overriding.disabled  # type: ignore[assignment]
 
     def __new__(cls, data: Tensor | None = None, requires_grad: bool = True) -> Any:
         if data is None:
@@ -73,6 +75,7 @@ class UninitializedTensorMixin(Tensor):
     """A tensor of a lazy module, whose shape the first input will decide."""
 
     _becomes: type[Tensor]
+    __torch_function__ = overriding.disabled  # type: ignore[assignment]
 
     def materialize(self, shape: Any, device: Any = None, dtype: Any = None) -> None:
         self.__class__ = self._becomes  # type: ignore[assignment]
@@ -116,5 +119,5 @@ class UninitializedBuffer(UninitializedTensorMixin):
         pass
 
 
-def is_lazy(tensor: Any) -> bool:
+def is_lazy(tensor: Any) -> TypeGuard[UninitializedTensorMixin]:
     return isinstance(tensor, UninitializedTensorMixin)

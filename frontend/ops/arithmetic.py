@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from braze import ir, sharing
-from braze.aliasing import in_place
-from braze.composite import as_operator, composite
+from braze import ir
+from braze.core.recording import host_memory
+from braze.core.recording.composite import as_operator, composite
+from braze.core.recording.registry import attach, described, method, publish, takes_out
+from braze.core.recording.saving import Saves
+from braze.core.recording.writes import in_place
+from braze.core.tensor.layout import Layout
+from braze.core.tensor.tensors import Tensor
 from braze.ir import Operand, Value, dtypes
-from braze.registry import publish, takes_out
-from braze.tensors import Tensor
 
-elementwise = composite(keeps_layout=True)
+elementwise = functools.partial(composite, keeps_layout=True)
 
 
 def _scaled(other: Operand, alpha: Operand | None, dtype: dtypes.dtype) -> Operand:
@@ -29,6 +33,7 @@ def _scaled(other: Operand, alpha: Operand | None, dtype: dtypes.dtype) -> Opera
 @publish(inplace=True)
 @elementwise
 def add(input: Operand, other: Operand, *, alpha: Operand | None = None) -> Value:
+    """Compute input + alpha * other."""
     dtype = ir.result_type(input, other)
     return ir.add(input, _scaled(other, alpha, dtype)).to(dtype)
 
@@ -36,6 +41,7 @@ def add(input: Operand, other: Operand, *, alpha: Operand | None = None) -> Valu
 @publish("sub", "subtract", inplace=True)
 @elementwise
 def sub(input: Operand, other: Operand, *, alpha: Operand | None = None) -> Value:
+    """Compute input - alpha * other."""
     if dtypes.bool_ in (ir.as_value(input).dtype, ir.as_value(other).dtype):
         raise RuntimeError("subtraction of bool tensors is not supported; use ^ or ~ instead")
     dtype = ir.result_type(input, other)
@@ -45,19 +51,22 @@ def sub(input: Operand, other: Operand, *, alpha: Operand | None = None) -> Valu
 @publish()
 @elementwise
 def rsub(input: Value, other: Operand, *, alpha: Operand | None = None) -> Value:
+    """Compute other - alpha * input."""
     result: Value = sub(other, input, alpha=alpha)
     return result
 
 
 @publish("mul", "multiply", inplace=True)
-@elementwise
+@elementwise(saves=Saves.INPUTS)
 def mul(input: Operand, other: Operand) -> Value:
+    """Multiply each pair of elements."""
     return ir.mul(input, other)
 
 
 @publish("neg", "negative", inplace=True)
 @elementwise
 def neg(input: Value) -> Value:
+    """Negate each element."""
     if input.dtype is dtypes.bool_:
         raise RuntimeError("negation of a bool tensor is not supported; use ~ instead")
     return -input
@@ -79,9 +88,15 @@ def _past_floor(rest: Value, divisor: Value) -> Value:
     return ir.ne(rest, 0) & ir.ne(rest < 0, divisor < 0)
 
 
+def _div_saves(layouts: Sequence[Layout], position: int) -> Saves:
+    """PyTorch may divide a number by a tensor through the tensor's reciprocal."""
+    return Saves.INPUTS if len(layouts) == 2 else Saves.UNSTATED
+
+
 @publish("div", "divide", inplace=True)
-@elementwise
+@elementwise(saves=_div_saves)
 def div(input: Operand, other: Operand, *, rounding_mode: str | None = None) -> Value:
+    """Divide, and perhaps round the quotients down or toward zero."""
     if rounding_mode is None:
         return ir.div(input, other)
     if rounding_mode not in ("trunc", "floor"):
@@ -100,12 +115,14 @@ def div(input: Operand, other: Operand, *, rounding_mode: str | None = None) -> 
 @publish(inplace=True)
 @elementwise
 def true_divide(input: Operand, other: Operand) -> Value:
+    """Divide, with a floating result for integers too."""
     return ir.div(input, other)
 
 
 @publish(inplace=True)
 @elementwise
 def floor_divide(input: Operand, other: Operand) -> Value:
+    """Divide, and round the quotients down."""
     result: Value = div(ir.as_value(input), other, rounding_mode="floor")
     return result
 
@@ -113,6 +130,7 @@ def floor_divide(input: Operand, other: Operand) -> Value:
 @publish(inplace=True)
 @elementwise
 def fmod(input: Operand, other: Operand) -> Value:
+    """Take remainders that have the dividend's sign."""
     a, b, dtype = _promoted(input, other)
     return ir.fmod(a, b).to(dtype)
 
@@ -120,6 +138,7 @@ def fmod(input: Operand, other: Operand) -> Value:
 @publish(inplace=True)
 @elementwise
 def remainder(input: Operand, other: Operand) -> Value:
+    """Take remainders that have the divisor's sign."""
     a, b, dtype = _promoted(input, other)
     rest = ir.fmod(a, b)
     return ir.where(_past_floor(rest, b), rest + b, rest).to(dtype)
@@ -142,7 +161,7 @@ def _constant_power(x: Value, exponent: float) -> Value:
     return ir.pow(x, exponent)
 
 
-@composite(name="pow", keeps_layout=True)
+@composite(name="pow", keeps_layout=True, autocast="float32 on cuda", saves=Saves.INPUTS | Saves.RESULTS)
 def _static_power(input: Value, exponent: float) -> Value:
     dtype = ir.result_type(input, exponent)
     if exponent < 0 and not dtype.is_floating_point:
@@ -155,7 +174,7 @@ def _static_power(input: Value, exponent: float) -> Value:
     return ir.with_gradient(_constant_power(x, exponent), [x], gradient).to(dtype)
 
 
-@composite(name="pow", keeps_layout=True)
+@composite(name="pow", keeps_layout=True, autocast="float32 on cuda", saves=Saves.INPUTS | Saves.RESULTS)
 def _power(input: Operand, exponent: Operand) -> Value:
     dtype = ir.result_type(input, exponent)
     if dtype.is_floating_point:
@@ -171,8 +190,8 @@ def _power(input: Operand, exponent: Operand) -> Value:
 
 @publish("pow", inplace=True)
 @takes_out
-def power(input: Any, exponent: Any) -> Any:
-    """Common exponents are fixed in the kernel, as products and roots; the rest are run-time numbers."""
+def power(input: Any, exponent: Any) -> Tensor:
+    """Raise each element to a power. Common exponents are fixed in the kernel, as products and roots."""
     exponent = exponent.item() if isinstance(exponent, np.generic) else exponent
     if isinstance(exponent, (int, float)) and isinstance(input, (Tensor, Value)):
         integral = isinstance(exponent, int) and not input.dtype.is_floating_point
@@ -181,30 +200,31 @@ def power(input: Any, exponent: Any) -> Any:
     return _power(input, exponent)
 
 
-def _binary(name: str, function: Callable[[Operand, Operand], Value], *aliases: str) -> Callable[..., Any]:
+def _binary(names: str, function: Callable[[Operand, Operand], Value], summary: str) -> Callable[..., Any]:
     def operation(input: Operand, other: Operand) -> Value:
         return function(input, other)
 
-    operation.__name__ = operation.__qualname__ = name
-    return publish(name, *aliases, inplace=True)(elementwise(operation))
+    defined = elementwise(described(summary)(operation), name=names.split()[0])
+    return publish(*names.split(), inplace=True)(defined)
 
 
-eq = _binary("eq", ir.eq)
-ne = _binary("ne", ir.ne, "not_equal")
-lt = _binary("lt", ir.lt, "less")
-le = _binary("le", ir.le, "less_equal")
-gt = _binary("gt", lambda a, b: ir.lt(b, a), "greater")
-ge = _binary("ge", lambda a, b: ir.le(b, a), "greater_equal")
-bitwise_and = _binary("bitwise_and", ir.bitwise_and)
-bitwise_or = _binary("bitwise_or", ir.bitwise_or)
-bitwise_xor = _binary("bitwise_xor", ir.bitwise_xor)
-bitwise_left_shift = _binary("bitwise_left_shift", ir.shift_left)
-bitwise_right_shift = _binary("bitwise_right_shift", ir.shift_right)
+eq = _binary("eq", ir.eq, "Test each pair of elements for equality.")
+ne = _binary("ne not_equal", ir.ne, "Test each pair of elements for inequality.")
+lt = _binary("lt less", ir.lt, "Test where `input` is below `other`.")
+le = _binary("le less_equal", ir.le, "Test where `input` is at most `other`.")
+gt = _binary("gt greater", lambda a, b: ir.lt(b, a), "Test where `input` is above `other`.")
+ge = _binary("ge greater_equal", lambda a, b: ir.le(b, a), "Test where `input` is at least `other`.")
+bitwise_and = _binary("bitwise_and", ir.bitwise_and, "Keep the bits that both operands have.")
+bitwise_or = _binary("bitwise_or", ir.bitwise_or, "Keep the bits that either operand has.")
+bitwise_xor = _binary("bitwise_xor", ir.bitwise_xor, "Keep the bits that just one operand has.")
+bitwise_left_shift = _binary("bitwise_left_shift", ir.shift_left, "Move the bits up by `other` places.")
+bitwise_right_shift = _binary("bitwise_right_shift", ir.shift_right, "Move the bits down by `other` places.")
 
 
 @publish(inplace=True)
 @elementwise
 def bitwise_not(input: Value) -> Value:
+    """Flip each bit, or negate each truth value."""
     return ~input
 
 
@@ -212,28 +232,27 @@ _PLAIN_OPERANDS = frozenset((Tensor, float, int, bool))
 
 
 def _operator(function: Callable[..., Any], reflected: bool = False) -> Callable[[Tensor, Any], Any]:
-    def method(self: Tensor, other: Any) -> Any:
+    def operator(self: Tensor, other: Any) -> Tensor:
         if type(other) not in _PLAIN_OPERANDS and not isinstance(
             other, (Tensor, int, float, np.number, np.bool_)
         ):
-            if not isinstance(other, np.ndarray):
+            if isinstance(other, np.ndarray):
+                other = host_memory.from_array(other)
+            elif not hasattr(type(other), "__torch_function__"):
                 return NotImplemented
-            other = sharing.from_array(other)
         return function(other, self) if reflected else function(self, other)
 
-    return as_operator(function, method, reflected)
+    return as_operator(function, operator, reflected)
 
 
 def define_operator(
     name: str, function: Callable[..., Any], reflected: Callable[..., Any] | None = None
 ) -> None:
     """Define `__NAME__` with its reflected and in-place forms."""
-    setattr(Tensor, f"__{name}__", _operator(function))
-    setattr(
-        Tensor, f"__r{name}__", _operator(reflected) if reflected else _operator(function, reflected=True)
-    )
+    from_right = _operator(reflected) if reflected else _operator(function, reflected=True)
+    attach(**{f"__{name}__": _operator(function), f"__r{name}__": from_right})
     if name != "matmul":
-        setattr(Tensor, f"__i{name}__", _operator(in_place(function, f"{name}_")))
+        attach(**{f"__i{name}__": _operator(in_place(function, f"{name}_"))})
 
 
 define_operator("sub", sub, rsub)
@@ -251,7 +270,10 @@ for _name, _function in {
     "rshift": bitwise_right_shift,
 }.items():
     define_operator(_name, _function)
-for _function in (eq, ne, lt, le, gt, ge):
-    setattr(Tensor, f"__{_function.__name__}__", _operator(_function))
-for _name, _function in {"__neg__": neg, "__invert__": bitwise_not, "__pos__": lambda self: self}.items():
-    setattr(Tensor, _name, _function)
+attach(**{f"__{function.__name__}__": _operator(function) for function in (eq, ne, lt, le, gt, ge)})
+attach(__neg__=neg, __invert__=bitwise_not)
+
+
+@method
+def __pos__(self: Tensor) -> Tensor:
+    return self

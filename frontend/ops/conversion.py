@@ -5,16 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from braze import formats, ir, sharing, viewing
-from braze.aliasing import assign
+from braze import ir
 from braze.autograd.function import Function
-from braze.composite import composite
-from braze.devices import device as Device
-from braze.devices import device_name
+from braze.core.recording import host_memory, viewing
+from braze.core.recording.composite import composite
+from braze.core.recording.registry import attach, described, method, publish
+from braze.core.recording.writes import assign
+from braze.core.tensor import constants
+from braze.core.tensor.devices import device as Device
+from braze.core.tensor.devices import device_name
+from braze.core.tensor.tensors import Tensor
+from braze.core.tensor.view_kinds import PERMUTE
 from braze.ir import Value, dtypes
-from braze.registry import method, publish
-from braze.tensors import Tensor
-from braze.view_kinds import PERMUTE
 
 
 @composite(name="to_copy", keeps_layout=True)
@@ -33,24 +35,26 @@ def row_major_copy(input: Value) -> Value:
 
 
 @publish()
-def clone(input: Tensor, *, memory_format: Any = None) -> Any:
-    if memory_format is None or memory_format is formats.preserve_format:
+def clone(input: Tensor, *, memory_format: Any = None) -> Tensor:
+    """Copy a tensor, keeping its history."""
+    if memory_format is None or memory_format is constants.preserve_format:
         return _copy(input)
-    order = formats.dimension_order(memory_format, input.ndim)
-    if memory_format is formats.contiguous_format:
+    order = constants.dimension_order(memory_format, input.ndim)
+    if memory_format is constants.contiguous_format:
         return row_major_copy(input)
     stored = row_major_copy(viewing.view(input, "permute", (PERMUTE, order, ())))
     return _copy(viewing.view(stored, "permute", (PERMUTE, ir.inverse_order(order), ())))
 
 
 @method
-def is_contiguous(self: Tensor, memory_format: Any = formats.contiguous_format) -> bool:
-    if memory_format is formats.contiguous_format or memory_format is formats.preserve_format:
+def is_contiguous(self: Tensor, memory_format: Any = constants.contiguous_format) -> bool:
+    """Say whether the elements lie in a memory format's order, with no gaps."""
+    if memory_format is constants.contiguous_format or memory_format is constants.preserve_format:
         return self._layout.contiguous
-    if self.ndim != (4 if memory_format is formats.channels_last else 5):
+    if self.ndim != (4 if memory_format is constants.channels_last else 5):
         return False
     expected = 1
-    for dim in reversed(formats.dimension_order(memory_format, self.ndim)):
+    for dim in reversed(constants.dimension_order(memory_format, self.ndim)):
         if self.shape[dim] != 1 and self.stride(dim) != expected:
             return False
         expected *= self.shape[dim]
@@ -58,8 +62,9 @@ def is_contiguous(self: Tensor, memory_format: Any = formats.contiguous_format) 
 
 
 @method
-def contiguous(self: Tensor, memory_format: Any = formats.contiguous_format) -> Any:
-    if memory_format is formats.contiguous_format:
+def contiguous(self: Tensor, memory_format: Any = constants.contiguous_format) -> Tensor:
+    """Return the tensor if it lies in a memory format's order, or else a copy that does."""
+    if memory_format is constants.contiguous_format:
         return self if self._layout.contiguous else row_major_copy(self)
     return self if is_contiguous(self, memory_format) else clone(self, memory_format=memory_format)
 
@@ -70,7 +75,7 @@ class ToCopy(Function):
     @staticmethod
     def forward(ctx: Any, tensor: Tensor, device: str) -> Tensor:
         ctx.source = tensor._layout.device
-        return sharing.from_array(sharing.read(tensor), device=device)
+        return host_memory.from_array(host_memory.read(tensor), device=device)
 
     @staticmethod
     def backward(ctx: Any, *gradients: Any) -> Any:
@@ -86,10 +91,11 @@ def to(
     non_blocking: bool = False,
     copy: bool = False,
     memory_format: Any = None,
-) -> Any:
+) -> Tensor:
+    """Convert to a device, a dtype or those of another tensor. It copies only if it must."""
     flags = 0
     for argument in arguments:
-        if isinstance(argument, (dtypes.dtype, formats.unsupported_dtype, type)):
+        if isinstance(argument, (dtypes.dtype, constants.unsupported_dtype, type)):
             dtype = argument
         elif isinstance(argument, Tensor):
             device, dtype = argument._layout.device, argument.dtype
@@ -102,17 +108,17 @@ def to(
             raise TypeError(f"to: expected a dtype, a device or a tensor, not {type(argument).__name__}")
     layout = self._layout
     result = self
-    if dtype is not None and (dtype := formats.checked_dtype(dtype, layout.dtype)) is not layout.dtype:
+    if dtype is not None and (dtype := constants.checked_dtype(dtype, layout.dtype)) is not layout.dtype:
         result = cast(self, dtype)
     if device is not None and device != layout.device and (name := device_name(device)) != layout.device:
         result = ToCopy.apply(result, name)
-    if memory_format is not None and memory_format is not formats.preserve_format:
+    if memory_format is not None and memory_format is not constants.preserve_format:
         result = contiguous(result, memory_format)
     return _copy(self) if copy and result is self else result
 
 
 def _converter(dtype: dtypes.dtype) -> Callable[..., Any]:
-    def convert(self: Tensor, memory_format: Any = None) -> Any:
+    def convert(self: Tensor, memory_format: Any = None) -> Tensor:
         if memory_format is not None:
             return to(self, dtype, memory_format=memory_format)
         return self if self._layout.dtype is dtype else cast(self, dtype)
@@ -125,23 +131,26 @@ LEGACY_NAMES = dict(
     zip(dtypes.ALL, ("Bool", "Byte", "Char", "Short", "Int", "Long", "Half", "BFloat16", "Float", "Double"))
 )
 for _dtype, _name in LEGACY_NAMES.items():
-    setattr(Tensor, _name.lower(), _converter(_dtype))
+    attach(**{_name.lower(): described(f"Convert to {_dtype.name}.")(_converter(_dtype))})
 
 
 @method
-def type_as(self: Tensor, other: Tensor) -> Any:
+def type_as(self: Tensor, other: Tensor) -> Tensor:
+    """Convert to another tensor's dtype and device."""
     if not isinstance(other, Tensor):
         raise TypeError(f"type_as: expected a tensor, not {type(other).__name__}")
     return to(self, other)
 
 
 @method
-def cpu(self: Tensor, memory_format: Any = None) -> Any:
+def cpu(self: Tensor, memory_format: Any = None) -> Tensor:
+    """Return the tensor in host memory."""
     return to(self, device="cpu", memory_format=memory_format)
 
 
 @method
-def cuda(self: Tensor, device: Any = None, non_blocking: bool = False, memory_format: Any = None) -> Any:
+def cuda(self: Tensor, device: Any = None, non_blocking: bool = False, memory_format: Any = None) -> Tensor:
+    """Return the tensor on a GPU."""
     if device is None:
         device = self._layout.device if self.is_cuda else "cuda"
     if Device(device).type != "cuda":
@@ -151,6 +160,7 @@ def cuda(self: Tensor, device: Any = None, non_blocking: bool = False, memory_fo
 
 @method
 def copy_(self: Tensor, src: Any, non_blocking: bool = False) -> Tensor:
+    """Write another tensor's elements into this one, broadcast and cast."""
     if not isinstance(src, Tensor):
         if not isinstance(src, (int, float)):
             raise TypeError(f"copy_: expected a tensor, not {type(src).__name__}")

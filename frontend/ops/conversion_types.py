@@ -7,20 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from braze import formats, ir
-from braze.composite import forget_shortcuts
-from braze.devices import DeviceLike
+from braze import ir
+from braze.core.recording.applying import edge_of
+from braze.core.recording.composite import forget_shortcuts
+from braze.core.recording.registry import also_named, attach, export, method, publish
+from braze.core.tensor import constants
+from braze.core.tensor.devices import DeviceLike
+from braze.core.tensor.size import Size
+from braze.core.tensor.tensors import Tensor, alias
 from braze.ir import dtypes
 from braze.ir.primitives.sources import parameter
 from braze.ops.conversion import LEGACY_NAMES
 from braze.ops.creation import empty
 from braze.ops.factory_arguments import plain_number, set_default_device
 from braze.ops.from_data import as_tensor, tensor
-from braze.recording import edge_of
-from braze.registry import also_named, functions, method, publish
-from braze.size import Size
 from braze.storage import TypedStorage, UntypedStorage
-from braze.tensors import Tensor, alias
 
 
 class _Limits:
@@ -43,7 +44,7 @@ class finfo(_Limits):
     dtype: str
 
     def __init__(self, type: Any = None) -> None:
-        type = formats.checked_dtype(type, dtypes.default_float())
+        type = constants.checked_dtype(type, dtypes.default_float())
         if not type.is_floating_point:
             raise TypeError(f"finfo() requires a floating point type, not {type}; use iinfo()")
         limits = type.float_limits()
@@ -61,7 +62,7 @@ class iinfo(_Limits):
     dtype: str
 
     def __init__(self, type: Any) -> None:
-        type = formats.checked_dtype(type, dtypes.bool_)
+        type = constants.checked_dtype(type, dtypes.bool_)
         if type.category != dtypes.INTEGER:
             raise TypeError(f"iinfo() requires an integer type, not {type}; use finfo()")
         self.min, self.max, self.bits, self.dtype = type.lowest, type.highest, 8 * type.itemsize, type.name
@@ -69,6 +70,7 @@ class iinfo(_Limits):
 
 @publish(method=False)
 def set_default_dtype(d: dtypes.dtype) -> None:
+    """Set the dtype that Python floats and the factories give."""
     if not isinstance(d, dtypes.dtype) or not d.is_floating_point:
         raise TypeError(f"only floating-point types are supported as the default type, not {d}")
     dtypes.set_default_float(d)
@@ -78,6 +80,7 @@ def set_default_dtype(d: dtypes.dtype) -> None:
 @publish(method=False)
 @also_named(tensor="tensor1", other="tensor2")
 def result_type(tensor1: Any, tensor2: Any) -> dtypes.dtype:
+    """Return the dtype that arithmetic on two operands gives."""
     pair = (tensor1, tensor2)
     return ir.result_type(
         *(
@@ -105,6 +108,7 @@ def _construct(arguments: tuple[Any, ...], dtype: dtypes.dtype, device: DeviceLi
 
 @method
 def as_subclass(self: Tensor, cls: type[Tensor]) -> Any:
+    """View the tensor as another class, keeping its history."""
     source = Tensor.__getitem__(self, ...)
     result = alias(source, cls)
     result._edge, result._base, result._base_edge = edge_of(source), source._base, source._base_edge
@@ -121,12 +125,12 @@ def _make_subclass(cls: type[Tensor], data: Tensor, require_grad: bool = False) 
     return alias(data, cls).requires_grad_(require_grad)
 
 
-setattr(Tensor, "__new__", staticmethod(_new))  # noqa: B010
-setattr(Tensor, "_make_subclass", staticmethod(_make_subclass))  # noqa: B010
+attach(__new__=staticmethod(_new), _make_subclass=staticmethod(_make_subclass))
 
 
 @method
-def new(self: Tensor, *arguments: Any, device: DeviceLike = None) -> Any:
+def new(self: Tensor, *arguments: Any, device: DeviceLike = None) -> Tensor:
+    """Make a tensor of this dtype and device from sizes or from data."""
     return _construct(arguments, self.dtype, device or self.device)
 
 
@@ -154,6 +158,7 @@ LEGACY_TYPES = {
 
 @publish("type", function=False)
 def type_(self: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
+    """Return the name of the tensor's type or, given a type, convert to that."""
     if dtype is None:
         return f"braze.{'cuda.' * self.is_cuda}{LEGACY_NAMES[self.dtype]}Tensor"
     if isinstance(dtype, str):
@@ -167,6 +172,7 @@ def type_(self: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
 
 @publish(method=False)
 def set_default_tensor_type(t: Any) -> None:
+    """Set the default dtype and device from a type such as `FloatTensor`."""
     kind = LEGACY_TYPES.get(t.partition(".")[2]) if isinstance(t, str) else t
     if not isinstance(kind, LegacyType):
         raise TypeError(f"set_default_tensor_type: {t!r} is not a tensor type")
@@ -174,16 +180,17 @@ def set_default_tensor_type(t: Any) -> None:
     set_default_device(kind.device_type)
 
 
-@publish(method=False)
-def typename(obj: Any) -> Any:
+@publish(method=False, takes_tensors=False)
+def typename(obj: Any) -> str:
+    """Return the name of an object's type, which for a tensor tells its dtype."""
     if isinstance(obj, Tensor):
         return obj.type()
     named = obj if hasattr(obj, "__qualname__") else type(obj)
     return f"{named.__module__}.{named.__qualname__}".removeprefix("builtins.")
 
 
-functions.update({name: kind for name, kind in LEGACY_TYPES.items() if kind.device_type == "cpu"})
-functions.update(
+export(**{name: kind for name, kind in LEGACY_TYPES.items() if kind.device_type == "cpu"})
+export(
     TypedStorage=TypedStorage,
     UntypedStorage=UntypedStorage,
     can_cast=also_named(from_="source", to="target")(dtypes.can_cast),

@@ -7,14 +7,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from braze import ir, return_types
-from braze.composite import composite
+from braze.core.recording.composite import composite
+from braze.core.recording.registry import publish, takes_axis, takes_out
+from braze.core.tensor.tensors import Tensor
 from braze.ir import Index, Operand, Value, dtypes
 from braze.ops.indexing import true_positions
 from braze.ops.scatter import gather, index_select
 from braze.ops.sorting import order_of, sort
 from braze.ops.values import flat, is_nan, require_floating
-from braze.registry import publish, takes_axis, takes_out
-from braze.tensors import Tensor
 
 
 def insertion_points(ordered: Value, values: Value, right: bool) -> Value:
@@ -42,6 +42,7 @@ def searchsorted(
     side: str | None = None,
     sorter: Value | None = None,
 ) -> Value:
+    """Find where each value would go in a sorted sequence."""
     if side not in (None, "left", "right") or (side == "left" and right):
         raise RuntimeError(f"side must be 'left' or 'right' and agree with right={right}, but is {side!r}")
     ordered, values = sorted_sequence, ir.as_value(input)
@@ -60,7 +61,8 @@ def searchsorted(
 
 @publish(method=False)
 @composite
-def bucketize(input: Operand, boundaries: Value, *, out_int32: bool = False, right: bool = False) -> Any:
+def bucketize(input: Operand, boundaries: Value, *, out_int32: bool = False, right: bool = False) -> Value:
+    """Find which of the intervals between sorted boundaries holds each element."""
     if boundaries.ndim != 1:
         raise RuntimeError(f"the boundaries must be a vector, not of shape {boundaries.shape}")
     return searchsorted(boundaries, input, out_int32=out_int32, right=right)
@@ -71,6 +73,7 @@ def bucketize(input: Operand, boundaries: Value, *, out_int32: bool = False, rig
 def isin(
     elements: Operand, test_elements: Operand, *, assume_unique: bool = False, invert: bool = False
 ) -> Value:
+    """Test which elements are among `test_elements`."""
     dtype = ir.result_type(elements, test_elements)
     values, known = ir.as_value(elements).to(dtype), flat(ir.as_value(test_elements).to(dtype))
     if known.shape[0] <= 64:
@@ -122,6 +125,7 @@ def unique(
     return_counts: bool = False,
     dim: int | None = None,
 ) -> Any:
+    """Return the distinct values, sorted, and perhaps where each came from and how often."""
     return _distinct(input, True, return_inverse, return_counts, dim)
 
 
@@ -130,11 +134,13 @@ def unique(
 def unique_consecutive(
     input: Tensor, return_inverse: bool = False, return_counts: bool = False, dim: int | None = None
 ) -> Any:
+    """Collapse each run of equal values, and perhaps say where it came from and its length."""
     return _distinct(input, False, return_inverse, return_counts, dim)
 
 
 @publish()
-def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Any:
+def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
+    """Count, or add up the weights of, each value from 0 to the largest."""
     low, high = (x.item() for x in input.aminmax()) if input.numel() else (0, -1)
     if input.ndim != 1 or input.dtype.category != dtypes.INTEGER or low < 0 or minlength < 0:
         raise RuntimeError(
@@ -167,7 +173,8 @@ def _owners(repeats: Value, total: Index) -> Value:
 @takes_axis
 def repeat_interleave(
     input: Tensor, repeats: Any = None, dim: int | None = None, *, output_size: int | None = None
-) -> Any:
+) -> Tensor:
+    """Repeat each element in place, some number of times."""
     if repeats is None:
         if input.ndim != 1 or input.dtype not in (dtypes.int32, dtypes.int64) or (input < 0).any():
             raise RuntimeError("repeat_interleave: repeats must be a vector of non-negative int32 or int64")
@@ -216,7 +223,8 @@ def _count_evenly(input: Value, low: Operand, high: Operand, bins: Index) -> Val
 
 @publish()
 @takes_out
-def histc(input: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Any:
+def histc(input: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Tensor:
+    """Count the elements in equal bins."""
     require_floating(input, NotImplementedError)
     return _count_evenly(input, *_span(input, None if min == max else (min, max), bins, 1), bins)
 
@@ -248,7 +256,8 @@ def histogramdd(
     range: Sequence[float] | None = None,
     weight: Tensor | None = None,
     density: bool = False,
-) -> Any:
+) -> return_types.histogramdd:
+    """Count points in a grid of bins, and return its edges too."""
     require_floating(input, NotImplementedError)
     count = input.size(-1)
     bins = [bins] * count if isinstance(bins, int) else bins
@@ -278,6 +287,7 @@ def histogram(
     range: Sequence[float] | None = None,
     weight: Tensor | None = None,
     density: bool = False,
-) -> Any:
+) -> return_types.histogram:
+    """Count the elements in bins, and return the bins' edges too."""
     counts, (edges,) = histogramdd(input.reshape(input.numel(), 1), [bins], range, weight, density)
     return return_types.histogram(counts, edges)

@@ -7,12 +7,15 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from braze import formats, ir
-from braze.aliasing import assign
-from braze.composite import composite
-from braze.devices import DeviceLike, device_name
+from braze import ir
+from braze.core.recording.composite import composite
+from braze.core.recording.registry import described, method, publish
+from braze.core.recording.writes import assign
+from braze.core.tensor import constants
+from braze.core.tensor.devices import DeviceLike, device_name
+from braze.core.tensor.layout import memory_order, permuted_layout, strided
+from braze.core.tensor.tensors import Tensor
 from braze.ir import Index, Operand, Shape, Value, dtypes
-from braze.layout import memory_order, permuted_layout, strided
 from braze.ops.factory_arguments import (
     check_fits,
     element_type,
@@ -22,8 +25,6 @@ from braze.ops.factory_arguments import (
     plain_number,
     shape_from,
 )
-from braze.registry import method, publish
-from braze.tensors import Tensor
 
 
 @composite(name="full")
@@ -33,6 +34,7 @@ def filled(shape: Shape, value: Operand, dtype: dtypes.dtype, *, device: str) ->
 
 @publish("fill_")
 def fill_(self: Tensor, value: Any) -> Tensor:
+    """Set every element to one value."""
     layout = self._layout
     if isinstance(value, Tensor):
         if value.ndim:
@@ -52,11 +54,13 @@ def fill_(self: Tensor, value: Any) -> Tensor:
 
 @publish("zero_")
 def zero_(self: Tensor) -> Tensor:
+    """Set every element to zero."""
     return fill_(self, 0)
 
 
 @publish(method=False)
 def fill(input: Tensor, value: Any) -> Tensor:
+    """Return a tensor like `input` that holds one value."""
     return fill_(input.clone(), value)
 
 
@@ -67,13 +71,13 @@ def made_like(
     if not isinstance(input, Tensor):
         raise TypeError(f"expected a tensor to take the shape of, not {type(input).__name__}")
     layout = input._layout
-    dtype, where = formats.checked_dtype(dtype, layout.dtype), device_name(device, layout.device)
-    if memory_format is None or memory_format is formats.preserve_format:
+    dtype, where = constants.checked_dtype(dtype, layout.dtype), device_name(device, layout.device)
+    if memory_format is None or memory_format is constants.preserve_format:
         if layout.contiguous:
             return make(layout.type.shape, dtype, where)
         order = memory_order(layout)
     else:
-        order = formats.dimension_order(memory_format, input.ndim)
+        order = constants.dimension_order(memory_format, input.ndim)
     result = make(tuple(layout.type.shape[dim] for dim in order), dtype, where)
     result._layout = permuted_layout(result._layout, order)
     return result
@@ -82,7 +86,8 @@ def made_like(
 @publish(method=False)
 def full(
     size: Sequence[int], fill_value: Any, *, dtype: Any = None, device: DeviceLike = None, **options: Any
-) -> Any:
+) -> Tensor:
+    """Make a tensor of a shape that holds one value."""
     if not isinstance(size, (tuple, list)):
         raise TypeError(f"full: size must be a tuple of integers, not {type(size).__name__}")
     value = plain_number(fill_value, "full")
@@ -101,7 +106,8 @@ def full_like(
     device: DeviceLike = None,
     memory_format: Any = None,
     **options: Any,
-) -> Any:
+) -> Tensor:
+    """Make a tensor like another that holds one value."""
     value = fill_value if type(fill_value) is int else plain_number(fill_value, "full_like")
 
     def make(shape: Shape, dtype: dtypes.dtype, device: str) -> Any:
@@ -120,15 +126,17 @@ def new_full(
     dtype: Any = None,
     device: DeviceLike = None,
     **options: Any,
-) -> Any:
+) -> Tensor:
+    """Make a tensor of this one's dtype and device that holds one value."""
     where = device_name(device, self._layout.device)
     return full(size, fill_value, dtype=dtype or self.dtype, device=where, **options)
 
 
-def _define_constant(name: str, value: int) -> Callable[..., Any]:
+def _define_constant(name: str, value: int, what: str) -> Callable[..., Any]:
     """Publish NAME, NAME_like and new_NAME."""
 
-    def create(*size: Any, dtype: Any = None, device: DeviceLike = None, **options: Any) -> Any:
+    @described(f"Make a tensor of a shape, with {what}.")
+    def create(*size: Any, dtype: Any = None, device: DeviceLike = None, **options: Any) -> Tensor:
         memory_format = options.pop("memory_format", None) if name == "empty" else None
         shape, dtype = shape_from(size, options), element_type(dtype, dtypes.default_float(), options)
         result = filled(shape, value, dtype, device=placement(device, options))
@@ -136,10 +144,12 @@ def _define_constant(name: str, value: int) -> Callable[..., Any]:
             result = full_like(result, value, memory_format=memory_format)
         return finish(result, name, options)
 
-    def like(input: Tensor, **options: Any) -> Any:
+    @described(f"Make a tensor like another, with {what}.")
+    def like(input: Tensor, **options: Any) -> Tensor:
         return full_like(input, value, **options)
 
-    def new(self: Tensor, *size: Any, dtype: Any = None, device: DeviceLike = None, **options: Any) -> Any:
+    @described(f"Make a tensor of this one's dtype and device, with {what}.")
+    def new(self: Tensor, *size: Any, dtype: Any = None, device: DeviceLike = None, **options: Any) -> Tensor:
         where = device_name(device, self._layout.device)
         return create(*size, dtype=dtype or self.dtype, device=where, **options)
 
@@ -149,7 +159,8 @@ def _define_constant(name: str, value: int) -> Callable[..., Any]:
     return publish(method=False)(create)
 
 
-zeros, ones, empty = _define_constant("zeros", 0), _define_constant("ones", 1), _define_constant("empty", 0)
+zeros, ones = _define_constant("zeros", 0, "zeros"), _define_constant("ones", 1, "ones")
+empty = _define_constant("empty", 0, "elements to be filled later")
 
 
 @publish(method=False)
@@ -160,7 +171,8 @@ def empty_strided(
     dtype: Any = None,
     device: DeviceLike = None,
     **options: Any,
-) -> Any:
+) -> Tensor:
+    """Make a tensor to fill later, with given strides."""
     shape = shape_from((size,), {})
     if len(stride) != len(shape) or min(stride, default=0) < 0:
         raise RuntimeError(f"empty_strided: strides {list(stride)} do not suit sizes {list(shape)}")
@@ -179,13 +191,15 @@ def new_empty_strided(
     dtype: Any = None,
     device: DeviceLike = None,
     **options: Any,
-) -> Any:
+) -> Tensor:
+    """Like `empty_strided`, with this tensor's dtype and device."""
     where = device_name(device, self._layout.device)
     return empty_strided(size, stride, dtype=dtype or self.dtype, device=where, **options)
 
 
 @publish(method=False)
-def empty_permuted(size: Sequence[int], physical_layout: Sequence[int], **options: Any) -> Any:
+def empty_permuted(size: Sequence[int], physical_layout: Sequence[int], **options: Any) -> Tensor:
+    """Make a tensor to fill later, whose dimensions lie in memory in a given order."""
     order = tuple(physical_layout)
     if sorted(order) != list(range(len(size))):
         raise RuntimeError(f"empty_permuted: {list(order)} is not an order of {len(size)} dimensions")
@@ -195,7 +209,8 @@ def empty_permuted(size: Sequence[int], physical_layout: Sequence[int], **option
 
 
 @publish(method=False)
-def scalar_tensor(value: Any, *, dtype: Any = None, **options: Any) -> Any:
+def scalar_tensor(value: Any, *, dtype: Any = None, **options: Any) -> Tensor:
+    """Make a 0-d tensor of a number."""
     return full((), value, dtype=dtype or dtypes.default_float(), **options)
 
 
@@ -219,7 +234,8 @@ def arange(
     dtype: Any = None,
     device: DeviceLike = None,
     **options: Any,
-) -> Any:
+) -> Tensor:
+    """Count from `start` up to but not including `end`."""
     if end is None:
         start, end = 0, start
     if not type(start) is type(end) is type(step) is int:
@@ -244,7 +260,8 @@ def arange(
 @publish(method=False)
 def range_(
     start: Any, end: Any, step: Any = 1, *, dtype: Any = None, device: DeviceLike = None, **options: Any
-) -> Any:
+) -> Tensor:
+    """Like `arange`, but with `end` included."""
     if not step or not 0 <= (end - start) / step < math.inf:
         raise RuntimeError(f"range: cannot go from {start} to {end} in steps of {step}")
     dtype, length = element_type(dtype, dtypes.default_float(), options), int((end - start) / step) + 1
@@ -293,7 +310,8 @@ def _space(
 @publish(method=False)
 def linspace(
     start: Any, end: Any, steps: int, *, dtype: Any = None, device: DeviceLike = None, **options: Any
-) -> Any:
+) -> Tensor:
+    """Space `steps` numbers evenly from `start` to `end`."""
     return _space("linspace", start, end, steps, None, dtype, device, options)
 
 
@@ -307,7 +325,8 @@ def logspace(
     dtype: Any = None,
     device: DeviceLike = None,
     **options: Any,
-) -> Any:
+) -> Tensor:
+    """Raise a base to evenly spaced powers."""
     return _space("logspace", start, end, steps, base, dtype, device, options)
 
 
@@ -317,7 +336,10 @@ def _identity(shape: Shape, dtype: dtypes.dtype, *, device: str) -> Value:
 
 
 @publish(method=False)
-def eye(n: int, m: int | None = None, *, dtype: Any = None, device: DeviceLike = None, **options: Any) -> Any:
+def eye(
+    n: int, m: int | None = None, *, dtype: Any = None, device: DeviceLike = None, **options: Any
+) -> Tensor:
+    """Make a matrix with ones on its diagonal."""
     shape = shape_from((n, n if m is None else m), options)
     dtype = element_type(dtype, dtypes.default_float(), options)
     return finish(_identity(shape, dtype, device=placement(device, options)), "eye", options)

@@ -12,12 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from braze import sharing
-from braze.devices import DeviceLike, device_name
+from braze.core.recording import host_memory
+from braze.core.recording.registry import attribute, method, publish
+from braze.core.tensor.devices import DeviceLike, device_name
+from braze.core.tensor.tensors import Tensor
 from braze.ir import dtypes
-from braze.registry import attribute, method, publish
 from braze.runtime.executors import executor_for
-from braze.tensors import Tensor
 
 CPU, CUDA, PINNED, MANAGED = 1, 2, 3, 13
 UNSIGNED, BFLOAT = 1, 4
@@ -67,7 +67,7 @@ def _flags(capsule: Any) -> ctypes.c_uint64:
 
 def _exported(tensor: Tensor) -> Any:
     """Return an array over the tensor's memory, wherever that is, once the memory holds its value."""
-    array = sharing.export_array(tensor)
+    array = host_memory.export_array(tensor)
     executor_for(tensor._layout.device).synchronize()
     return array
 
@@ -113,8 +113,9 @@ def __dlpack__(
     return capsule
 
 
-@publish(method=False)
+@publish(method=False, takes_tensors=False)
 def to_dlpack(tensor: Tensor) -> Any:
+    """Return a DLPack capsule that shares a tensor's memory."""
     return __dlpack__(tensor.detach())
 
 
@@ -154,7 +155,7 @@ def _imported(array: Any, device: str) -> Tensor:
         # The producer may reuse the memory as soon as the array dies, so kernels must have finished with it.
         gpu = _gpu(device)
         gpu.when_dead(array, "cuStreamSynchronize", gpu.stream)
-    return sharing.import_array(array, device)
+    return host_memory.import_array(array, device)
 
 
 def _gpu(device: DeviceLike) -> Any:
@@ -173,13 +174,13 @@ def _capsule_of(producer: Any) -> Any:
         return producer.__dlpack__(**options)
 
 
-@publish(method=False)
-def from_dlpack(ext_tensor: Any, *, device: DeviceLike = None, copy: bool | None = None) -> Any:
+@publish(method=False, takes_tensors=False)
+def from_dlpack(ext_tensor: Any, *, device: DeviceLike = None, copy: bool | None = None) -> Tensor:
     """Share another library's memory. If that is read-only, so is the tensor."""
     if isinstance(ext_tensor, Tensor) and not ext_tensor.requires_grad:
         result = ext_tensor.detach()
     elif isinstance(ext_tensor, np.ndarray):
-        result = sharing.import_array(ext_tensor)
+        result = host_memory.import_array(ext_tensor)
     else:
         capsule = _capsule_of(ext_tensor) if hasattr(ext_tensor, "__dlpack__") else ext_tensor
         result = _from_capsule(capsule)
@@ -220,7 +221,7 @@ def from_cuda_array(source: Any) -> Tensor:
     if stream == 0:
         raise ValueError("__cuda_array_interface__ does not allow stream 0, which is ambiguous")
     if 0 in described["shape"]:
-        return sharing.from_array(
+        return host_memory.from_array(
             np.empty(described["shape"], described["typestr"]), None, device_name("cuda")
         )
     device = device_name(_gpu(None).device_of(address))

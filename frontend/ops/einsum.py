@@ -7,11 +7,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from braze import ir
-from braze.composite import composite
+from braze.core.recording.composite import composite
+from braze.core.recording.registry import publish, takes_out
+from braze.core.recording.saving import Saves
+from braze.core.tensor.tensors import Tensor
 from braze.ir import Index, Value
 from braze.ops.values import accumulated
-from braze.registry import publish, takes_out
-from braze.tensors import Tensor
 
 # A letter, or for a dimension under the ellipsis its negative position from the ellipsis's end.
 Label = str | int
@@ -68,7 +69,7 @@ def _contract(left: Term, right: Term, wanted: set[Label], sizes: dict[Label, In
     return result.reshape([sizes[label] for label in labels]), labels
 
 
-@composite(name="einsum", autocast="low")
+@composite(name="einsum", autocast="low", saves=Saves.VIEWS)
 def _einsum(equation: str, operands: list[Value]) -> Value:
     inputs, arrow, output = equation.replace(" ", "").partition("->")
     if len(inputs.split(",")) != len(operands):
@@ -101,7 +102,8 @@ def _spelled(sublist: Sequence[Any]) -> str:
 
 
 @publish(method=False)
-def einsum(*arguments: Any) -> Any:
+def einsum(*arguments: Any) -> Tensor:
+    """Multiply and sum tensors as an equation in Einstein's notation says."""
     if len(arguments) < 2:
         raise ValueError("einsum: expected an equation and at least one operand")
     equation, *operands = arguments
@@ -112,7 +114,7 @@ def einsum(*arguments: Any) -> Any:
     return _einsum(equation, operands[0] if isinstance(operands[0], (list, tuple)) else operands)
 
 
-@composite(name="tensordot", autocast="low")
+@composite(name="tensordot", autocast="low", saves=Saves.VIEWS)
 def _tensordot(a: Value, b: Value, first: Sequence[int], second: Sequence[int]) -> Value:
     if len(ir.wrap_dims(first, a.ndim)) != len(ir.wrap_dims(second, b.ndim)) or a.dtype is not b.dtype:
         raise RuntimeError(f"cannot contract dimensions {first} of {a} with {second} of {b}")
@@ -125,7 +127,8 @@ def _tensordot(a: Value, b: Value, first: Sequence[int], second: Sequence[int]) 
 
 @publish(method=False)
 @takes_out
-def tensordot(a: Tensor, b: Tensor, dims: Any = 2) -> Any:
+def tensordot(a: Tensor, b: Tensor, dims: Any = 2) -> Tensor:
+    """Multiply two tensors, and sum over pairs of their dimensions."""
     if isinstance(dims, Tensor):
         dims = dims.item() if dims.numel() == 1 else dims.tolist()
     if isinstance(dims, int):

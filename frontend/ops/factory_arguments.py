@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from braze import formats
-from braze.aliasing import write_out
-from braze.devices import DeviceLike, current, device_name
-from braze.devices import device as Device
+from braze.core.recording.registry import publish
+from braze.core.recording.writes import write_out
+from braze.core.tensor import constants
+from braze.core.tensor.devices import DeviceLike, current, device_name
+from braze.core.tensor.devices import device as Device
+from braze.core.tensor.tensors import Tensor
 from braze.ir import dtypes
 from braze.ops.values import LARGEST_FINITE
-from braze.registry import publish
-from braze.tensors import Tensor
 
 _default_device = "cpu"
 _ONLY_INT = frozenset([int])
@@ -24,12 +24,14 @@ _ONLY_INT = frozenset([int])
 
 @publish(method=False)
 def set_default_device(device: DeviceLike) -> None:
+    """Set the device that the factories use."""
     global _default_device
     _default_device = device_name(device)
 
 
 @publish(method=False)
 def get_default_device() -> Device:
+    """Return the device that the factories use."""
     return Device(placement(None, {}))
 
 
@@ -45,7 +47,7 @@ def placement(device: DeviceLike, options: dict[str, Any]) -> str:
 def element_type(dtype: Any, default: dtypes.dtype, options: dict[str, Any]) -> dtypes.dtype:
     if dtype is None and options and options.get("out") is not None:
         dtype = options["out"].dtype
-    return formats.checked_dtype(dtype, default)
+    return constants.checked_dtype(dtype, default)
 
 
 def _size(given: Any) -> int:
@@ -74,7 +76,7 @@ def finish(result: Any, name: str, options: dict[str, Any]) -> Any:
         return result
     for option in options.keys() - {"out", "layout", "names", "pin_memory", "requires_grad"}:
         raise TypeError(f"{name}() got an unexpected keyword argument {option!r}")
-    if options.get("layout") not in (None, formats.strided):
+    if options.get("layout") not in (None, constants.strided):
         raise NotImplementedError(f"{name}: braze does not support sparse tensors ({options['layout']})")
     if options.get("out") is not None:
         if options["out"].dtype is not result.dtype:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from braze.registry import functions
-from braze.tensors import Tensor
+from braze.core.recording.registry import described, publish
+from braze.core.tensor.tensors import Tensor
 
 WITH_IN_PLACE_FORM = (
     "abs add addcdiv addcmul ceil clamp_max clamp_min cos div exp floor lerp log log1p mul neg pow "
@@ -34,7 +34,8 @@ def _along_lists(name: str, method: str) -> Callable[..., Any]:
             results.append(getattr(tensor, method)(*own, **scale, **options))
         return tensors if name.endswith("_") else tuple(results)
 
-    return operation
+    return described(f"Call `{method}` on each tensor of a list.")(operation)
 
 
-functions.update({f"_foreach_{name}": _along_lists(name, method) for name, method in METHODS.items()})
+for _name, _method in METHODS.items():
+    publish(f"_foreach_{_name}", method=False)(_along_lists(_name, _method))

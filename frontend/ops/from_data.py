@@ -8,16 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from braze import formats, sharing
-from braze.devices import DeviceLike, device_name
+from braze.core.recording import host_memory
+from braze.core.recording.registry import method, publish
+from braze.core.tensor import constants
+from braze.core.tensor.devices import DeviceLike, device_name
+from braze.core.tensor.layout import MAXIMUM_RANK
+from braze.core.tensor.tensors import Tensor
 from braze.ir import dtypes
-from braze.layout import MAXIMUM_RANK
 from braze.ops.dlpack import from_cuda_array, from_dlpack
 from braze.ops.factory_arguments import check_fits, finish, natural_type, placement, plain_number
-from braze.registry import method, publish
 from braze.runtime.memory import allocating
 from braze.storage import FileBytes
-from braze.tensors import Tensor
 
 _PLAIN_NUMBERS = frozenset((bool, int, float))
 _NESTINGS = frozenset((list, tuple))
@@ -42,7 +43,7 @@ def _unwrapped(data: Any, seen: set[dtypes.dtype]) -> Any:
         seen.add(data.dtype)
         return data.item()
     if isinstance(data, (np.ndarray, np.generic)):
-        seen.add(sharing.dtype_of(data))
+        seen.add(host_memory.dtype_of(data))
         return data
     if isinstance(data, (int, float, complex)):
         seen.add(natural_type(plain_number(data, "tensor")))
@@ -76,18 +77,18 @@ def _from_python(data: Any, dtype: dtypes.dtype | None, device: str) -> Tensor:
     if dtype.category == dtypes.INTEGER and array.dtype != dtype.numpy and array.size:
         check_fits(array.min().item(), dtype, "tensor")
         check_fits(array.max().item(), dtype, "tensor")
-    return sharing.from_array(array, dtype, device)
+    return host_memory.from_array(array, dtype, device)
 
 
-@publish(method=False)
-def tensor(data: Any, *, dtype: Any = None, device: DeviceLike = None, **options: Any) -> Any:
+@publish(method=False, takes_tensors=False)
+def tensor(data: Any, *, dtype: Any = None, device: DeviceLike = None, **options: Any) -> Tensor:
     """Copy numbers, nested sequences, an array or a tensor into a new tensor."""
     if dtype is not None:
-        dtype = formats.checked_dtype(dtype, dtypes.float32)
+        dtype = constants.checked_dtype(dtype, dtypes.float32)
     if isinstance(data, Tensor):
         result = data.detach().to(device=device, dtype=dtype, copy=True)
     elif isinstance(data, (np.ndarray, np.generic)):
-        result = sharing.from_array(np.asarray(data), dtype, placement(device, options))
+        result = host_memory.from_array(np.asarray(data), dtype, placement(device, options))
     else:
         result = _from_python(data, dtype, placement(device, options))
     return finish(result, "tensor", options)
@@ -96,21 +97,22 @@ def tensor(data: Any, *, dtype: Any = None, device: DeviceLike = None, **options
 @method
 def new_tensor(
     self: Tensor, data: Any, *, dtype: Any = None, device: DeviceLike = None, **options: Any
-) -> Any:
+) -> Tensor:
+    """Copy data into a tensor of this one's dtype and device."""
     return tensor(data, dtype=dtype or self.dtype, device=device_name(device, self._layout.device), **options)
 
 
-@publish(method=False)
+@publish(method=False, takes_tensors=False)
 @allocating
 def from_numpy(array: Any) -> Tensor:
     """Return a tensor that shares an array's memory. A read-only array is copied."""
     if not isinstance(array, np.ndarray):
         raise TypeError(f"expected np.ndarray (got {type(array).__name__})")
-    return sharing.import_array(array if array.flags.writeable else array.copy("K"))
+    return host_memory.import_array(array if array.flags.writeable else array.copy("K"))
 
 
-@publish(method=False)
-def as_tensor(data: Any, dtype: Any = None, device: DeviceLike = None) -> Any:
+@publish(method=False, takes_tensors=False)
+def as_tensor(data: Any, dtype: Any = None, device: DeviceLike = None) -> Tensor:
     """Convert to a tensor, sharing memory and history where possible."""
     if isinstance(data, np.ndarray):
         return from_numpy(data).to(device=placement(device, {}), dtype=dtype)
@@ -121,15 +123,16 @@ def as_tensor(data: Any, dtype: Any = None, device: DeviceLike = None) -> Any:
     return tensor(data, dtype=dtype, device=device)
 
 
-@publish(method=False)
+@publish(method=False, takes_tensors=False)
 def frombuffer(
     buffer: Any, *, dtype: Any, count: int = -1, offset: int = 0, requires_grad: bool = False
-) -> Any:
-    array = np.frombuffer(buffer, formats.checked_dtype(dtype, dtypes.default_float()).numpy, count, offset)
+) -> Tensor:
+    """View an object's bytes as a flat tensor."""
+    array = np.frombuffer(buffer, constants.checked_dtype(dtype, dtypes.default_float()).numpy, count, offset)
     return from_numpy(array).requires_grad_(requires_grad)
 
 
-@publish(method=False)
+@publish(method=False, takes_tensors=False)
 def asarray(
     obj: Any,
     *,
@@ -137,9 +140,10 @@ def asarray(
     device: DeviceLike = None,
     copy: bool | None = None,
     requires_grad: bool | None = None,
-) -> Any:
+) -> Tensor:
+    """Make a tensor of a tensor, an array, a buffer or a sequence, sharing its memory if it may."""
     if isinstance(obj, FileBytes):
-        return obj
+        return obj  # type: ignore[return-value]  # Only safetensors passes one, and then views it.
     if isinstance(obj, (bytes, bytearray, memoryview)):
         obj = frombuffer(obj, dtype=dtype)
     elif hasattr(obj, "__dlpack__") and not isinstance(obj, (Tensor, np.ndarray)):

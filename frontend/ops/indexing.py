@@ -8,17 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from braze import aliasing, ir, result_orders, sharing, viewing
-from braze.composite import composite
+from braze import ir
+from braze.core.recording import host_memory, result_strides, viewing, writes
+from braze.core.recording.composite import composite
+from braze.core.recording.registry import method, publish
+from braze.core.tensor.tensors import Tensor
+from braze.core.tensor.view_kinds import NARROW, RESHAPE
 from braze.ir import Value, dtypes
 from braze.ops.creation import filled
 from braze.ops.from_data import tensor as make_tensor
 from braze.ops.views import select, unsqueeze
-from braze.registry import method, publish
 from braze.runtime.memory import allocating
 from braze.runtime.settings import counters
-from braze.tensors import Tensor
-from braze.view_kinds import NARROW, RESHAPE
 
 MASK_TYPES = (dtypes.bool_, dtypes.uint8)
 SHORT_LIST = 32
@@ -111,8 +112,8 @@ def _is_mask(item: Any) -> bool:
 def true_positions(mask: Tensor) -> list[Tensor]:
     """Return the coordinates of the non-zero elements. Their count depends on data, so this runs at once."""
     counters.host_calls += 1
-    found = np.nonzero(np.atleast_1d(sharing.read(mask)))
-    return [sharing.from_array(axis, dtypes.int64, mask._layout.device) for axis in found]
+    found = np.nonzero(np.atleast_1d(host_memory.read(mask)))
+    return [host_memory.from_array(axis, dtypes.int64, mask._layout.device) for axis in found]
 
 
 def _per_dimension(advanced: dict[int, Tensor]) -> list[Tensor | None]:
@@ -132,7 +133,7 @@ def _coordinates(x: Value, indices: Sequence[Value | None]) -> list[Value]:
         raise IndexError(
             f"shape mismatch: indexing tensors could not be broadcast together: {error}"
         ) from None
-    place = result_orders.place_of_indexed(list(indexed))
+    place = result_strides.place_of_indexed(list(indexed))
     rest = [dim for dim in range(x.ndim) if dim not in indexed]
     extents = [x.shape[dim] for dim in rest]
     shape = (*extents[:place], *common, *extents[place:])
@@ -144,7 +145,7 @@ def _coordinates(x: Value, indices: Sequence[Value | None]) -> list[Value]:
     return [at[dim] for dim in range(x.ndim)]
 
 
-@composite(keeps_layout=result_orders.indexed)
+@composite(keeps_layout=result_strides.indexed)
 def _index(input: Value, indices: Sequence[Value | None]) -> Value:
     return ir.gather(input, _coordinates(input, indices))
 
@@ -173,7 +174,8 @@ def _fill_where(input: Value, mask: Value, value: Value, dim: int) -> Value:
 
 
 @publish(inplace=True, partial=True)
-def index_put(input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False) -> Any:
+def index_put(input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False) -> Tensor:
+    """Write or add values at the positions that tensors of indices name."""
     advanced, dim = {}, 0
     for index in indices:
         advanced[dim] = index.to(input.device)
@@ -194,8 +196,8 @@ def __getitem__(self: Tensor, key: Any) -> Any:
     return viewing.view(self, "alias", (RESHAPE, (), self._layout.type.shape)) if result is self else result
 
 
-_put_in_place = aliasing.in_place(_index_put, "index_put_", partial=True)
-_fill_in_place = aliasing.in_place(_fill_where, "index_put_", partial=True)
+_put_in_place = writes.in_place(_index_put, "index_put_", partial=True)
+_fill_in_place = writes.in_place(_fill_where, "index_put_", partial=True)
 
 
 @method
@@ -210,7 +212,7 @@ def __setitem__(self: Tensor, key: Any, value: Any) -> None:
         value = value.to(layout.device)
     fills = len(advanced) == 1 and value.numel() == 1 and _is_mask(mask := next(iter(advanced.values())))
     # A mask of rows would have a shared table computed whole.
-    if fills and (mask.ndim == target.ndim or not sharing.is_shared(target._cell)):
+    if fills and (mask.ndim == target.ndim or not host_memory.is_shared(target._cell)):
         _fill_in_place(target, mask, value, next(iter(advanced)))
     elif advanced:
         _put_in_place(
@@ -218,4 +220,4 @@ def __setitem__(self: Tensor, key: Any, value: Any) -> None:
         )
     # `x[i] += y` ends by assigning the view to itself.
     elif (value._cell, value._layout, value._starts) != (target._cell, layout, target._starts):
-        aliasing.assign(target, _without_leading_ones(value, target.ndim), "setitem")
+        writes.assign(target, _without_leading_ones(value, target.ndim), "setitem")

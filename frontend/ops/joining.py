@@ -6,12 +6,13 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from braze import ir, result_orders
-from braze.composite import composite
+from braze import ir
+from braze.core.recording import result_strides
+from braze.core.recording.composite import composite
+from braze.core.recording.registry import described, publish
+from braze.core.tensor.tensors import Tensor
 from braze.ir import Value, dtypes
 from braze.ops.creation import arange
-from braze.registry import publish
-from braze.tensors import Tensor
 
 
 def _of_one_type(tensors: Sequence[Value]) -> list[Value]:
@@ -26,8 +27,9 @@ def _of_one_type(tensors: Sequence[Value]) -> list[Value]:
 
 
 @publish("cat", "concat", "concatenate", method=False)
-@composite(keeps_layout=result_orders.joined)
+@composite(keeps_layout=result_strides.joined)
 def cat(tensors: Sequence[Value], dim: int = 0) -> Value:
+    """Join tensors along a dimension that they have."""
     pieces = _of_one_type(tensors)
     if any(piece.ndim == 0 for piece in pieces):
         raise RuntimeError("a zero-dimensional tensor cannot be concatenated")
@@ -37,8 +39,9 @@ def cat(tensors: Sequence[Value], dim: int = 0) -> Value:
 
 
 @publish(method=False)
-@composite(keeps_layout=result_orders.stacked)
+@composite(keeps_layout=result_strides.stacked)
 def stack(tensors: Sequence[Value], dim: int = 0) -> Value:
+    """Join tensors of one shape along a new dimension."""
     if isinstance(tensors, Sequence) and not tensors:
         raise RuntimeError("expects a non-empty list of tensors")
     pieces = _of_one_type(tensors)
@@ -58,6 +61,7 @@ def _at_least(tensor: Tensor, rank: int) -> Any:
 
 
 def _define_at_least(rank: int) -> None:
+    @described(f"View each tensor with at least {rank} dimensions.")
     def at_least(*tensors: Any) -> Any:
         if len(tensors) == 1 and isinstance(tensors[0], Tensor):
             return _at_least(tensors[0], rank)
@@ -70,8 +74,9 @@ for _rank in (1, 2, 3):
     _define_at_least(_rank)
 
 
-def _define_stack(name: str, raised: Callable[[Tensor], Any], dim: int) -> None:
-    def join(tensors: Sequence[Tensor], *, out: Tensor | None = None) -> Any:
+def _define_stack(name: str, raised: Callable[[Tensor], Any], dim: int, how: str) -> None:
+    @described(f"Join tensors {how}.")
+    def join(tensors: Sequence[Tensor], *, out: Tensor | None = None) -> Tensor:
         if not len(tensors):
             raise RuntimeError(f"{name} expects a non-empty list of tensors")
         pieces = [raised(x) for x in tensors]
@@ -80,15 +85,21 @@ def _define_stack(name: str, raised: Callable[[Tensor], Any], dim: int) -> None:
     publish(name, method=False)(join)
 
 
-_define_stack("vstack", lambda x: _at_least(x, 2), 0)
-_define_stack("row_stack", lambda x: _at_least(x, 2), 0)
-_define_stack("hstack", lambda x: _at_least(x, 1), 1)
-_define_stack("dstack", lambda x: _at_least(x, 3), 2)
-_define_stack("column_stack", lambda x: x if x.ndim > 1 else x.reshape(x.numel(), 1), 1)
+_define_stack("vstack", lambda x: _at_least(x, 2), 0, "one below another, vectors as rows")
+_define_stack("row_stack", lambda x: _at_least(x, 2), 0, "one below another, vectors as rows")
+_define_stack("hstack", lambda x: _at_least(x, 1), 1, "side by side, vectors end to end")
+_define_stack("dstack", lambda x: _at_least(x, 3), 2, "along their third dimension")
+_define_stack(
+    "column_stack",
+    lambda x: x if x.ndim > 1 else x.reshape(x.numel(), 1),
+    1,
+    "side by side, vectors as columns",
+)
 
 
 @publish(method=False)
-def block_diag(*tensors: Tensor) -> Any:
+def block_diag(*tensors: Tensor) -> Tensor:
+    """Put matrices along the diagonal of a larger one."""
     if not tensors:
         return arange(0.0).unsqueeze(0)
     return _block_diag(tensors)

@@ -5,65 +5,74 @@ from __future__ import annotations
 from typing import Any
 
 from braze import linalg, return_types
+from braze.core.recording.registry import also_named, publish, takes_out
+from braze.core.tensor.tensors import Tensor
 from braze.linalg import orthogonal, symmetric, systems
-from braze.registry import also_named, publish, takes_out
-from braze.tensors import Tensor
 
-for _name, _function in {
+_AS_THEY_ARE: dict[str, Any] = {
     "logdet": systems.logdet,
     "matrix_exp": also_named(input="A")(linalg.matrix_exp),
     "cholesky_solve": symmetric.cholesky_solve,
     "cholesky_inverse": symmetric.cholesky_inverse,
     "geqrf": orthogonal.geqrf,
     "orgqr": also_named(input="A", input2="tau")(linalg.householder_product),
-}.items():
+}
+for _name, _function in _AS_THEY_ARE.items():
     publish(_name)(_function)
 publish(method=False)(systems.lu_unpack)
 
 
 @publish()
 @takes_out
-def inverse(input: Tensor) -> Any:
+def inverse(input: Tensor) -> Tensor:
+    """Invert each square matrix."""
     return linalg.inv(input)
 
 
 @publish()
-def det(input: Tensor) -> Any:
+def det(input: Tensor) -> Tensor:
+    """Compute each square matrix's determinant."""
     return linalg.det(input)
 
 
 @publish()
 @takes_out
-def matrix_power(input: Tensor, n: int) -> Any:
+def matrix_power(input: Tensor, n: int) -> Tensor:
+    """Raise each square matrix to an integer power."""
     return linalg.matrix_power(input, n)
 
 
 @publish()
 @takes_out
-def slogdet(input: Tensor) -> Any:
+def slogdet(input: Tensor) -> return_types.slogdet:
+    """Compute each determinant's sign, and the logarithm of its magnitude."""
     return return_types.slogdet(*linalg.slogdet(input))
 
 
 @publish()
 @takes_out
-def cholesky(input: Tensor, upper: bool = False) -> Any:
+def cholesky(input: Tensor, upper: bool = False) -> Tensor:
+    """The older name of `linalg.cholesky`."""
     return linalg.cholesky(input, upper=upper)
 
 
 @publish()
-def pinverse(input: Tensor, rcond: float = 1e-15) -> Any:
+def pinverse(input: Tensor, rcond: float = 1e-15) -> Tensor:
+    """Compute each matrix's Moore-Penrose inverse."""
     return linalg.pinv(input, rcond)
 
 
 @publish()
 @takes_out
-def qr(input: Tensor, some: bool = True) -> Any:
+def qr(input: Tensor, some: bool = True) -> return_types.qr:
+    """The older form of `linalg.qr`."""
     return return_types.qr(*linalg.qr(input, "reduced" if some else "complete"))
 
 
 @publish()
 @takes_out
-def svd(input: Tensor, some: bool = True, compute_uv: bool = True) -> Any:
+def svd(input: Tensor, some: bool = True, compute_uv: bool = True) -> return_types.svd:
+    """Like `linalg.svd`, but with V in place of its transpose."""
     u, s, vh = linalg.svd(input, not (some and compute_uv))
     return (
         return_types.svd(u, s, vh.mT)
@@ -75,12 +84,14 @@ def svd(input: Tensor, some: bool = True, compute_uv: bool = True) -> Any:
 @publish()
 @takes_out
 def lu(A: Tensor, pivot: bool = True, get_infos: bool = False) -> Any:
+    """The older name of `linalg.lu_factor`."""
     return linalg.lu_factor_ex(A, pivot=pivot)[: 2 + get_infos]
 
 
 @publish()
 @takes_out
-def lu_solve(b: Tensor, LU_data: Tensor, LU_pivots: Tensor) -> Any:
+def lu_solve(b: Tensor, LU_data: Tensor, LU_pivots: Tensor) -> Tensor:
+    """Like `linalg.lu_solve`, with the right side first."""
     return linalg.lu_solve(LU_data, LU_pivots, b)
 
 
@@ -88,7 +99,8 @@ def lu_solve(b: Tensor, LU_data: Tensor, LU_pivots: Tensor) -> Any:
 @takes_out
 def triangular_solve(
     b: Tensor, A: Tensor, upper: bool = True, transpose: bool = False, unitriangular: bool = False
-) -> Any:
+) -> return_types.triangular_solve:
+    """The older form of `linalg.solve_triangular`."""
     x = linalg.solve_triangular(
         A.mT if transpose else A, b, upper=upper != transpose, unitriangular=unitriangular
     )
@@ -97,7 +109,8 @@ def triangular_solve(
 
 @publish()
 @takes_out
-def ormqr(input: Tensor, tau: Tensor, other: Tensor, left: bool = True, transpose: bool = False) -> Any:
+def ormqr(input: Tensor, tau: Tensor, other: Tensor, left: bool = True, transpose: bool = False) -> Tensor:
+    """Multiply a matrix by the reflectors that `geqrf` gives."""
     if left:
         return orthogonal.reflect(input, tau, other, transpose)
     return orthogonal.reflect(input, tau, other.mT, not transpose).mT
@@ -105,12 +118,14 @@ def ormqr(input: Tensor, tau: Tensor, other: Tensor, left: bool = True, transpos
 
 @publish(method=False)
 @takes_out
-def chain_matmul(*matrices: Tensor) -> Any:
+def chain_matmul(*matrices: Tensor) -> Tensor:
+    """The older name of `linalg.multi_dot`."""
     return matrices[0].clone() if len(matrices) == 1 else linalg.multi_dot(matrices)
 
 
 @publish(method=False)
-def vander(x: Tensor, N: int | None = None, increasing: bool = False) -> Any:
+def vander(x: Tensor, N: int | None = None, increasing: bool = False) -> Tensor:
+    """Put the powers of each element in a row, falling by default."""
     count = len(x) if N is None else N
     if x.ndim != 1 or count < 0:
         raise RuntimeError(f"vander: expected a vector and N >= 0, not shape {list(x.shape)} and {N}")

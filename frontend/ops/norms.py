@@ -6,11 +6,11 @@ import math
 from typing import Any
 
 from braze import ir
-from braze.composite import composite
+from braze.core.recording.composite import composite
+from braze.core.recording.registry import publish
+from braze.core.tensor.tensors import Tensor
 from braze.ir import Dims, Value, dtypes
 from braze.ops.values import all_if_empty, dropped, require_floating
-from braze.registry import publish
-from braze.tensors import Tensor
 
 
 def p_norm(x: Value, order: float, dims: Dims) -> Value:
@@ -37,7 +37,7 @@ def p_norm(x: Value, order: float, dims: Dims) -> Value:
     return ir.with_gradient(ir.pow(ir.pow(ir.abs(x), order).sum(dims, True), 1 / order), [x], gradient)
 
 
-@composite(name="linalg_vector_norm")
+@composite(name="linalg_vector_norm", autocast="float32 on cuda")
 def vector_norm(
     input: Value,
     ord: float = 2,
@@ -46,6 +46,7 @@ def vector_norm(
     *,
     dtype: dtypes.dtype | None = None,
 ) -> Value:
+    """Compute a p-norm over some dimensions, or all."""
     require_floating(input)
     if dtype is not None and dtypes.promote_types(input.dtype, dtype) is not dtype:
         raise RuntimeError(f"{input.dtype} cannot be converted to {dtype} without narrowing")
@@ -63,7 +64,8 @@ def norm(
     keepdim: bool = False,
     out: Tensor | None = None,
     dtype: dtypes.dtype | None = None,
-) -> Any:
+) -> Tensor:
+    """Compute a vector norm, or a matrix's Frobenius or nuclear norm."""
     if p == "nuc":
         from braze.linalg import matrix_norm
 
@@ -79,14 +81,16 @@ def norm(
 
 
 @publish()
-@composite
-def dist(input: Value, other: Value, p: float = 2) -> Any:
+@composite(autocast="float32 on cuda")
+def dist(input: Value, other: Value, p: float = 2) -> Value:
+    """Compute the p-norm of the difference of two tensors."""
     return vector_norm(input - other, p)
 
 
 @publish(inplace=True)
-@composite
+@composite(autocast="float32 on cuda")
 def renorm(input: Value, p: float, dim: int, maxnorm: float) -> Value:
+    """Scale each slice along a dimension down to a p-norm of `maxnorm`."""
     require_floating(input)
     if p <= 0 or maxnorm < 0 or input.ndim < 2:
         raise RuntimeError(f"needs p > 0, maxnorm >= 0 and 2 dimensions, not {p}, {maxnorm} and {input.ndim}")

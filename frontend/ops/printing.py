@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from braze import sharing
+from braze.core.recording import host_memory
+from braze.core.recording.registry import method, publish
+from braze.core.tensor.pickled_names import own_module
+from braze.core.tensor.tensors import Tensor
 from braze.ir import dtypes
-from braze.pickled_names import own_module
-from braze.registry import method, publish
-from braze.tensors import Tensor
 
 PREFIX = "tensor("
 
@@ -40,6 +40,7 @@ def set_printoptions(
     profile: str | None = None,
     sci_mode: bool | None = None,
 ) -> None:
+    """Set how many digits and elements a printed tensor shows."""
     global _options
     if profile is not None and profile not in PROFILES:
         raise ValueError(f"set_printoptions: the profile must be one of {list(PROFILES)}, not {profile!r}")
@@ -70,7 +71,7 @@ def _number_format(values: Any, floating: bool) -> tuple[Callable[[Any], str], i
 
 
 def _elements(tensor: Tensor, indent: int) -> str:
-    values, edge = sharing.read(tensor), _options.edgeitems
+    values, edge = host_memory.read(tensor), _options.edgeitems
     elided = [tensor.numel() > _options.threshold and extent > 2 * edge for extent in tensor.shape]
     if any(elided):
         shown = [np.r_[:edge, n - edge : n] if cut else np.arange(n) for n, cut in zip(tensor.shape, elided)]

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from braze import sharing
+from braze.core.recording import host_memory
+from braze.core.recording.registry import method
+from braze.core.tensor.tensors import Tensor
 from braze.ir import dtypes
-from braze.registry import method
 from braze.runtime.memory import allocating
 from braze.storage import TypedStorage, described, rebuild, storage_of
-from braze.tensors import Tensor
 
 
 class _Mapping(mmap.mmap):
@@ -38,11 +38,11 @@ def _mapped(descriptor: int, shape: tuple[int, ...], dtype: dtypes.dtype) -> Ten
     weakref.finalize(mapping, os.close, descriptor)
     array = np.frombuffer(mapping, dtype.numpy).reshape(shape)
     _mappings[array.ctypes.data] = mapping
-    return sharing.import_array(array)
+    return host_memory.import_array(array)
 
 
 def _mapping_of(tensor: Tensor) -> _Mapping | None:
-    shared = sharing.shared_memory(tensor._cell)
+    shared = host_memory.shared_memory(tensor._cell)
     return None if shared is None else _mappings.get(shared.buffer.address)
 
 
@@ -68,6 +68,7 @@ def _reduce(tensor: Tensor) -> Any:
 
 @method
 def is_shared(self: Tensor) -> bool:
+    """Say whether other processes can see the tensor's memory."""
     return self.is_cuda or _mapping_of(self) is not None
 
 
@@ -82,7 +83,7 @@ def share_memory_(self: Tensor) -> Tensor:
         return self
     # In memory where the system offers that, so that writes never reach a disk.
     with tempfile.TemporaryFile(dir="/dev/shm" if os.access("/dev/shm", os.W_OK) else None) as file:
-        file.write(sharing.read(storage_of(self).whole).tobytes())
+        file.write(host_memory.read(storage_of(self).whole).tobytes())
         file.flush()
         moved = _mapped(os.dup(file.fileno()), tuple(root.shape), root.dtype)
     self._cell.shared, self._cell.node = moved._cell.shared, None

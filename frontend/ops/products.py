@@ -2,21 +2,32 @@
 
 from __future__ import annotations
 
-from typing import Any
+import functools
+from collections.abc import Sequence
 
 from braze import ir
-from braze.composite import composite
+from braze.core.recording.composite import composite
+from braze.core.recording.registry import publish
+from braze.core.recording.saving import Saves
+from braze.core.tensor.layout import Layout
 from braze.ir import Operand, Value, dtypes
 from braze.ops.arithmetic import define_operator
 from braze.ops.values import converted, reject_bool
-from braze.registry import publish
 
-product = composite(autocast="low")
+product = functools.partial(composite, autocast="low")
+
+
+def _matmul_saves(layouts: Sequence[Layout], position: int) -> Saves:
+    """PyTorch folds batches into matrices, by a view or a copy."""
+    ranks = [len(layout.shape) for layout in layouts]
+    viewed = Saves.UNSTATED if max(ranks) <= 2 or (position == 1 and ranks[1] <= 2) else Saves.VIEWS
+    return viewed | Saves.INPUTS if ranks[position] <= 2 and max(ranks) <= 3 else viewed
 
 
 @publish()
-@product
+@product(saves=_matmul_saves)
 def matmul(input: Value, other: Value) -> Value:
+    """Multiply matrices or vectors, broadcasting over batches."""
     reject_bool(input)
     return ir.matmul(input, other)
 
@@ -36,26 +47,30 @@ def _multiplied(left: Value, right: Value, ranks: tuple[int, int], rounded: bool
 
 
 @publish()
-@product
+@product(saves=Saves.INPUTS)
 def mm(input: Value, mat2: Value) -> Value:
+    """Multiply two matrices."""
     return _multiplied(input, mat2, (2, 2))
 
 
 @publish()
-@product
+@product(saves=Saves.INPUTS)
 def bmm(input: Value, mat2: Value) -> Value:
+    """Multiply two batches of matrices, with no broadcasting."""
     return _multiplied(input, mat2, (3, 3))
 
 
 @publish()
-@product
+@product(saves=Saves.INPUTS)
 def mv(input: Value, vec: Value) -> Value:
+    """Multiply a matrix by a vector."""
     return _multiplied(input, vec, (2, 1))
 
 
 @publish()
-@composite
+@composite(saves=Saves.INPUTS)
 def dot(input: Value, tensor: Value) -> Value:
+    """Multiply two vectors, and add up the products."""
     # The product checks the operands; a reduction computes it, since that fuses with what makes them.
     dtype = _multiplied(input, tensor, (1, 1)).dtype
     return (input.widened() * tensor.widened()).sum().to(dtype)
@@ -63,13 +78,15 @@ def dot(input: Value, tensor: Value) -> Value:
 
 @publish()
 @composite
-def vdot(input: Value, other: Value) -> Any:
+def vdot(input: Value, other: Value) -> Value:
+    """Like `dot`, with the first vector conjugated."""
     return dot(input, other)
 
 
 @publish("outer", "ger")
 @composite
 def outer(input: Value, vec2: Value) -> Value:
+    """Make the matrix of all products of two vectors' elements."""
     if input.ndim != 1 or vec2.ndim != 1:
         raise RuntimeError(f"expected two vectors, not shapes {input.shape} and {vec2.shape}")
     return input.unsqueeze(1) * vec2
@@ -89,34 +106,38 @@ def _added(
 
 
 @publish(inplace=True)
-@product
+@product(saves=Saves.INPUTS)
 def addmm(
     input: Value, mat1: Value, mat2: Value, *, beta: Operand | None = None, alpha: Operand | None = None
 ) -> Value:
+    """Compute beta * input + alpha * (mat1 @ mat2)."""
     return _added(input, _multiplied(mat1, mat2, (2, 2), False), mat1.dtype, beta, alpha)
 
 
 @publish(inplace=True)
-@product
+@product(saves=Saves.INPUTS)
 def addmv(
     input: Value, mat: Value, vec: Value, *, beta: Operand | None = None, alpha: Operand | None = None
 ) -> Value:
+    """Compute beta * input + alpha * (mat @ vec)."""
     return _added(input, _multiplied(mat, vec, (2, 1), False), mat.dtype, beta, alpha)
 
 
 @publish(inplace=True)
-@product
+@product(saves=Saves.INPUTS)
 def baddbmm(
     input: Value, batch1: Value, batch2: Value, *, beta: Operand | None = None, alpha: Operand | None = None
 ) -> Value:
+    """Compute beta * input + alpha * (batch1 @ batch2)."""
     return _added(input, _multiplied(batch1, batch2, (3, 3), False), batch1.dtype, beta, alpha)
 
 
 @publish(inplace=True)
-@product
+@product(saves=Saves.INPUTS)
 def addbmm(
     input: Value, batch1: Value, batch2: Value, *, beta: Operand | None = None, alpha: Operand | None = None
 ) -> Value:
+    """Add the sum of a batch of matrix products to `input`, each scaled."""
     return _added(input, _multiplied(batch1, batch2, (3, 3), False).sum(0), batch1.dtype, beta, alpha)
 
 
@@ -125,6 +146,7 @@ def addbmm(
 def addr(
     input: Value, vec1: Value, vec2: Value, *, beta: Operand | None = None, alpha: Operand | None = None
 ) -> Value:
+    """Add the outer product of two vectors to `input`, each scaled."""
     dtype = ir.result_type(input, vec1, vec2)
     term = outer(converted(vec1, dtype), converted(vec2, dtype))
     # Here only `beta` hides NaN.
@@ -135,6 +157,7 @@ def addr(
 @publish()
 @product
 def inner(input: Value, other: Value) -> Value:
+    """Take dot products along the last dimensions, for every pair of rows."""
     if not input.ndim or not other.ndim:
         return input * other
     rows = other.reshape((ir.product(other.shape[:-1]), other.shape[-1]))
@@ -142,8 +165,9 @@ def inner(input: Value, other: Value) -> Value:
 
 
 @publish()
-@composite
+@composite(saves=Saves.VIEWS)
 def kron(input: Value, other: Value) -> Value:
+    """Take the Kronecker product: a copy of `other` scaled by each element."""
     rank = max(input.ndim, other.ndim)
     left, right = ((*[1] * (rank - x.ndim), *x.shape) for x in (input, other))
     blocks = input.reshape([size for extent in left for size in (extent, 1)])
@@ -154,6 +178,7 @@ def kron(input: Value, other: Value) -> Value:
 @publish()
 @composite
 def cross(input: Value, other: Value, dim: int | None = None) -> Value:
+    """Take cross products of 3-vectors."""
     if input.dtype is not other.dtype or input.ndim != other.ndim:
         raise RuntimeError(f"both tensors need one dtype and rank, but are {input} and {other}")
     if dim is None:
@@ -171,8 +196,9 @@ def cross(input: Value, other: Value, dim: int | None = None) -> Value:
 
 
 @publish()
-@composite
+@composite(autocast="float32 on cpu")
 def trace(input: Value) -> Value:
+    """Add up a matrix's diagonal."""
     if input.ndim != 2:
         raise RuntimeError(f"expected a matrix, not shape {input.shape}")
     line = ir.iota([min(input.shape)])

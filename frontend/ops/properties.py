@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
-from braze import formats
-from braze.registry import functions, publish
+from braze.core.recording.registry import attach, attribute, described, export, method, publish
+from braze.core.tensor import constants
+from braze.core.tensor.tensors import Tensor
 from braze.storage import TypedStorage
-from braze.tensors import Tensor
 
 
 def _refusal(name: str, kind: str) -> Callable[..., Any]:
-    def refuse(*arguments: Any, **options: Any) -> Any:
+    def refuse(*arguments: Any, **options: Any) -> NoReturn:
         raise NotImplementedError(f"{name}: braze does not support {kind} tensors")
 
-    return refuse
+    return described(f"Raise NotImplementedError: braze has no {kind} tensors.")(refuse)
 
 
 _REFUSED = {
@@ -25,36 +25,123 @@ _REFUSED = {
 }
 for _kind, _names in _REFUSED.items():
     for _name in _names.split():
-        publish(_name, function=_name not in formats.CONSTANTS)(_refusal(_name, _kind))
+        publish(_name, function=_name not in constants.CONSTANTS)(_refusal(_name, _kind))
 
-publish("conj", "conj_physical", "resolve_conj", "resolve_neg")(lambda input: input)
-publish("is_complex", "is_conj", "is_neg", "is_inference")(lambda input: False)
-publish("is_floating_point")(lambda input: input.dtype.is_floating_point)
-publish("is_signed")(lambda input: input.dtype.is_signed)
-publish("is_same_size")(lambda input, other: input.shape == other.shape)
-publish("get_device")(lambda input: input.device.index if input.is_cuda else -1)
-publish("numel", "nelement")(Tensor.numel)
-# Host memory is never pinned.
-publish("pin_memory", "to_dense", "conj_physical_", function=False)(lambda self: self)
-publish("is_pinned", function=False)(lambda self: False)
-_MEMBERS: dict[str, Any] = {
-    "element_size": lambda self: self.dtype.itemsize,
-    "ndimension": Tensor.dim,
-    "__rdiv__": lambda self, other: other / self,
-    "itemsize": property(lambda self: self.dtype.itemsize),
-    "nbytes": property(lambda self: self._layout.type.nbytes),
-    "is_cpu": property(lambda self: self._layout.device == "cpu"),
-    "is_cuda": property(lambda self: self._layout.device.startswith("cuda")),
-    "is_meta": property(lambda self: self._layout.device == "meta"),
-    "real": property(lambda self: self),
-    "layout": formats.strided,
-    **{f"is_{kind}": False for kind in ("sparse", "sparse_csr", "quantized", "mps", "xpu", "nested")},
-}
-for _name, _member in _MEMBERS.items():
-    setattr(Tensor, _name, _member)
-functions.update(
-    detach=lambda input: input.detach(),
-    is_storage=lambda obj: isinstance(obj, TypedStorage),
-    is_tensor=lambda obj: isinstance(obj, Tensor),
-    real=lambda input: input,
+
+@publish("conj", "conj_physical", "resolve_conj", "resolve_neg")
+def conj(input: Tensor) -> Tensor:
+    """Return the tensor, since its elements are real."""
+    return input
+
+
+@publish("is_complex", "is_conj", "is_neg", "is_inference")
+def is_complex(input: Tensor) -> bool:
+    """Return False: braze has no such tensors."""
+    return False
+
+
+@publish()
+def is_floating_point(input: Tensor) -> bool:
+    """Say whether the dtype is a floating type."""
+    return input._layout.dtype.is_floating_point
+
+
+@publish()
+def is_signed(input: Tensor) -> bool:
+    """Say whether the dtype has negative numbers."""
+    return input.dtype.is_signed
+
+
+@publish()
+def is_same_size(input: Tensor, other: Tensor) -> bool:
+    """Say whether two tensors have one shape."""
+    return input.shape == other.shape
+
+
+@publish()
+def get_device(input: Tensor) -> int:
+    """Return the index of the tensor's GPU, or -1."""
+    return (input.device.index or 0) if input.is_cuda else -1
+
+
+@publish("numel", "nelement", method=False)
+def numel(input: Tensor) -> int:
+    """Count the elements."""
+    return input.numel()
+
+
+@publish("pin_memory", "to_dense", "conj_physical_", function=False)
+def pin_memory(self: Tensor) -> Tensor:
+    """Return the tensor, which needs no change."""
+    return self
+
+
+@method
+def is_pinned(self: Tensor) -> bool:
+    """Return False: host memory is never pinned."""
+    return False
+
+
+@method
+def element_size(self: Tensor) -> int:
+    """Return the bytes of one element."""
+    return self.dtype.itemsize
+
+
+@method
+def __rdiv__(self: Tensor, other: Any) -> Tensor:
+    return other / self
+
+
+@attribute
+def nbytes(self: Tensor) -> int:
+    """The bytes of all elements."""
+    return self._layout.type.nbytes
+
+
+@attribute
+def is_cpu(self: Tensor) -> bool:
+    """Whether the elements are in host memory."""
+    return self._layout.device == "cpu"
+
+
+@attribute
+def is_cuda(self: Tensor) -> bool:
+    """Whether the elements are on a GPU."""
+    return self._layout.device.startswith("cuda")
+
+
+@attribute
+def is_meta(self: Tensor) -> bool:
+    """Whether the tensor has a shape and a dtype, but no elements."""
+    return self._layout.device == "meta"
+
+
+@publish(method=False)
+@attribute
+def real(input: Tensor) -> Tensor:
+    """The real parts, which are the elements themselves."""
+    return input
+
+
+@publish(method=False)
+def detach(input: Tensor) -> Tensor:
+    """Return a tensor on the same storage, with no history."""
+    return input.detach()
+
+
+def is_storage(obj: Any) -> bool:
+    """Say whether an object is a storage."""
+    return isinstance(obj, TypedStorage)
+
+
+def is_tensor(obj: Any) -> bool:
+    """Say whether an object is a tensor."""
+    return isinstance(obj, Tensor)
+
+
+export(is_storage=is_storage, is_tensor=is_tensor)
+attach(
+    nelement=Tensor.numel, ndimension=Tensor.dim, itemsize=property(element_size), layout=constants.strided
 )
+attach(**{f"is_{kind}": False for kind in ("sparse", "sparse_csr", "quantized", "mps", "xpu", "nested")})

@@ -7,28 +7,31 @@ from typing import Any
 
 import numpy as np
 
-from braze import sharing
+from braze.core.recording import host_memory
+from braze.core.recording.registry import attach, export, method, publish
+from braze.core.tensor.tensors import Tensor
 from braze.ir import dtypes
 from braze.ops.conversion import copy_
-from braze.registry import functions, method, publish
 from braze.runtime import realize as runtime
-from braze.tensors import Tensor
 
 
 @method
 def item(self: Tensor) -> Any:
+    """Return the only element as a Python number."""
     if self._layout.numel != 1:
         raise RuntimeError(f"a Tensor with {self._layout.numel} elements cannot be converted to Scalar")
-    return sharing.read(self).item()
+    return host_memory.read(self).item()
 
 
 @method
 def tolist(self: Tensor) -> Any:
-    return sharing.read(self).tolist()
+    """Return the elements as nested Python lists."""
+    return host_memory.read(self).tolist()
 
 
 @method
 def numpy(self: Tensor, *, force: bool = False) -> Any:
+    """Return a NumPy array that shares the tensor's memory."""
     if force:
         return self.detach().to("cpu").numpy()
     if self.requires_grad:
@@ -39,7 +42,7 @@ def numpy(self: Tensor, *, force: bool = False) -> Any:
         raise TypeError(f"can't convert {self.device} device type tensor to numpy. Use Tensor.cpu() first.")
     if self.dtype is dtypes.bfloat16:
         raise TypeError("NumPy has no bfloat16; convert with float() first")
-    return sharing.export_array(self)
+    return host_memory.export_array(self)
 
 
 @method
@@ -49,7 +52,7 @@ def __array__(self: Tensor, dtype: Any = None, copy: bool | None = None) -> Any:
 
 @method
 def __array_wrap__(self: Tensor, array: Any, context: Any = None, return_scalar: bool = False) -> Tensor:
-    return sharing.from_array(array, dtypes.uint8 if array.dtype == bool else None)
+    return host_memory.from_array(array, dtypes.uint8 if array.dtype == bool else None)
 
 
 def _only_element(tensor: Tensor) -> Any:
@@ -57,7 +60,7 @@ def _only_element(tensor: Tensor) -> Any:
         raise ValueError(
             f"only one element tensors can be converted to Python scalars, not shape {list(tensor.shape)}"
         )
-    return sharing.read(tensor).item()
+    return host_memory.read(tensor).item()
 
 
 @method
@@ -79,16 +82,17 @@ def __complex__(self: Tensor) -> complex:
 def __index__(self: Tensor) -> int:
     if self._layout.numel != 1 or self._layout.dtype.is_floating_point:
         raise TypeError("only integer tensors of a single element can be converted to an index")
-    return int(sharing.read(self).item())
+    return int(host_memory.read(self).item())
 
 
 @publish("is_nonzero")
 @method
 def __bool__(self: Tensor) -> bool:
+    """Say whether the only element is nonzero."""
     if self._layout.numel != 1:
         amount = "more than one value" if self._layout.numel else "no values"
         raise RuntimeError(f"Boolean value of Tensor with {amount} is ambiguous")
-    return bool(sharing.read(self).item())
+    return bool(host_memory.read(self).item())
 
 
 @method
@@ -125,9 +129,10 @@ def realize(*tensors: Tensor) -> None:
 
 
 def _realize_method(self: Tensor) -> Tensor:
+    """Compute the tensor now, and return it."""
     realize(self)
     return self
 
 
-functions["realize"] = realize
-setattr(Tensor, "realize", _realize_method)  # noqa: B010
+export(realize=realize)
+attach(realize=_realize_method)

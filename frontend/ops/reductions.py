@@ -6,9 +6,13 @@ from collections.abc import Callable
 from typing import Any
 
 from braze import ir, return_types
-from braze.composite import composite
+from braze.core.recording.composite import composite
+from braze.core.recording.registry import described, publish
+from braze.core.recording.saving import Saves
+from braze.core.tensor.tensors import Tensor
 from braze.ir import Dims, Value, dtypes
-from braze.ops.elementwise import isclose, maximum, minimum
+from braze.ops.elementwise import isclose
+from braze.ops.mathematics import maximum, minimum
 from braze.ops.values import (
     accumulated,
     all_if_empty,
@@ -19,8 +23,6 @@ from braze.ops.values import (
     require_floating,
     truth,
 )
-from braze.registry import publish
-from braze.tensors import Tensor
 
 
 def require_elements(x: Value, dim: Dims) -> None:
@@ -32,10 +34,11 @@ def require_elements(x: Value, dim: Dims) -> None:
 
 
 @publish()
-@composite
+@composite(autocast="float32 on cuda")
 def sum_(
     input: Value, dim: Dims = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None
 ) -> Value:
+    """Add up the elements over some dimensions, or all."""
     return accumulated(input, dtype).sum(all_if_empty(dim), keepdim)
 
 
@@ -44,6 +47,7 @@ def sum_(
 def mean(
     input: Value, dim: Dims = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None
 ) -> Value:
+    """Average over some dimensions, or all."""
     x = input.to(dtype)
     if not x.dtype.is_floating_point:
         raise RuntimeError(f"could not infer output dtype: the input must be floating point, not {x.dtype}")
@@ -78,8 +82,9 @@ def variance(x: Value, dim: Dims, keepdim: bool, correction: float) -> Value:
 
 
 @publish()
-@composite
+@composite(autocast="float32 on cuda", saves=Saves.RESULTS)
 def softmax(input: Value, dim: int, dtype: dtypes.dtype | None = None) -> Value:
+    """Turn scores into probabilities along a dimension."""
     x = input.to(dtype)
     if not x.dtype.is_floating_point:
         raise NotImplementedError(f"softmax is not implemented for {x.dtype}")
@@ -94,8 +99,9 @@ def softmax(input: Value, dim: int, dtype: dtypes.dtype | None = None) -> Value:
 
 
 @publish()
-@composite
+@composite(autocast="float32 on cuda", saves=Saves.RESULTS)
 def log_softmax(input: Value, dim: int, dtype: dtypes.dtype | None = None) -> Value:
+    """Compute the logarithm of `softmax`, with no overflow."""
     x = input.to(dtype)
     require_floating(x, NotImplementedError)
     shifted = x.widened() - x.widened().amax(dim, True)
@@ -108,8 +114,9 @@ def log_softmax(input: Value, dim: int, dtype: dtypes.dtype | None = None) -> Va
 
 
 @publish()
-@composite
+@composite(autocast="float32 on cuda", saves=Saves.INPUTS | Saves.RESULTS)
 def logsumexp(input: Value, dim: Dims, keepdim: bool = False) -> Value:
+    """Compute log(sum(exp(x))), with no overflow."""
     dtype, dim = float_type(input), all_if_empty(dim)
     x = input.to(dtype).widened()
     peak = x.amax(dim, True)
@@ -120,10 +127,11 @@ def logsumexp(input: Value, dim: Dims, keepdim: bool = False) -> Value:
 
 
 @publish()
-@composite(autocast="float32")
+@composite(autocast="float32", saves=Saves.INPUTS)
 def prod(
     input: Value, dim: int | None = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None
 ) -> Value:
+    """Multiply the elements along a dimension, or all."""
     return ir.reduce("prod", accumulated(input, dtype), dim, keepdim)
 
 
@@ -132,6 +140,7 @@ def prod(
 def nansum(
     input: Value, dim: Dims = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None
 ) -> Value:
+    """Add up the elements that are not NaN."""
     return accumulated(ir.where(is_nan(input), False, input), dtype).sum(all_if_empty(dim), keepdim)
 
 
@@ -139,7 +148,8 @@ def nansum(
 @composite
 def nanmean(
     input: Value, dim: Dims = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None
-) -> Any:
+) -> Value:
+    """Average the elements that are not NaN."""
     require_floating(input, NotImplementedError)
     x = input.to(dtype)
     require_floating(x)
@@ -149,6 +159,7 @@ def nanmean(
 @publish()
 @composite
 def count_nonzero(input: Value, dim: Dims = None) -> Value:
+    """Count the nonzero elements, over some dimensions or all."""
     return truth(input).to(dtypes.int64).sum(all_if_empty(dim))
 
 
@@ -159,17 +170,20 @@ def _logical(combine: str, x: Value, dim: Dims, keepdim: bool) -> Value:
 @publish()
 @composite
 def any_(input: Value, dim: Dims = None, keepdim: bool = False) -> Value:
+    """Test whether some element is nonzero, over some dimensions or all."""
     return _logical("max", input, dim, keepdim)
 
 
 @publish()
 @composite
 def all_(input: Value, dim: Dims = None, keepdim: bool = False) -> Value:
+    """Test whether every element is nonzero, over some dimensions or all."""
     return _logical("min", input, dim, keepdim)
 
 
 @publish()
 def equal(input: Tensor, other: Tensor) -> bool:
+    """Say whether two tensors have the same shape and elements."""
     if not isinstance(input, Tensor) or not isinstance(other, Tensor):
         raise TypeError(f"equal: expected two tensors, not {type(input).__name__} and {type(other).__name__}")
     return input.shape == other.shape and all_(input == other).item()
@@ -179,6 +193,7 @@ def equal(input: Tensor, other: Tensor) -> bool:
 def allclose(
     input: Tensor, other: Tensor, rtol: float = 1e-05, atol: float = 1e-08, equal_nan: bool = False
 ) -> bool:
+    """Say whether `isclose` holds everywhere."""
     return bool(all_(isclose(input, other, rtol, atol, equal_nan)).item())
 
 
@@ -188,20 +203,23 @@ def _extreme(combine: str, x: Value, dim: Dims, keepdim: bool) -> Value:
 
 
 @publish()
-@composite
+@composite(saves=Saves.INPUTS | Saves.RESULTS)
 def amax(input: Value, dim: Dims = None, keepdim: bool = False) -> Value:
+    """Take the largest element, over some dimensions or all."""
     return _extreme("max", input, dim, keepdim)
 
 
 @publish()
-@composite
+@composite(saves=Saves.INPUTS | Saves.RESULTS)
 def amin(input: Value, dim: Dims = None, keepdim: bool = False) -> Value:
+    """Take the smallest element, over some dimensions or all."""
     return _extreme("min", input, dim, keepdim)
 
 
 @publish()
 @composite
-def aminmax(input: Value, *, dim: int | None = None, keepdim: bool = False) -> Any:
+def aminmax(input: Value, *, dim: int | None = None, keepdim: bool = False) -> return_types.aminmax:
+    """Take both the smallest and the largest element."""
     return return_types.aminmax(_extreme("min", input, dim, keepdim), _extreme("max", input, dim, keepdim))
 
 
@@ -234,21 +252,23 @@ def _position(combine: str, x: Value, dim: int | None, keepdim: bool) -> Value:
 @publish()
 @composite
 def argmax(input: Value, dim: int | None = None, keepdim: bool = False) -> Value:
+    """Find the index of the first largest element."""
     return _position("max", input, dim, keepdim)
 
 
 @publish()
 @composite
 def argmin(input: Value, dim: int | None = None, keepdim: bool = False) -> Value:
+    """Find the index of the first smallest element."""
     return _position("min", input, dim, keepdim)
 
 
-def _define_extreme(name: str, of_pair: Callable[..., Any]) -> Callable[..., Any]:
-    @composite(name=name)
+def _define_extreme(name: str, of_pair: Callable[..., Any], which: str) -> Callable[..., Any]:
+    @composite(name=name, saves=Saves.RESULTS)
     def of_all(input: Value) -> Value:
         return _extreme(name, input, None, False)
 
-    @composite(name=name)
+    @composite(name=name, saves=Saves.RESULTS)
     def along(input: Value, dim: int, keepdim: bool = False) -> Any:
         return getattr(return_types, name)(*first_extreme(name, input, dim, keepdim))
 
@@ -257,12 +277,12 @@ def _define_extreme(name: str, of_pair: Callable[..., Any]) -> Callable[..., Any
             return of_pair(input, *arguments, **options)
         return (along if arguments or options.keys() - {"out"} else of_all)(input, *arguments, **options)
 
-    operation.__name__ = operation.__qualname__ = name
-    return publish(name)(operation)
+    summary = f"Find the {which} element, or those along `dim` with their indices, or the {which} of pairs."
+    return publish(name)(described(summary)(operation))
 
 
-max_ = _define_extreme("max", maximum)
-min_ = _define_extreme("min", minimum)
+max_ = _define_extreme("max", maximum, "largest")
+min_ = _define_extreme("min", minimum, "smallest")
 
 
 def _root(x: Value) -> Value:
@@ -272,7 +292,7 @@ def _root(x: Value) -> Value:
     )
 
 
-def _define_spread(name: str) -> Callable[..., Any]:
+def _define_spread(name: str, summary: str, saves: Saves = Saves.UNSTATED) -> Callable[..., Any]:
     def operation(
         input: Value,
         dim: Dims = None,
@@ -292,8 +312,12 @@ def _define_spread(name: str) -> Callable[..., Any]:
         spread = (_root(spread) if name.startswith("std") else spread).to(input.dtype)
         return (spread, mean(input, dim, keepdim)) if name.endswith("mean") else spread
 
-    operation.__name__ = operation.__qualname__ = name
-    return publish(name, method=not name.endswith("mean"))(composite(operation))
+    operation.__annotations__["return"] = "tuple[Value, Value]" if name.endswith("mean") else "Value"
+    defined = composite(described(summary)(operation), name=name, saves=saves)
+    return publish(name, method=not name.endswith("mean"))(defined)
 
 
-var, std, var_mean, std_mean = map(_define_spread, ("var", "std", "var_mean", "std_mean"))
+var = _define_spread("var", "Compute the variance, by default with Bessel's correction.", Saves.INPUTS)
+std = _define_spread("std", "Compute the square root of `var`.", Saves.INPUTS | Saves.RESULTS)
+var_mean = _define_spread("var_mean", "Compute `var` and `mean` together.")
+std_mean = _define_spread("std_mean", "Compute `std` and `mean` together.")

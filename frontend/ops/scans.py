@@ -3,25 +3,27 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 from braze import ir, return_types
-from braze.composite import composite
+from braze.core.recording.composite import composite
+from braze.core.recording.registry import publish
+from braze.core.recording.saving import Saves
 from braze.ir import Operand, Value, dtypes
-from braze.ops.elementwise import logaddexp
+from braze.ops.mathematics import logaddexp
 from braze.ops.values import accumulated, is_nan, require_floating
-from braze.registry import publish
 
 
 @publish(inplace=True)
-@composite
+@composite(autocast="float32 on cuda")
 def cumsum(input: Value, dim: int, *, dtype: dtypes.dtype | None = None) -> Value:
+    """Take the running sum along a dimension."""
     return ir.scan("sum", accumulated(input, dtype), dim)
 
 
 @publish(inplace=True)
-@composite
+@composite(autocast="float32 on cuda", saves=Saves.INPUTS | Saves.RESULTS)
 def cumprod(input: Value, dim: int, *, dtype: dtypes.dtype | None = None) -> Value:
+    """Take the running product along a dimension."""
     return ir.scan("prod", accumulated(input, dtype), dim)
 
 
@@ -33,14 +35,16 @@ def _running_extreme(combine: str, x: Value, dim: int) -> tuple[Value, Value]:
 
 
 @publish()
-@composite
-def cummax(input: Value, dim: int) -> Any:
+@composite(saves=Saves.NO_RESULTS)
+def cummax(input: Value, dim: int) -> return_types.cummax:
+    """Take the running maximum along a dimension, with its indices."""
     return return_types.cummax(*_running_extreme("max", input, dim))
 
 
 @publish()
-@composite
-def cummin(input: Value, dim: int) -> Any:
+@composite(saves=Saves.NO_RESULTS)
+def cummin(input: Value, dim: int) -> return_types.cummin:
+    """Take the running minimum along a dimension, with its indices."""
     return return_types.cummin(*_running_extreme("min", input, dim))
 
 
@@ -56,6 +60,7 @@ def _log_scan(x: Value, dim: int) -> Value:
 @publish()
 @composite
 def logcumsumexp(input: Value, dim: int) -> Value:
+    """Compute log(cumsum(exp(x))), with no overflow."""
     require_floating(input, NotImplementedError)
     dim = ir.wrap_dim(dim, input.ndim)
     if not input.ndim:
@@ -84,6 +89,7 @@ def _neighbours(x: Value, dim: int) -> tuple[Value, Value]:
 def diff(
     input: Value, n: int = 1, dim: int = -1, prepend: Value | None = None, append: Value | None = None
 ) -> Value:
+    """Subtract each element from the next along a dimension, `n` times over."""
     if not input.ndim or n < 0:
         raise RuntimeError(f"needs a dimension and an order of 0 or more, not {input.ndim} and {n}")
     dim = ir.wrap_dim(dim, input.ndim)
@@ -115,15 +121,17 @@ def _strips(y: Value, x: Value | None, dx: Operand | None, dim: int) -> tuple[Va
 
 
 @publish("trapezoid", "trapz", method=False)
-@composite
+@composite(saves=Saves.COPIES)
 def trapezoid(y: Value, x: Value | None = None, *, dx: Operand | None = None, dim: int = -1) -> Value:
+    """Integrate along a dimension, by the trapezoid rule."""
     areas, dim = _strips(y, x, dx, dim)
     return areas.sum(dim)
 
 
 @publish(method=False)
-@composite
+@composite(saves=Saves.COPIES)
 def cumulative_trapezoid(
     y: Value, x: Value | None = None, *, dx: Operand | None = None, dim: int = -1
 ) -> Value:
+    """Take the running integral along a dimension, by the trapezoid rule."""
     return ir.scan("sum", *_strips(y, x, dx, dim))

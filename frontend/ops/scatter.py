@@ -6,14 +6,15 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from braze import ir
-from braze.composite import composite
+from braze.core.recording.composite import composite
+from braze.core.recording.registry import publish, takes_out
+from braze.core.recording.saving import Saves
+from braze.core.tensor.tensors import Tensor
 from braze.ir import Index, Operand, Value, dtypes
 from braze.ops.arithmetic import div
 from braze.ops.indexing import true_positions
 from braze.ops.values import at_least_1d, converted, flat
 from braze.ops.views import as_strided, diagonal, select
-from braze.registry import publish, takes_out
-from braze.tensors import Tensor
 
 COMBINERS = {"sum": "sum", "mean": "sum", "prod": "prod", "amax": "max", "amin": "min"}
 
@@ -37,8 +38,9 @@ def _check_fits(index: Value, x: Value, free_dim: int | None) -> None:
 
 
 @publish()
-@composite
+@composite(saves=Saves.INPUTS)
 def gather(input: Value, dim: int, index: Value, *, sparse_grad: bool = False) -> Value:
+    """Pick, for each position of `index`, the element that it names along a dimension."""
     if sparse_grad:
         raise NotImplementedError("braze does not support sparse gradients")
     x, dim = at_least_1d(input), ir.wrap_dim(dim, input.ndim)
@@ -87,7 +89,7 @@ def _scattered(
 
 
 @publish(inplace=True, partial=True)
-@composite
+@composite(saves=Saves.INPUTS)
 def scatter(
     input: Value,
     dim: int,
@@ -97,6 +99,7 @@ def scatter(
     value: Operand | None = None,
     reduce: str | None = None,
 ) -> Value:
+    """Put each element of `src` where `index` says along a dimension."""
     source = value if src is None else src
     if source is None or (src is not None and value is not None):
         raise TypeError("give either src or value")
@@ -106,8 +109,9 @@ def scatter(
 
 
 @publish(inplace=True, partial=True)
-@composite
+@composite(saves=Saves.INPUTS)
 def scatter_add(input: Value, dim: int, index: Value, src: Value) -> Value:
+    """Add each element of `src` where `index` says along a dimension."""
     return _scattered(input, dim, index, src, "sum")
 
 
@@ -116,6 +120,7 @@ def scatter_add(input: Value, dim: int, index: Value, src: Value) -> Value:
 def scatter_reduce(
     input: Value, dim: int, index: Value, src: Value, reduce: str, *, include_self: bool = True
 ) -> Value:
+    """Combine each element of `src` with the one that `index` names along a dimension."""
     return _scattered(input, dim, index, src, reduce, include_self)
 
 
@@ -130,8 +135,9 @@ def _slices(
 
 
 @publish()
-@composite
+@composite(saves=Saves.INPUTS)
 def index_select(input: Value, dim: int, index: Value) -> Value:
+    """Pick the slices that `index` names along a dimension."""
     x, dim = at_least_1d(input), ir.wrap_dim(dim, input.ndim)
     result = ir.gather_along(x, dim, _slices(x, dim, index))
     return result if input.ndim else result.reshape(())
@@ -149,6 +155,7 @@ def _placed(input: Value, dim: int, index: Value, source: Value) -> tuple[Value,
 @publish(inplace=True, partial=True)
 @composite
 def index_add(input: Value, dim: int, index: Value, source: Value, *, alpha: Operand | None = None) -> Value:
+    """Add the slices of `source` to those that `index` names."""
     x, dim, at, source = _placed(input, dim, index, source)
     source = source if alpha is None else source.widened() * converted(alpha, x.dtype)
     return _reduced(x, dim, at, source, "sum", True).reshape(input.shape)
@@ -157,6 +164,7 @@ def index_add(input: Value, dim: int, index: Value, source: Value, *, alpha: Ope
 @publish(inplace=True, partial=True)
 @composite
 def index_copy(input: Value, dim: int, index: Value, source: Value) -> Value:
+    """Put the slices of `source` in place of those that `index` names."""
     return ir.scatter_along(*_placed(input, dim, index, source)).reshape(input.shape)
 
 
@@ -165,12 +173,14 @@ def index_copy(input: Value, dim: int, index: Value, source: Value) -> Value:
 def index_reduce(
     input: Value, dim: int, index: Value, source: Value, reduce: str, *, include_self: bool = True
 ) -> Value:
+    """Combine the slices of `source` with those that `index` names."""
     return _reduced(*_placed(input, dim, index, source), reduce, include_self).reshape(input.shape)
 
 
 @publish(inplace=True, partial=True)
 @composite
 def index_fill(input: Value, dim: int, index: Value, value: Operand) -> Value:
+    """Set the slices that `index` names to one value."""
     x, dim, fill = at_least_1d(input), ir.wrap_dim(dim, input.ndim), ir.as_value(value)
     if fill.ndim:
         raise RuntimeError(f"the value must be a number or a 0-d tensor, not of shape {list(fill.shape)}")
@@ -188,12 +198,14 @@ def index_fill(input: Value, dim: int, index: Value, value: Operand) -> Value:
 @publish()
 @composite
 def take(input: Value, index: Value) -> Value:
+    """Pick elements by positions that count through the flattened tensor."""
     return ir.gather(flat(input), [_checked(index, input.numel(), IndexError, negative=True)])
 
 
 @publish(inplace=True, partial=True)
 @composite
 def put(input: Value, index: Value, source: Value, accumulate: bool = False) -> Value:
+    """Write or add values at positions that count through the flattened tensor."""
     _same_dtype(input, source)
     if index.numel() != source.numel():
         raise IndexError(f"got {index.numel()} indices for {source.numel()} values")
@@ -203,7 +215,8 @@ def put(input: Value, index: Value, source: Value, accumulate: bool = False) -> 
 
 @publish()
 @composite
-def take_along_dim(input: Value, indices: Value, dim: int | None = None) -> Any:
+def take_along_dim(input: Value, indices: Value, dim: int | None = None) -> Value:
+    """Like `gather`, with broadcasting."""
     if dim is None:
         return gather(flat(input), 0, flat(indices))
     if input.ndim != indices.ndim:
@@ -221,7 +234,8 @@ def _check_mask(name: str, mask: Value | Tensor) -> None:
 
 @publish()
 @takes_out
-def masked_select(input: Tensor, mask: Tensor) -> Any:
+def masked_select(input: Tensor, mask: Tensor) -> Tensor:
+    """List the elements where `mask` is true."""
     _check_mask("masked_select", mask)
     shape = ir.broadcast_shapes(input.shape, mask.shape)
     return input.expand(shape)[mask.expand(shape)]
@@ -230,6 +244,7 @@ def masked_select(input: Tensor, mask: Tensor) -> Any:
 @publish(inplace=True, partial=True)
 @composite
 def masked_scatter(input: Value, mask: Value, source: Value) -> Value:
+    """Put the elements of `source`, in order, where `mask` is true."""
     _check_mask("masked_scatter", mask)
     _same_dtype(input, source)
     x, mask = ir.broadcast(input, mask)
@@ -251,18 +266,21 @@ def _as_columns(axes: list[Value], rank: int) -> Value:
 @publish()
 @takes_out
 def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
+    """List the indices of the nonzero elements, as rows or as a tensor for each dimension."""
     axes = true_positions(input)
     return tuple(axes) if as_tuple else _as_columns(axes, input.ndim)
 
 
 @publish()
-def argwhere(input: Tensor) -> Any:
+def argwhere(input: Tensor) -> Tensor:
+    """List the indices of the nonzero elements, a row for each."""
     return nonzero(input)
 
 
 @publish()
 @composite
 def nonzero_static(input: Value, *, size: Index, fill_value: int = -1) -> Value:
+    """Like `nonzero`, cut or padded to `size` rows."""
     if size < 0:
         raise RuntimeError(f"size must not be negative, but is {size}")
     result = ir.full((size + 1, input.ndim), fill_value, dtypes.int64)
@@ -285,27 +303,31 @@ def _with_part(input: Tensor, src: Tensor, part_of: Callable[[Tensor], Any], nam
 
 
 @publish()
-def select_scatter(input: Tensor, src: Tensor, dim: int, index: int) -> Any:
+def select_scatter(input: Tensor, src: Tensor, dim: int, index: int) -> Tensor:
+    """Return a copy in which one position of a dimension holds `src`."""
     return _with_part(input, src, lambda x: select(x, dim, index), "select_scatter")
 
 
 @publish()
 def slice_scatter(
     input: Tensor, src: Tensor, dim: int = 0, start: int | None = None, end: int | None = None, step: int = 1
-) -> Any:
+) -> Tensor:
+    """Return a copy in which a slice holds `src`."""
     key = (slice(None),) * ir.wrap_dim(dim, input.ndim) + (slice(start, end, step),)
     return _with_part(input, src, lambda x: x[key], "slice_scatter")
 
 
 @publish()
-def diagonal_scatter(input: Tensor, src: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Any:
+def diagonal_scatter(input: Tensor, src: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
+    """Return a copy in which a diagonal holds `src`."""
     return _with_part(input, src, lambda x: diagonal(x, offset, dim1, dim2), "diagonal_scatter")
 
 
 @publish()
 def as_strided_scatter(
     input: Tensor, src: Tensor, size: Sequence[int], stride: Sequence[int], storage_offset: int | None = None
-) -> Any:
+) -> Tensor:
+    """Return a copy in which a strided view holds `src`."""
     if not input.is_contiguous() or input.storage_offset():
         raise NotImplementedError("as_strided_scatter: the input must be contiguous from the storage's start")
     return _with_part(input, src, lambda x: as_strided(x, size, stride, storage_offset), "as_strided_scatter")

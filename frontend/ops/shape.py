@@ -5,16 +5,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from braze import ir, result_orders
-from braze.composite import composite
+from braze import ir
+from braze.core.recording import result_strides
+from braze.core.recording.composite import composite
+from braze.core.recording.registry import method, publish
+from braze.core.tensor.size import Size
+from braze.core.tensor.tensors import Tensor
+from braze.core.tensor.view_kinds import contiguous_strides
 from braze.ir import Dims, Index, Operand, Shape, Value, dtypes
 from braze.ops.creation import arange
 from braze.ops.joining import stack
 from braze.ops.views import integers
-from braze.registry import method, publish
-from braze.size import Size
-from braze.tensors import Tensor
-from braze.view_kinds import contiguous_strides
 
 
 @composite
@@ -28,12 +29,14 @@ def _repeat(input: Value, repeats: Shape) -> Value:
 
 
 @method
-def repeat(self: Tensor, *counts: Any, repeats: Any = None) -> Any:
+def repeat(self: Tensor, *counts: Any, repeats: Any = None) -> Tensor:
+    """Repeat the whole tensor along each dimension."""
     return _repeat(self, integers(counts or (repeats,)))
 
 
 @publish()
-def tile(input: Tensor, *counts: Any, dims: Any = None) -> Any:
+def tile(input: Tensor, *counts: Any, dims: Any = None) -> Tensor:
+    """Repeat the whole tensor along its last dimensions."""
     repeats = integers(counts or (dims,))
     return _repeat(input, (1,) * (input.ndim - len(repeats)) + repeats)
 
@@ -44,19 +47,22 @@ def _flip(input: Value, dims: Dims) -> Value:
 
 
 @publish()
-def flip(input: Tensor, *flipped: Any, dims: Any = None) -> Any:
+def flip(input: Tensor, *flipped: Any, dims: Any = None) -> Tensor:
+    """Reverse the order along some dimensions."""
     return _flip(input, integers(flipped or (dims,)))
 
 
 @publish()
-def flipud(input: Tensor) -> Any:
+def flipud(input: Tensor) -> Tensor:
+    """Reverse the order of the rows."""
     if input.ndim < 1:
         raise RuntimeError("flipud: the input must have at least 1 dimension")
     return _flip(input, 0)
 
 
 @publish()
-def fliplr(input: Tensor) -> Any:
+def fliplr(input: Tensor) -> Tensor:
+    """Reverse the order of the columns."""
     if input.ndim < 2:
         raise RuntimeError(f"fliplr: the input must have at least 2 dimensions, not {input.ndim}")
     return _flip(input, 1)
@@ -67,7 +73,7 @@ def __reversed__(self: Tensor) -> Any:
     return _flip(self, 0)
 
 
-@composite(keeps_layout=result_orders.channels_last)
+@composite(keeps_layout=result_strides.channels_last)
 def _roll(input: Value, shifts: Shape, dims: tuple[int, ...]) -> Value:
     for shift, dim in zip(shifts, dims):
         if shift != 0:
@@ -77,7 +83,8 @@ def _roll(input: Value, shifts: Shape, dims: tuple[int, ...]) -> Value:
 
 
 @publish()
-def roll(input: Tensor, shifts: Any, dims: Any = None) -> Any:
+def roll(input: Tensor, shifts: Any, dims: Any = None) -> Tensor:
+    """Shift elements along dimensions, wrapping them round."""
     amounts, along = integers((shifts,)), () if dims is None else integers((dims,))
     if not along and len(amounts) == 1:
         return roll(input.reshape(-1), amounts, 0).view(input.shape)
@@ -88,7 +95,8 @@ def roll(input: Tensor, shifts: Any, dims: Any = None) -> Any:
 
 
 @publish()
-def rot90(input: Tensor, k: int = 1, dims: Sequence[int] = (0, 1)) -> Any:
+def rot90(input: Tensor, k: int = 1, dims: Sequence[int] = (0, 1)) -> Tensor:
+    """Turn the plane of two dimensions by `k` right angles."""
     valid = [dim % input.ndim for dim in dims if -input.ndim <= dim < input.ndim]
     if len(dims) != 2 or len(set(valid)) != 2:
         raise RuntimeError(f"rot90: {list(dims)} are not two distinct dimensions of a {input.ndim}-D tensor")
@@ -98,6 +106,7 @@ def rot90(input: Tensor, k: int = 1, dims: Sequence[int] = (0, 1)) -> Any:
 
 @publish(method=False)
 def broadcast_shapes(*shapes: Any) -> Size:
+    """Return the shape that these broadcast to."""
     given = [integers((shape,)) for shape in shapes]
     if any(extent < 0 for shape in given for extent in shape):
         raise RuntimeError(f"broadcast_shapes: negative size in {given}")
@@ -106,12 +115,14 @@ def broadcast_shapes(*shapes: Any) -> Size:
 
 @publish(method=False)
 def broadcast_tensors(*tensors: Tensor) -> tuple[Tensor, ...]:
+    """View tensors at their common shape."""
     shape = ir.broadcast_shapes(*(x.shape for x in tensors))
     return tuple(x if x.shape == shape else x.expand(shape) for x in tensors)
 
 
 @publish(method=False)
 def meshgrid(*tensors: Any, indexing: str | None = None) -> tuple[Tensor, ...]:
+    """Spread each vector over a grid with a dimension for each."""
     lines = tensors[0] if len(tensors) == 1 and isinstance(tensors[0], (tuple, list)) else tensors
     if indexing not in (None, "ij", "xy"):
         raise RuntimeError(f"meshgrid: indexing must be 'ij' or 'xy', not {indexing!r}")
@@ -128,14 +139,16 @@ def meshgrid(*tensors: Any, indexing: str | None = None) -> tuple[Tensor, ...]:
 
 
 @publish(method=False)
-def cartesian_prod(*tensors: Tensor) -> Any:
+def cartesian_prod(*tensors: Tensor) -> Tensor:
+    """List every choice of one element from each vector."""
     if any(x.ndim != 1 for x in tensors):
         raise RuntimeError(f"cartesian_prod: expected vectors, not shapes {[list(x.shape) for x in tensors]}")
     return tensors[0] if len(tensors) == 1 else stack([grid.flatten() for grid in meshgrid(*tensors)], 1)
 
 
 @publish(method=False)
-def combinations(input: Tensor, r: int = 2, with_replacement: bool = False) -> Any:
+def combinations(input: Tensor, r: int = 2, with_replacement: bool = False) -> Tensor:
+    """List every choice of `r` elements of a vector."""
     if input.ndim != 1 or r < 0:
         raise RuntimeError(f"combinations: expected a vector and r >= 0, not {list(input.shape)} and {r}")
     if not r:
@@ -157,7 +170,8 @@ def _sum_to_size(input: Value, size: Shape) -> Value:
 
 
 @method
-def sum_to_size(self: Tensor, *sizes: Any, size: Any = None) -> Any:
+def sum_to_size(self: Tensor, *sizes: Any, size: Any = None) -> Tensor:
+    """Add up the dimensions along which `size` would broadcast to this shape."""
     shape = integers(sizes if size is None else (*sizes, size))
     return self if self.ndim and shape == self.shape else _sum_to_size(self, shape)
 
@@ -165,6 +179,7 @@ def sum_to_size(self: Tensor, *sizes: Any, size: Any = None) -> Any:
 @publish(method=False)
 @composite
 def constant_pad_nd(input: Value, pad: Shape, value: Operand = 0) -> Value:
+    """Extend or cut the last dimensions, filling with one value."""
     if len(pad) % 2 or len(pad) > 2 * input.ndim:
         raise RuntimeError(f"needs a pair of widths for at most {input.ndim} dimensions, not {list(pad)}")
     widths: list[tuple[Index, Index]] = [(0, 0)] * (input.ndim - len(pad) // 2)
@@ -178,6 +193,7 @@ def constant_pad_nd(input: Value, pad: Shape, value: Operand = 0) -> Value:
 
 @publish(method=False)
 def unravel_index(indices: Tensor, shape: Any) -> tuple[Tensor, ...]:
+    """Turn flat positions into an index for each dimension of a shape."""
     extents = integers((shape,))
     if indices.dtype.category != dtypes.INTEGER:
         raise TypeError(f"unravel_index: expected integer indices, not {indices.dtype}")

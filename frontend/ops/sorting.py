@@ -8,11 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from braze import ir, return_types
-from braze.composite import composite
+from braze.core.recording.composite import composite
+from braze.core.recording.registry import publish
+from braze.core.recording.saving import Saves
 from braze.ir import Index, Operand, Value, dtypes
 from braze.ops.reductions import first_extreme, require_elements
 from braze.ops.values import at_least_1d, dropped, flat, is_nan
-from braze.registry import publish
 
 
 def _stable_order(x: NDArray[Any], dim: int, descending: bool) -> NDArray[Any]:
@@ -35,8 +36,11 @@ def _picked(input: Value, dim: int, index: Value, keepdim: bool = True) -> list[
 
 
 @publish()
-@composite(keeps_layout=True)
-def sort(input: Value, dim: int = -1, descending: bool = False, *, stable: bool | None = None) -> Any:
+@composite(keeps_layout=True, saves=Saves.RESULTS)
+def sort(
+    input: Value, dim: int = -1, descending: bool = False, *, stable: bool | None = None
+) -> return_types.sort:
+    """Sort along a dimension, keeping ties in order, and give the indices too."""
     dim = ir.wrap_dim(dim, input.ndim)
     return return_types.sort(*_picked(input, dim, order_of(at_least_1d(input), dim, descending)))
 
@@ -44,12 +48,14 @@ def sort(input: Value, dim: int = -1, descending: bool = False, *, stable: bool 
 @publish()
 @composite(keeps_layout=True)
 def argsort(input: Value, dim: int = -1, descending: bool = False, *, stable: bool = False) -> Value:
+    """Find the indices that would sort along a dimension."""
     return order_of(at_least_1d(input), ir.wrap_dim(dim, input.ndim), descending).reshape(input.shape)
 
 
 @publish()
 @composite
-def msort(input: Value) -> Any:
+def msort(input: Value) -> Value:
+    """Sort along the first dimension."""
     return sort(input, 0).values
 
 
@@ -64,8 +70,11 @@ def _leading(x: NDArray[Any], count: Any, dim: int, largest: bool) -> NDArray[An
 
 
 @publish()
-@composite
-def topk(input: Value, k: Index, dim: int = -1, largest: bool = True, sorted: bool = True) -> Any:
+@composite(saves=Saves.RESULTS | Saves.COPIES)
+def topk(
+    input: Value, k: Index, dim: int = -1, largest: bool = True, sorted: bool = True
+) -> return_types.topk:
+    """Find the `k` largest or smallest elements along a dimension, and their indices."""
     x, dim = at_least_1d(input), ir.wrap_dim(dim, input.ndim)
     if not 0 <= k <= x.shape[dim]:
         raise RuntimeError(f"k = {k} is out of range for a dimension of size {x.shape[dim]}")
@@ -87,7 +96,8 @@ def _first_smallest(x: Value, dim: int) -> Value:
 
 @publish()
 @composite
-def kthvalue(input: Value, k: Index, dim: int = -1, keepdim: bool = False) -> Any:
+def kthvalue(input: Value, k: Index, dim: int = -1, keepdim: bool = False) -> return_types.kthvalue:
+    """Find the k-th smallest element along a dimension, and its index."""
     x, dim = at_least_1d(input), ir.wrap_dim(dim, input.ndim)
     require_elements(x, dim)
     if not 1 <= k <= x.shape[dim]:
@@ -121,18 +131,21 @@ def _shared_among_equals(grad: Value, out: Value, x: Value) -> list[Value]:
 @publish()
 @composite
 def median(input: Value, dim: int | None = None, keepdim: bool = False) -> Any:
+    """Find the lower median of all elements or, with its index, along a dimension."""
     return _middle(input, dim, keepdim, False)
 
 
 @publish()
 @composite
 def nanmedian(input: Value, dim: int | None = None, keepdim: bool = False) -> Any:
+    """Like `median`, over the elements that are not NaN."""
     return _middle(input, dim, keepdim, True)
 
 
 @publish()
-@composite
-def mode(input: Value, dim: int = -1, keepdim: bool = False) -> Any:
+@composite(saves=Saves.COPIES)
+def mode(input: Value, dim: int = -1, keepdim: bool = False) -> return_types.mode:
+    """Find the commonest element along a dimension, and its index."""
     x, dim = at_least_1d(input), ir.wrap_dim(dim, input.ndim)
     require_elements(x, dim)
     order, position = order_of(x, dim), ir.iota(x.shape, dim)
@@ -174,16 +187,18 @@ def _quantile(
 
 
 @publish()
-@composite
+@composite(autocast="float32 on cpu", saves=Saves.COPIES)
 def quantile(
     input: Value, q: Operand, dim: int | None = None, keepdim: bool = False, *, interpolation: str = "linear"
 ) -> Value:
+    """Find the values below which the shares `q` of the elements lie."""
     return _quantile(input, ir.as_value(q), dim, keepdim, interpolation, False)
 
 
 @publish()
-@composite
+@composite(autocast="float32 on cpu", saves=Saves.COPIES)
 def nanquantile(
     input: Value, q: Operand, dim: int | None = None, keepdim: bool = False, *, interpolation: str = "linear"
 ) -> Value:
+    """Like `quantile`, over the elements that are not NaN."""
     return _quantile(input, ir.as_value(q), dim, keepdim, interpolation, True)

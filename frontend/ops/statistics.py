@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from braze import ir
-from braze.composite import composite
+from braze.core.recording.composite import composite
+from braze.core.recording.registry import publish
+from braze.core.recording.saving import Saves
+from braze.core.tensor.tensors import Tensor
 from braze.ir import Operand, Value, dtypes
 from braze.ops.elementwise import clamp
 from braze.ops.norms import p_norm
 from braze.ops.values import float_type, reject_bool, require_floating
-from braze.registry import publish
-from braze.tensors import Tensor
 
 
 def _checked_weights(weights: Value, count: Any, floating: bool, name: str) -> Value:
@@ -24,10 +25,11 @@ def _checked_weights(weights: Value, count: Any, floating: bool, name: str) -> V
 
 
 @publish()
-@composite
+@composite(saves=Saves.COPIES)
 def cov(
     input: Value, *, correction: int = 1, fweights: Value | None = None, aweights: Value | None = None
 ) -> Value:
+    """Compute the covariance of every two rows."""
     reject_bool(input)
     if input.ndim > 2:
         raise RuntimeError(f"expected at most two dimensions, not {input.ndim}")
@@ -46,8 +48,9 @@ def cov(
 
 
 @publish()
-@composite
-def corrcoef(input: Value) -> Any:
+@composite(saves=Saves.COPIES)
+def corrcoef(input: Value) -> Value:
+    """Compute the correlation of every two rows."""
     covariance = cov(input)
     if not covariance.ndim:
         return covariance / covariance
@@ -71,7 +74,7 @@ def cdist(
     return p_norm(differences, p if x1.shape[-1] != 0 else 1, -1).squeeze(-1).to(x1.dtype)
 
 
-@composite(name="gradient")
+@composite(name="gradient", saves=Saves.COPIES)
 def _slope(input: Value, spacing: Operand, dim: int, edge_order: int) -> Value:
     """Differentiate the parabola through each point and its neighbours."""
     step, dim = ir.as_value(spacing), ir.wrap_dim(dim, input.ndim)
@@ -101,6 +104,7 @@ def _slope(input: Value, spacing: Operand, dim: int, edge_order: int) -> Value:
 def gradient(
     input: Tensor, *, spacing: Any = None, dim: Any = None, edge_order: int = 1
 ) -> tuple[Tensor, ...]:
+    """Estimate the slope along each dimension, by central differences."""
     dims = range(input.ndim) if dim is None else dim if isinstance(dim, Sequence) else [dim]
     ir.wrap_dims(dims, input.ndim)
     steps = spacing if isinstance(spacing, Sequence) else [1 if spacing is None else spacing] * len(dims)

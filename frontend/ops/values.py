@@ -8,8 +8,8 @@ from collections.abc import Callable
 from typing import Any
 
 from braze import ir
+from braze.core.tensor.tensors import Tensor
 from braze.ir import Dims, Operand, Value, dtypes
-from braze.tensors import Tensor
 
 # The bits of each floating type's significand: it holds every integer up to two to this power.
 DIGITS = {dtypes.float16: 11, dtypes.bfloat16: 8, dtypes.float32: 24, dtypes.float64: 53}

@@ -7,14 +7,24 @@ import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from braze import formats, ir, sharing, viewing
+from braze import ir
+from braze.core.recording import host_memory, viewing
+from braze.core.recording.applying import storage_call, track_only
+from braze.core.recording.registry import (
+    also_named,
+    attach,
+    attribute,
+    described,
+    method,
+    publish,
+    takes_axis,
+)
+from braze.core.tensor import constants
+from braze.core.tensor.modes import modes
+from braze.core.tensor.tensors import Tensor, alias
+from braze.core.tensor.view_kinds import BITCAST, DIAGONAL, EXPAND, NARROW, PERMUTE, RESHAPE, UNFOLD
 from braze.ir import dtypes
-from braze.modes import modes
 from braze.ops.conversion import row_major_copy
-from braze.recording import storage_call, track_only
-from braze.registry import also_named, attribute, method, publish, takes_axis
-from braze.tensors import Tensor, alias
-from braze.view_kinds import BITCAST, DIAGONAL, EXPAND, NARROW, PERMUTE, RESHAPE, UNFOLD
 
 _ONLY_INT = frozenset([int])
 
@@ -43,20 +53,21 @@ def reinterpreted(tensor: Tensor, dtype: dtypes.dtype) -> Tensor:
     if any(n % new for n in in_bytes):
         raise RuntimeError(f"view: the last size, strides and offset must be whole numbers of {dtype}")
     *strides, last, offset = (n // new for n in in_bytes)
-    shared, owner = sharing.export(tensor)
+    shared, owner = host_memory.export(tensor)
     shape, device = (*tensor.shape[:-1], last), tensor._layout.device
     address = shared.buffer.address + offset * new
-    result = sharing.import_memory(address, shape, (*strides, 1), dtype, device, owner, shared.writable)
+    result = host_memory.import_memory(address, shape, (*strides, 1), dtype, device, owner, shared.writable)
     result._counter = tensor._counter
     return result
 
 
 @method
-def view(self: Tensor, *shape: Any, size: Any = None, dtype: Any = None) -> Any:
-    if len(shape) == 1 and isinstance(shape[0], (dtypes.dtype, formats.unsupported_dtype)):
+def view(self: Tensor, *shape: Any, size: Any = None, dtype: Any = None) -> Tensor:
+    """View the same storage with another shape or dtype."""
+    if len(shape) == 1 and isinstance(shape[0], (dtypes.dtype, constants.unsupported_dtype)):
         dtype = shape[0]
     if dtype is not None:
-        return _as_dtype(self, formats.checked_dtype(dtype, self.dtype))
+        return _as_dtype(self, constants.checked_dtype(dtype, self.dtype))
     sizes = integers(shape or (size,))
     result = viewing.view(self, "view", (RESHAPE, (), sizes))
     if result is None:
@@ -68,43 +79,50 @@ def view(self: Tensor, *shape: Any, size: Any = None, dtype: Any = None) -> Any:
 
 
 @publish()
-def reshape(input: Tensor, *sizes: Any, shape: Any = None) -> Any:
+def reshape(input: Tensor, *sizes: Any, shape: Any = None) -> Tensor:
+    """Give the elements another shape, as a view if the strides allow it."""
     step = (RESHAPE, (), integers(sizes or (shape,)))
     result = viewing.view(input, "view", step)
     return viewing.view(row_major_copy(input), "view", step) if result is None else result
 
 
 @publish()
-def permute(input: Tensor, *order: Any, dims: Any = None) -> Any:
+def permute(input: Tensor, *order: Any, dims: Any = None) -> Tensor:
+    """View the dimensions in another order."""
     return viewing.view(input, "permute", (PERMUTE, integers(order or (dims,)), ()))
 
 
 @publish()
-def t(input: Tensor) -> Any:
+def t(input: Tensor) -> Tensor:
+    """View a matrix transposed."""
     if input.ndim > 2:
         raise RuntimeError(f"t() expects a tensor with <= 2 dimensions, but self is {input.ndim}D")
     return viewing.view(input, "t", (PERMUTE, (1, 0)[2 - input.ndim :], ()))
 
 
 @attribute
-def T(self: Tensor) -> Any:
+def T(self: Tensor) -> Tensor:
+    """The view with all dimensions reversed."""
     return permute(self, tuple(reversed(range(self.ndim))))
 
 
 @method
-def expand(self: Tensor, *sizes: Any, size: Any = None) -> Any:
+def expand(self: Tensor, *sizes: Any, size: Any = None) -> Tensor:
+    """View dimensions of size 1 as longer ones, with no copy."""
     return viewing.view(self, "expand", (EXPAND, (), integers(sizes or (size,))))
 
 
 @publish()
-def unsqueeze(input: Tensor, dim: Any = None, *, axis: Any = None) -> Any:
+def unsqueeze(input: Tensor, dim: Any = None, *, axis: Any = None) -> Tensor:
+    """View with a new dimension of size 1."""
     shape = input._layout.type.shape
     dim = ir.wrap_dim(dim if axis is None else axis, len(shape) + 1)
     return viewing.view(input, "unsqueeze", (RESHAPE, (dim,), (*shape[:dim], 1, *shape[dim:])))
 
 
 @publish()
-def select(input: Tensor, dim: int, index: int) -> Any:
+def select(input: Tensor, dim: int, index: int) -> Tensor:
+    """View one position of a dimension, without that dimension."""
     if not input.ndim:
         raise IndexError("select() cannot be applied to a 0-dim tensor.")
     dim, index = ir.wrap_dim(dim, input.ndim), operator.index(index)
@@ -117,6 +135,7 @@ def select(input: Tensor, dim: int, index: int) -> Any:
 @publish()
 @takes_axis
 def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
+    """View each position of a dimension."""
     if not input.ndim:
         raise IndexError("unbind() cannot be applied to a 0-dim tensor.")
     return viewing.split_views(input, "unbind", ir.wrap_dim(dim, input.ndim), None)
@@ -132,27 +151,32 @@ def __iter__(self: Tensor) -> Iterator[Tensor]:
 
 
 @method
-def view_as(self: Tensor, other: Tensor) -> Any:
+def view_as(self: Tensor, other: Tensor) -> Tensor:
+    """View with another tensor's shape."""
     return view(self, other.shape)
 
 
 @method
-def reshape_as(self: Tensor, other: Tensor) -> Any:
+def reshape_as(self: Tensor, other: Tensor) -> Tensor:
+    """Reshape to another tensor's shape."""
     return reshape(self, other.shape)
 
 
 @method
-def expand_as(self: Tensor, other: Tensor) -> Any:
+def expand_as(self: Tensor, other: Tensor) -> Tensor:
+    """Expand to another tensor's shape."""
     return expand(self, other.shape)
 
 
 @publish()
-def broadcast_to(input: Tensor, size: Sequence[int]) -> Any:
+def broadcast_to(input: Tensor, size: Sequence[int]) -> Tensor:
+    """View the tensor at a larger shape."""
     return expand(input, size)
 
 
 @publish("transpose", "swapdims")
-def transpose(input: Tensor, dim0: int, dim1: int) -> Any:
+def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
+    """View with two dimensions swapped."""
     ndim = len(input._layout.shape)
     order = list(range(ndim or 1))
     dim0, dim1 = ir.wrap_dim(dim0, ndim), ir.wrap_dim(dim1, ndim)
@@ -164,25 +188,27 @@ publish("swapaxes")(also_named(axis0="dim0", axis1="dim1")(transpose))
 
 
 @publish()
-def adjoint(input: Tensor) -> Any:
+def adjoint(input: Tensor) -> Tensor:
+    """View each matrix transposed and conjugated."""
     if input.ndim == 1:
         raise RuntimeError("mT, mH and adjoint() need a matrix or a batch of matrices, not a 1-D tensor")
     return transpose(input, -2, -1) if input.ndim else t(input)
 
 
 @attribute
-def H(self: Tensor) -> Any:
+def H(self: Tensor) -> Tensor:
+    """The view of a matrix transposed and conjugated."""
     if self.ndim not in (0, 2):
         raise RuntimeError(f"H needs a matrix, not a {self.ndim}-D tensor")
     return t(self)
 
 
-for _name in ("mT", "mH"):
-    setattr(Tensor, _name, property(adjoint))
+attach(mT=property(adjoint), mH=property(adjoint))
 
 
 @publish("movedim", "moveaxis")
-def movedim(input: Tensor, source: Any, destination: Any) -> Any:
+def movedim(input: Tensor, source: Any, destination: Any) -> Tensor:
+    """View some dimensions at other positions."""
     sources, places = (
         [ir.wrap_dim(dim, input.ndim) for dim in integers((x,))] for x in (source, destination)
     )
@@ -193,7 +219,8 @@ def movedim(input: Tensor, source: Any, destination: Any) -> Any:
 
 
 @publish()
-def squeeze(input: Tensor, *dims: Any, dim: Any = None, axis: Any = None) -> Any:
+def squeeze(input: Tensor, *dims: Any, dim: Any = None, axis: Any = None) -> Tensor:
+    """View without dimensions of size 1."""
     shape = input._layout.type.shape
     named = dims or (dim if axis is None else axis,)
     chosen = ir.wrap_dims(None if named[0] is None else integers(named), len(shape))
@@ -202,7 +229,8 @@ def squeeze(input: Tensor, *dims: Any, dim: Any = None, axis: Any = None) -> Any
 
 
 @publish()
-def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Any:
+def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
+    """Merge a run of dimensions into one."""
     shape = input._layout.type.shape
     start, end = ir.wrap_dim(start_dim, len(shape)), ir.wrap_dim(end_dim, len(shape))
     if start > end:
@@ -213,12 +241,14 @@ def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Any:
 
 
 @publish()
-def ravel(input: Tensor) -> Any:
+def ravel(input: Tensor) -> Tensor:
+    """Return all elements in one contiguous dimension."""
     return view(input.contiguous(), input.numel())
 
 
 @publish()
-def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Any:
+def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
+    """View one dimension as several."""
     dim, shape = ir.wrap_dim(dim, input.ndim), input._layout.type.shape
     if not shape or not sizes:
         raise RuntimeError("unflatten: needs a tensor with dimensions, and at least one size")
@@ -226,7 +256,8 @@ def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Any:
 
 
 @publish()
-def narrow(input: Tensor, dim: int, start: Any, length: int) -> Any:
+def narrow(input: Tensor, dim: int, start: Any, length: int) -> Tensor:
+    """View `length` positions of a dimension, from `start` on."""
     if not input.ndim:
         raise RuntimeError("narrow() cannot be applied to a 0-dim tensor.")
     dim, start, length = ir.wrap_dim(dim, input.ndim), operator.index(start), operator.index(length)
@@ -240,7 +271,8 @@ def narrow(input: Tensor, dim: int, start: Any, length: int) -> Any:
 
 
 @publish()
-def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Any:
+def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
+    """View a diagonal of two dimensions, as the last."""
     dims = (ir.wrap_dim(dim1, input.ndim), ir.wrap_dim(dim2, input.ndim))
     if dims[0] == dims[1]:
         raise RuntimeError(f"diagonal: the dimensions {dim1} and {dim2} cannot be identical")
@@ -252,7 +284,8 @@ def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> An
 
 
 @method
-def unfold(self: Tensor, dimension: int, size: int, step: int) -> Any:
+def unfold(self: Tensor, dimension: int, size: int, step: int) -> Tensor:
+    """View the sliding windows of a dimension, along a new last one."""
     dim, (size, step) = ir.wrap_dim(dimension, self.ndim), integers((size, step))
     extent = self.shape[dim] if self.ndim else 1
     if not 0 <= size <= extent or step <= 0:
@@ -265,7 +298,8 @@ def unfold(self: Tensor, dimension: int, size: int, step: int) -> Any:
 @publish()
 def as_strided(
     input: Tensor, size: Sequence[int], stride: Sequence[int], storage_offset: int | None = None
-) -> Any:
+) -> Tensor:
+    """View the storage with any sizes, strides and offset."""
     offset = input.storage_offset() if storage_offset is None else operator.index(storage_offset)
     sizes, strides = integers((size,)), integers((stride,))
     if not sizes and not strides:
@@ -289,6 +323,7 @@ def _extent(tensor: Tensor, dim: int, name: str) -> tuple[int, int]:
 
 @publish()
 def split_with_sizes(input: Tensor, split_sizes: Sequence[int], dim: int = 0) -> tuple[Tensor, ...]:
+    """Cut a dimension into views of listed lengths."""
     (dim, extent), lengths = _extent(input, dim, "split"), integers((split_sizes,))
     if sum(lengths) != extent or min(lengths, default=0) < 0:
         raise RuntimeError(f"split: the sizes {list(lengths)} must be non-negative and sum to {extent}")
@@ -300,6 +335,7 @@ def split_with_sizes(input: Tensor, split_sizes: Sequence[int], dim: int = 0) ->
 def split(
     tensor: Tensor, split_size_or_sections: Any = None, dim: int = 0, *, split_size: Any = None
 ) -> tuple[Tensor, ...]:
+    """Cut a dimension into views of one length, or of listed lengths."""
     size = split_size_or_sections if split_size is None else split_size
     if isinstance(size, (tuple, list)):
         return split_with_sizes(tensor, size, dim)
@@ -313,6 +349,7 @@ def split(
 @publish("chunk", "unsafe_chunk")
 @takes_axis
 def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
+    """Cut a dimension into at most `chunks` views of equal length, the last perhaps shorter."""
     dim, extent = _extent(input, dim, "chunk")
     if chunks <= 0:
         raise RuntimeError(f"chunk expects `chunks` to be greater than 0, got: {chunks}")
@@ -328,6 +365,7 @@ _takes_cuts = also_named(
 @takes_axis
 @_takes_cuts
 def tensor_split(input: Tensor, indices_or_sections: Any, dim: int = 0) -> tuple[Tensor, ...]:
+    """Cut a dimension into a number of views, or at listed positions."""
     (dim, extent), cuts = _extent(input, dim, "tensor_split"), indices_or_sections
     if isinstance(cuts, Tensor):
         if cuts.dtype is not dtypes.int64 or cuts.ndim > 1:
@@ -341,24 +379,26 @@ def tensor_split(input: Tensor, indices_or_sections: Any, dim: int = 0) -> tuple
     return tuple(narrow(input, dim, span.start, len(span)) for span in spans)
 
 
-def _define_split(name: str, dim: int, least_rank: int) -> None:
+def _define_split(name: str, dim: int, least_rank: int, along: str) -> None:
+    @described(f"Cut the {along} into equal views, or at listed positions.")
     def split_along(input: Tensor, indices_or_sections: Any) -> tuple[Tensor, ...]:
         if input.ndim < least_rank:
             raise RuntimeError(f"{name} needs at least {least_rank} dimensions, not {input.ndim}")
-        along, count = min(dim, input.ndim - 1), indices_or_sections
-        if isinstance(count, int) and (count == 0 or input.shape[along] % count):
-            raise RuntimeError(f"{name}: the size {input.shape[along]} is not divisible by {count}")
-        return tensor_split(input, count, along)
+        own, count = min(dim, input.ndim - 1), indices_or_sections
+        if isinstance(count, int) and (count == 0 or input.shape[own] % count):
+            raise RuntimeError(f"{name}: the size {input.shape[own]} is not divisible by {count}")
+        return tensor_split(input, count, own)
 
     publish(name)(_takes_cuts(split_along))
 
 
-_define_split("vsplit", 0, 2)
-_define_split("hsplit", 1, 1)
-_define_split("dsplit", 2, 3)
+_define_split("vsplit", 0, 2, "rows")
+_define_split("hsplit", 1, 1, "columns")
+_define_split("dsplit", 2, 3, "third dimension")
 
 
 def _define_copy(name: str, make_view: Callable[..., Any]) -> None:
+    @described(f"Like `{name}`, but with storage of its own.")
     def copy(*arguments: Any, **options: Any) -> Any:
         result = make_view(*arguments, **options)
         return row_major_copy(result) if isinstance(result, Tensor) else tuple(map(row_major_copy, result))

@@ -5,24 +5,24 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from braze import aliasing, formats
-from braze.modes import modes
+from braze.core.recording import writes
+from braze.core.recording.applying import edge_of
+from braze.core.recording.registry import attach, described, method, publish
+from braze.core.tensor import constants
+from braze.core.tensor.modes import modes
+from braze.core.tensor.tensors import Tensor, alias, rebind
+from braze.core.tensor.view_kinds import contiguous_strides
 from braze.ops.factory_arguments import shape_from
-from braze.recording import edge_of
-from braze.registry import method, publish
 from braze.storage import METHODS, storage_of, tensor_on
-from braze.tensors import Tensor, alias, rebind
-from braze.view_kinds import contiguous_strides
 
-for _name, _method in METHODS.items():
-    setattr(Tensor, _name, _method)
+attach(**METHODS)
 
 
 def _define(name: str) -> None:
     def change(self: Tensor, *arguments: Any, **options: Any) -> Tensor:
         before, edge = alias(self), edge_of(self)
         if edge is not None and modes.grad_enabled:
-            aliasing.check_writable(self, f"{name}_")
+            writes.check_writable(self, f"{name}_")
             before._edge = edge
         after = getattr(before, name)(*arguments, **options)
         self._layout, self._starts = after._layout, after._starts
@@ -31,7 +31,7 @@ def _define(name: str) -> None:
         self._counter.version += 1
         return self
 
-    setattr(Tensor, f"{name}_", change)
+    attach(**{f"{name}_": described(f"The in-place form of `{name}`.")(change)})
 
 
 for _name in ("as_strided", "squeeze", "swapaxes", "swapdims", "t", "transpose", "unsqueeze"):
@@ -42,7 +42,7 @@ for _name in ("as_strided", "squeeze", "swapaxes", "swapdims", "t", "transpose",
 def resize_(self: Tensor, *sizes: Any, size: Any = None, memory_format: Any = None) -> Tensor:
     """Keep the storage if it is large enough. Otherwise copy it to new storage, unseen by other views."""
     shape = shape_from(sizes, {} if size is None else {"size": size})
-    if memory_format not in (None, formats.contiguous_format):
+    if memory_format not in (None, constants.contiguous_format):
         raise NotImplementedError(f"resize_: {memory_format} is not supported")
     if shape == self.shape and (memory_format is None or self._layout.contiguous):
         return self
@@ -63,4 +63,5 @@ def resize_(self: Tensor, *sizes: Any, size: Any = None, memory_format: Any = No
 
 @publish("resize_as_")
 def resize_as_(self: Tensor, the_template: Tensor, *, memory_format: Any = None) -> Tensor:
+    """Resize to another tensor's shape."""
     return resize_(self, the_template.shape, memory_format=memory_format)

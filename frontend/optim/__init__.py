@@ -11,8 +11,8 @@ from braze.optim.muon import Muon
 from braze.optim.optimizer import Optimizer
 from braze.optim.rprop import Rprop
 from braze.optim.sgd import SGD
-from braze.pickled_names import shared_with_torch
-from braze.spellings import add_module
+from braze.core.tensor.pickled_names import shared_with_torch
+from braze.compat.spellings import add_module
 
 # Files name a class by its module, and PyTorch has one for each optimizer.
 for _optimizer in (Adadelta, Adagrad, Adamax, NAdam, RAdam, RMSprop):

@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from braze import ir
-from braze.composite import composite
+from braze.core.recording.composite import composite
+from braze.core.tensor.tensors import Tensor
 from braze.ir import Operand, Value, dtypes
 from braze.optim.adam import moments
 from braze.optim.elementwise import (
@@ -19,7 +20,6 @@ from braze.optim.elementwise import (
     zero_state,
 )
 from braze.optim.optimizer import Group, ParamsT
-from braze.tensors import Tensor
 
 
 @composite(keeps_layout=True)

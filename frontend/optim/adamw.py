@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
+from braze.core.tensor.tensors import Tensor
 from braze.optim.adam import Adam
 from braze.optim.optimizer import ParamsT
-from braze.tensors import Tensor
 
 
 class AdamW(Adam):

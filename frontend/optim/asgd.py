@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import braze
 from braze import ir
-from braze.composite import composite
+from braze.core.recording.composite import composite
+from braze.core.tensor.tensors import Tensor
 from braze.ir import Operand, Value
 from braze.optim.elementwise import (
     ElementwiseOptimizer,
@@ -17,7 +18,6 @@ from braze.optim.elementwise import (
 )
 from braze.optim.optimizer import Group, ParamsT
 from braze.optim.step_counts import new_count
-from braze.tensors import Tensor
 
 
 @composite(keeps_layout=True)

@@ -11,13 +11,13 @@ from typing import Any
 from weakref import ref
 
 import braze
-from braze.aliasing import assign
+from braze.core.recording.writes import assign
+from braze.core.tensor.modes import enable_grad, modes
+from braze.core.tensor.tensors import Tensor
 from braze.ir import Operand, Value, dtypes
-from braze.modes import enable_grad, modes
 from braze.optim import step_counts
 from braze.optim.optimizer import Group, Optimizer, ParamsT
 from braze.runtime.failures import was_undone
-from braze.tensors import Tensor
 
 State = dict[str, Any]
 NON_NEGATIVE = ("lr", "eps", "weight_decay", "momentum", "alpha", "lr_decay", "initial_accumulator_value")

@@ -6,12 +6,12 @@ from collections.abc import Callable
 from typing import Any
 
 import braze
-from braze.modes import enable_grad, no_grad
+from braze.core.recording.host_memory import dense_node
+from braze.core.tensor.modes import enable_grad, no_grad
+from braze.core.tensor.tensors import Tensor
 from braze.optim.line_search import Point, strong_wolfe
 from braze.optim.optimizer import Optimizer, ParamsT
 from braze.runtime.realize import realize
-from braze.sharing import dense_node
-from braze.tensors import Tensor
 
 
 def _dot(first: Tensor, second: Tensor) -> float:

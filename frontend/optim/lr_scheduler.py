@@ -12,12 +12,12 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from braze.core.tensor.pickled_names import shared_with_torch
 from braze.optim.optimizer import Optimizer
 from braze.optim.scheduling import ChainedScheduler as ChainedScheduler
 from braze.optim.scheduling import LRScheduler, per_group
 from braze.optim.scheduling import ReduceLROnPlateau as ReduceLROnPlateau
 from braze.optim.scheduling import SequentialLR as SequentialLR
-from braze.pickled_names import shared_with_torch
 
 _LRScheduler = LRScheduler
 Factor = Callable[[int], float]

@@ -6,10 +6,10 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from braze.core.tensor.tensors import Tensor
 from braze.ir import dtypes
 from braze.optim.elementwise import ElementwiseOptimizer
 from braze.optim.optimizer import Group, ParamsT
-from braze.tensors import Tensor
 
 RATE_SCALES: dict[str | None, Callable[[int, int], float]] = {
     None: lambda rows, columns: math.sqrt(max(1, rows / columns)),
@@ -59,8 +59,9 @@ class Muon(ElementwiseOptimizer):
             state = self.state[parameter]
             if not state:
                 state["momentum_buffer"] = parameter.new_zeros(parameter.shape)
-            velocity = state["momentum_buffer"].lerp_(parameter.grad, 1 - momentum)
-            direction = parameter.grad.lerp(velocity, momentum) if group["nesterov"] else velocity
+            gradient: Any = parameter.grad
+            velocity = state["momentum_buffer"].lerp_(gradient, 1 - momentum)
+            direction = gradient.lerp(velocity, momentum) if group["nesterov"] else velocity
             rate = lr * RATE_SCALES[group["adjust_lr_fn"]](*parameter.shape)
             parameter.mul_(1 - lr * group["weight_decay"]).add_(
                 _orthogonalised(direction, group), alpha=-rate

@@ -10,11 +10,11 @@ from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
 from braze.autograd.api import RemovableHandle, add_hook
+from braze.core.tensor.tensors import Tensor
 from braze.ir import dtypes
 from braze.optim.step_counts import on_device
 from braze.runtime.failures import was_undone
 from braze.runtime.realize import settle
-from braze.tensors import Tensor
 
 ParamsT: TypeAlias = Iterable[Tensor] | Iterable[dict[str, Any]] | Iterable[tuple[str, Tensor]]
 Group: TypeAlias = dict[str, Any]

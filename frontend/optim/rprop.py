@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from braze import ir
-from braze.composite import composite
+from braze.core.recording.composite import composite
+from braze.core.tensor.tensors import Tensor
 from braze.ir import Operand, Value
 from braze.optim.elementwise import ElementwiseOptimizer, State, descent, stored, write, zero_state
 from braze.optim.optimizer import Group, ParamsT
-from braze.tensors import Tensor
 
 
 @composite(keeps_layout=True)

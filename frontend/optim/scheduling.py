@@ -10,8 +10,8 @@ from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from braze.core.tensor.tensors import Tensor
 from braze.optim.optimizer import Optimizer
-from braze.tensors import Tensor
 
 
 def per_group(name: str, optimizer: Optimizer, value: Any) -> list[Any]:

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from braze.core.tensor.layout import dense
+from braze.core.tensor.tensors import Tensor, from_node
 from braze.ir import dtypes
-from braze.layout import dense
 from braze.runtime.executors import executor_for
 from braze.runtime.lazy import Node, TensorType, tensor_type
 from braze.runtime.memory import Buffer
-from braze.tensors import Tensor, from_node
 
 # The types that a count may have, and up to where each holds every whole number.
 EXACT = {dtypes.float32: 2.0**24, dtypes.float64: 2.0**53, dtypes.int32: 2.0**31 - 1, dtypes.int64: 2.0**53}

@@ -8,14 +8,14 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import braze
-from braze.modes import no_grad
+from braze.core.tensor.modes import no_grad
+from braze.core.tensor.pickled_names import shared_with_torch
+from braze.core.tensor.tensors import Tensor
 from braze.nn.modules.batchnorm import _BatchNorm
 from braze.nn.modules.module import Module
 from braze.optim.optimizer import Optimizer
 from braze.optim.scheduling import LRScheduler, per_group
-from braze.pickled_names import shared_with_torch
 from braze.runtime.realize import settle
-from braze.tensors import Tensor
 
 # From the average so far, the model's value and the count of values in the average.
 Average = Callable[[Any, Any, Any], Any]

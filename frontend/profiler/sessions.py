@@ -15,16 +15,16 @@ from operator import attrgetter
 from typing import Any, Self
 
 from braze import cuda
+from braze.core.backward.watchers import Watcher, compute_pending
 from braze.debug.causes import cause
 from braze.debug.timings import call_names
 from braze.ir.symbolic import evaluate
 from braze.profiler import events
 from braze.profiler.events import EventList, FunctionEvent
 from braze.profiler.schedules import ProfilerAction
-from braze.runtime.failures import user_line
+from braze.runtime.callers import user_line
 from braze.runtime.tracing import observers
 from braze.runtime.tracing.observers import Run
-from braze.tracing import Watcher, compute_pending
 
 RECORDED = (ProfilerAction.RECORD, ProfilerAction.RECORD_AND_SAVE)
 

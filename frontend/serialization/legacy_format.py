@@ -13,8 +13,8 @@ from collections.abc import Iterator, Mapping
 from typing import IO, Any
 
 from braze.ir import dtypes
+from braze.serialization.storage_records import KINDS, LEGACY_HEADER, MAGIC_NUMBER, PROTOCOL_VERSION, bytes_of
 from braze.storage import TypedStorage
-from braze.storage_records import KINDS, LEGACY_HEADER, MAGIC_NUMBER, PROTOCOL_VERSION, bytes_of
 
 # What follows the opcodes that name the pickle's protocol and its first frame.
 SIGNATURE = pickle.LONG1 + b"\x0a" + MAGIC_NUMBER.to_bytes(10, "little")

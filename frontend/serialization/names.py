@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from typing import Any
 
 import braze
-from braze.pickled_names import own_module
-from braze.tensors import Tensor
+from braze.core.tensor.pickled_names import own_module
+from braze.core.tensor.tensors import Tensor
 
 # A class in these packages has PyTorch's path as its `__module__`.
 MIRRORED = ("braze.nn", "braze.optim", "braze.amp", "braze.cuda", "braze.utils")
@@ -21,7 +21,7 @@ COMPILED_LAYERS = (
 )  # fmt: skip
 RENAMED = {
     ("braze", "to_dlpack"): ("braze._C", "_to_dlpack"),
-    ("braze.other_devices", "GradScaler"): ("braze.cpu.amp.grad_scaler", "GradScaler"),
+    ("braze.compat.other_devices", "GradScaler"): ("braze.cpu.amp.grad_scaler", "GradScaler"),
     ("braze", "Generator"): ("braze._C", "Generator"),
     ("braze.nn.functional", "logsigmoid"): ("braze._C._nn", "log_sigmoid"),
     ("braze.nn.functional", "threshold"): ("braze.nn.functional", "_threshold"),
@@ -42,7 +42,7 @@ def _public_paths(item: Any, module: str) -> Iterator[tuple[str, str]]:
         yield "braze", f"Tensor.{name}"  # PyTorch has most of these only as methods.
     if module in ("braze", *FAMILIES) and vars(sys.modules[module]).get(name) is item:
         yield module, name
-    if name in braze._DEFINED_IN and getattr(braze, name) is item:
+    if name in vars(braze)["_DEFINED_IN"] and getattr(braze, name) is item:
         yield "braze", name
     parts = module.split(".")
     # An operation may be defined in `ops` and offered only by one of the families.

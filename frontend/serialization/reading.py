@@ -12,19 +12,20 @@ from typing import IO, Any
 
 import numpy as np
 
-from braze import _tensor, _utils, formats
-from braze.devices import device, device_name
+from braze import _tensor, _utils
+from braze.core.tensor import constants
+from braze.core.tensor.devices import device, device_name
+from braze.core.tensor.pickled_names import own_module
+from braze.core.tensor.size import Size
+from braze.core.tensor.tensors import Tensor
 from braze.ir import dtypes
 from braze.nn.parameter import Parameter
-from braze.pickled_names import own_module
 from braze.serialization import legacy_format, zip_format
 from braze.serialization.names import name_in_file, named
 from braze.serialization.options import loads_weights_only
+from braze.serialization.storage_records import KINDS, LEGACY_HEADER
 from braze.serialization.untrusted import BoundedUnpickler
-from braze.size import Size
 from braze.storage import TypedStorage, UntypedStorage
-from braze.storage_records import KINDS, LEGACY_HEADER
-from braze.tensors import Tensor
 
 Contents = zip_format.ZipContents | legacy_format.LegacyContents
 TAR_SIGNATURE, TAR_SIGNATURE_AT = b"ustar", 257
@@ -56,9 +57,9 @@ def safe_globals(safe_globals: Iterable[Any]) -> Iterator[None]:
         _added[:] = before
 
 
-def _get_layout(name: str) -> formats.layout:
-    found = formats.CONSTANTS.get(name.removeprefix("torch."))
-    if not isinstance(found, formats.layout):
+def _get_layout(name: str) -> constants.layout:
+    found = constants.CONSTANTS.get(name.removeprefix("torch."))
+    if not isinstance(found, constants.layout):
         raise RuntimeError(f"{name} is not a layout")
     return found
 
@@ -105,7 +106,7 @@ _PLAIN_DATA: dict[str, Any] = {
     "torch.Tensor": Tensor,
     "torch.nn.parameter.Parameter": Parameter,
     **{f"torch.{dtype.name}": dtype for dtype in dtypes.ALL},
-    **{f"torch.{name}": constant for name, constant in formats.CONSTANTS.items()},
+    **{f"torch.{name}": constant for name, constant in constants.CONSTANTS.items()},
 }
 
 

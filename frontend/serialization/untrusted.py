@@ -12,9 +12,9 @@ import pickle
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from braze.core.tensor.tensors import Tensor
 from braze.nn.parameter import Parameter
 from braze.storage import TypedStorage
-from braze.tensors import Tensor
 
 DEEPEST = 100
 VISITS_PER_BYTE = 64

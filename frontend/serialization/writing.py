@@ -11,14 +11,14 @@ from collections.abc import Iterable, Iterator
 from types import FunctionType
 from typing import IO, Any
 
-from braze import formats
+from braze.core.tensor import constants
+from braze.core.tensor.pickled_names import own_module
 from braze.ops.reading import realize
-from braze.pickled_names import own_module
 from braze.serialization import legacy_format, zip_format
 from braze.serialization.names import name_in_file, named
 from braze.serialization.options import get_crc32_options
+from braze.serialization.storage_records import bytes_of, kind_of
 from braze.storage import TypedStorage
-from braze.storage_records import bytes_of, kind_of
 
 
 class _Global:
@@ -71,7 +71,7 @@ class _Pickler(pickle._Pickler):
             self.save(_Global(*path))
 
     def reducer_override(self, item: Any) -> Any:
-        if isinstance(item, formats.layout):
+        if isinstance(item, constants.layout):
             return _Global("torch.serialization", "_get_layout"), (f"torch.{item.name}",)
         return NotImplemented
 

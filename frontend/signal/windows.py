@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import braze
+from braze.core.tensor.tensors import Tensor
 from braze.ir import dtypes
 
 
@@ -36,7 +37,8 @@ def _positive(name: str, value: float) -> float:
     return value
 
 
-def general_cosine(M: int, *, a: Sequence[float], sym: bool = True, **options: Any) -> Any:
+def general_cosine(M: int, *, a: Sequence[float], sym: bool = True, **options: Any) -> Tensor:
+    """Make a window that is a weighted sum of cosines."""
     if not a:
         raise ValueError("general_cosine needs at least one coefficient")
 
@@ -46,42 +48,51 @@ def general_cosine(M: int, *, a: Sequence[float], sym: bool = True, **options: A
     return _window(M, sym, shape, **options)
 
 
-def general_hamming(M: int, *, alpha: float = 0.54, sym: bool = True, **options: Any) -> Any:
+def general_hamming(M: int, *, alpha: float = 0.54, sym: bool = True, **options: Any) -> Tensor:
+    """Make a raised cosine window with a chosen pedestal."""
     return general_cosine(M, a=[alpha, 1 - alpha], sym=sym, **options)
 
 
-def hamming(M: int, *, sym: bool = True, **options: Any) -> Any:
+def hamming(M: int, *, sym: bool = True, **options: Any) -> Tensor:
+    """Make a Hamming window."""
     return general_hamming(M, sym=sym, **options)
 
 
-def hann(M: int, *, sym: bool = True, **options: Any) -> Any:
+def hann(M: int, *, sym: bool = True, **options: Any) -> Tensor:
+    """Make a Hann window."""
     return general_hamming(M, alpha=0.5, sym=sym, **options)
 
 
-def blackman(M: int, *, sym: bool = True, **options: Any) -> Any:
+def blackman(M: int, *, sym: bool = True, **options: Any) -> Tensor:
+    """Make a Blackman window."""
     return general_cosine(M, a=[0.42, 0.5, 0.08], sym=sym, **options)
 
 
-def nuttall(M: int, *, sym: bool = True, **options: Any) -> Any:
+def nuttall(M: int, *, sym: bool = True, **options: Any) -> Tensor:
+    """Make Nuttall's four-term window."""
     return general_cosine(M, a=[0.3635819, 0.4891775, 0.1365995, 0.0106411], sym=sym, **options)
 
 
-def bartlett(M: int, *, sym: bool = True, **options: Any) -> Any:
+def bartlett(M: int, *, sym: bool = True, **options: Any) -> Tensor:
+    """Make a triangular window."""
     return _window(M, sym, lambda x, span: 1 - 2 * x.abs() / span, **options)
 
 
-def cosine(M: int, *, sym: bool = True, **options: Any) -> Any:
+def cosine(M: int, *, sym: bool = True, **options: Any) -> Tensor:
+    """Make a window of half a sine wave."""
     return _window(M, sym, lambda x, span: (x * math.pi / (span + 1)).cos(), **options)
 
 
-def gaussian(M: int, *, std: float = 1.0, sym: bool = True, **options: Any) -> Any:
+def gaussian(M: int, *, std: float = 1.0, sym: bool = True, **options: Any) -> Tensor:
+    """Make a bell-shaped window."""
     scale = _positive("std", std)
     return _window(M, sym, lambda x, span: ((x / scale).square() / -2).exp(), **options)
 
 
 def exponential(
     M: int, *, center: float | None = None, tau: float = 1.0, sym: bool = True, **options: Any
-) -> Any:
+) -> Tensor:
+    """Make a window that decays from a centre."""
     if sym and center is not None:
         raise ValueError("a symmetric exponential window cannot have a center")
     scale = _positive("tau", tau)
@@ -95,7 +106,8 @@ def exponential(
     )
 
 
-def kaiser(M: int, *, beta: float = 12.0, sym: bool = True, **options: Any) -> Any:
+def kaiser(M: int, *, beta: float = 12.0, sym: bool = True, **options: Any) -> Tensor:
+    """Make a Kaiser window."""
     if beta < 0:
         raise ValueError(f"beta must not be negative, but is {beta}")
 

@@ -6,11 +6,11 @@ from collections.abc import Callable
 from typing import Any
 
 from braze import ir
-from braze.composite import composite
+from braze.core.recording.composite import composite
+from braze.core.recording.registry import described, takes_out
+from braze.core.tensor.tensors import Tensor
 from braze.ir import Operand, Value, dtypes
 from braze.ops.values import converted, float_type
-from braze.registry import takes_out
-from braze.tensors import Tensor
 
 STEPS_PER_CALL = 8
 Recurrence = Callable[[Value, Value, Value, Value], Value]
@@ -31,7 +31,7 @@ def _family(name: str, first: Callable[[Value], Value], following: Recurrence, s
         result = ir.where(degree < 0, 0, ir.where(ir.eq(degree, 0), 1, current)).to(dtype)
         return [ir.detach(value) for value in (result, earlier, current)]
 
-    def evaluate(x: Any, n: Any) -> Any:
+    def evaluate(x: Any, n: Any) -> Tensor:
         highest = (n.long().max().item() if n.numel() else 0) if isinstance(n, Tensor) else int(n)
         state = None
         for start in range(1, max(highest, 2), STEPS_PER_CALL):
@@ -39,7 +39,8 @@ def _family(name: str, first: Callable[[Value], Value], following: Recurrence, s
         return result
 
     evaluate.__name__ = evaluate.__qualname__ = name
-    return takes_out(evaluate)
+    title = name.replace("_polynomial_", " polynomial ").replace("_", " ").title().replace("Poly", "poly")
+    return takes_out(described(f"Evaluate the {title} of degree `n` at `x`.")(evaluate))
 
 
 def _chebyshev(kind: str, first: Callable[[Value], Value]) -> list[Any]:

@@ -8,15 +8,15 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from braze import generators
 from braze.amp.autocast_mode import restored
-from braze.autograd.engine import check_version, saved_tensors
-from braze.autograd.packing import Enough, Hooks, Packed, using
-from braze.autograd.tape import Entry, next_rank, output_edge
-from braze.modes import enable_grad, modes, no_grad
-from braze.recording import edge_of
+from braze.core.backward.engine import check_version, saved_tensors
+from braze.core.recording.applying import edge_of
+from braze.core.recording.packing import Enough, Hooks, Packed, using
+from braze.core.tensor.modes import enable_grad, modes, no_grad
+from braze.core.tensor.tape import Entry, next_rank, output_edge
+from braze.core.tensor.tensors import Tensor, alias
+from braze.ops.random import generators
 from braze.runtime.realize import settle
-from braze.tensors import Tensor, alias
 from braze.utils.nested import tensors_in
 
 _early_stop: contextvars.ContextVar[bool | None] = contextvars.ContextVar("early_stop", default=None)

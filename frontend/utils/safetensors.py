@@ -11,9 +11,9 @@ from typing import Any
 
 import safetensors.numpy
 
-from braze import sharing
-from braze.devices import DeviceLike, device_name
-from braze.tensors import Tensor
+from braze.core.recording import host_memory
+from braze.core.tensor.devices import DeviceLike, device_name
+from braze.core.tensor.tensors import Tensor
 
 
 def _arrays(tensors: Mapping[str, Tensor]) -> dict[str, Any]:
@@ -21,7 +21,7 @@ def _arrays(tensors: Mapping[str, Tensor]) -> dict[str, Any]:
         if not isinstance(tensor, Tensor):
             raise ValueError(f"save_file: {name!r} must be a tensor, not {type(tensor).__name__}")
     # The package writes whatever lies at an array's address, whatever its strides.
-    return {name: sharing.read(tensor).copy("C") for name, tensor in tensors.items()}
+    return {name: host_memory.read(tensor).copy("C") for name, tensor in tensors.items()}
 
 
 def save_file(
@@ -38,6 +38,6 @@ def load_file(
 
     where = device_name(device)
     return {
-        name: sharing.from_array(array, device=where)
+        name: host_memory.from_array(array, device=where)
         for name, array in safetensors.numpy.load_file(filename, **options).items()
     }

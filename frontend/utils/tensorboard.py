@@ -7,9 +7,9 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from braze import sharing
+from braze.core.recording import host_memory
+from braze.core.tensor.tensors import Tensor
 from braze.ir import dtypes
-from braze.tensors import Tensor
 from braze.utils.nested import map_tensors
 
 try:
@@ -19,7 +19,7 @@ except ImportError as error:
 
 
 def _array(tensor: Tensor) -> Any:
-    return sharing.read(tensor.float() if tensor.dtype is dtypes.bfloat16 else tensor).copy()
+    return host_memory.read(tensor.float() if tensor.dtype is dtypes.bfloat16 else tensor).copy()
 
 
 def _taking_tensors(add: Callable[..., Any]) -> Callable[..., Any]:

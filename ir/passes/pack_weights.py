@@ -29,15 +29,15 @@ def pack_weights(graph: Graph, donated: Sequence[int], panel: int | None) -> Gra
     """A device with no `panel` packs nothing."""
     if panel is None or not (products := [node for node in graph.nodes if _gains(node, panel)]):
         return graph
-    steady = {x: i for i, x in enumerate(graph.inputs) if x.attributes.get("steady") and i not in donated}
-    origins = _sole_origins(graph) if steady else {}
+    weights = {x: i for i, x in enumerate(graph.inputs) if x.attributes.get("is_weight") and i not in donated}
+    origins = _sole_origins(graph) if weights else {}
     sharers: dict[Value, list[Value]] = {}
     for node in products:
         sharers.setdefault(node.operands[1], []).append(node)
     for right, users in sharers.items():
         weight = origins.get(right)
-        if weight in steady and hint(right.numel()) <= MOST_GROWTH * hint(weight.numel()):
-            preparation = Preparation(steady[weight], Graph([weight], (), [_panels(right, panel)]).copy())
+        if weight in weights and hint(right.numel()) <= MOST_GROWTH * hint(weight.numel()):
+            preparation = Preparation(weights[weight], Graph([weight], (), [_panels(right, panel)]).copy())
             packed = parameter(preparation.graph.outputs[0].shape, right.dtype)
             graph.inputs, graph.preparations = (*graph.inputs, packed), (*graph.preparations, preparation)
         elif len(users) >= FEWEST_SHARERS:

@@ -106,8 +106,8 @@ def check(x: Value, failed: Value, complaint: Complaint, shown: Value | int = 0,
     """Return `x`, and raise `complaint` when it is computed if any element of `failed` is true."""
     offenders = where(failed, maximum(shown, PASSED + 1).to(dtypes.int64), PASSED)
     operands = [offenders, *([range_check.pop("index")] if range_check else [])]
-    verdict = Value(CHECK, operands, (), dtypes.int64, complaint=complaint, **range_check)
-    return Value(AFTER, (x, verdict), x.shape, x.dtype)
+    outcome = Value(CHECK, operands, (), dtypes.int64, complaint=complaint, **range_check)
+    return Value(AFTER, (x, outcome), x.shape, x.dtype)
 
 
 def checked_index(

@@ -22,7 +22,7 @@ from braze.runtime import cores
 from braze.runtime.collectives import environment, job, output
 from braze.runtime.collectives.progress import DistError
 
-# What MPICH and its kin, Open MPI and PMIx launchers set.
+# What MPICH and its derivatives, Open MPI and PMIx launchers set.
 RANK_VARIABLES = ("PMI_RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK")
 SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
 # Launchers send these to a rank's whole process group, so the rank gets its own.

@@ -26,9 +26,9 @@ def in_pieces(
     shares: int = 1,
     carried: DTypeLike = np.uint8,
 ) -> Steps:
-    """Run a collective on each stretch of shares of `length` elements, which travel as type `carried`.
+    """Run a collective on each piece of shares of `length` elements, which travel as type `carried`.
 
-    Each array holds either one share or, on some rank, `shares` of them. `start` takes the two stretches.
+    Each array holds either one share or, on some rank, `shares` of them. `start` takes the two pieces.
     """
     step = max(PIECE_BYTES // (shares * np.dtype(carried).itemsize), 1)
     for first in range(0, length, step):

@@ -1,4 +1,4 @@
-"""Plans on the CPU: a table runs each stretch of their kernels in one native call."""
+"""Plans on the CPU: a table runs each batch of their kernels in one native call."""
 
 from __future__ import annotations
 
@@ -129,7 +129,7 @@ class _Launch:
                 kernel: x for kernel, x in self.entries.items() if not plan.codes[kernel].interface.symbols
             }
             plan.fixed_entries, plan.latest_layout = fixed, layout
-        checked, rest = completion.stretches(plan.memory.steps, lambda kernel: self.entries[kernel][0])
+        checked, rest = completion.batches(plan.memory.steps, lambda kernel: self.entries[kernel][0])
         self.actions: list[tuple[bytes | None, Any]] = [
             (None, s[0]) if isinstance(s[0], HostStep) else (self.table(s), s) for s in checked
         ]
@@ -142,9 +142,9 @@ class _Launch:
         grain = 0
         if self.threads > 1 and items > 1 and items * work >= THREADED_WORK:
             grain = max(min(GRAIN_WORK // work, -(-items // self.threads)), items // (16 * self.threads), 1)
-        verdict = -1 if kernel.check is None else code.interface.storages.index(kernel.writes[0])
+        outcome = -1 if kernel.check is None else code.interface.storages.index(kernel.writes[0])
         arguments = self.frame.arguments(code.interface)
-        words = [self.plan.loaded[kernel].addresses["kernel"], items, grain, verdict, len(arguments)]
+        words = [self.plan.loaded[kernel].addresses["kernel"], items, grain, outcome, len(arguments)]
         words += itertools.chain.from_iterable(arguments)
         return items * work, struct.pack(f"{len(words)}q", *words)
 
@@ -171,8 +171,8 @@ class _Launch:
             failed = pool.run(table, frame, pool.pointer)
             counters.kernels_launched += len(steps)
             if failed >= 0:
-                verdict = ctypes.c_int64.from_address(layout.address(frame, steps[failed].writes[0]))
-                raise layout.failure(steps[failed], verdict.value)
+                outcome = ctypes.c_int64.from_address(layout.address(frame, steps[failed].writes[0]))
+                raise layout.failure(steps[failed], outcome.value)
         counters.kernels_launched += self.rest_kernels
         outputs = completion.Unfinished(map(inputs.__getitem__, layout.outputs))
         outputs.needs = self, arena, inputs

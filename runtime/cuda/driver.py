@@ -29,7 +29,7 @@ def _after_fork() -> None:
     _forked = True
     # A data loader's worker must not take up the GPU work that its parent had pending.
     this_thread.pending.log.clear()
-    this_thread.pending.dormant.clear()
+    this_thread.pending.passed_over.clear()
 
 
 def _checked(name: str, result: Any, *outputs: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Plans on a GPU. The host waits only where it must: to read a check's verdict, or to run a NumPy step."""
+"""Plans on a GPU. The host waits only where it must: to read a check's outcome, or to run a NumPy step."""
 
 from __future__ import annotations
 
@@ -59,14 +59,14 @@ class CudaPlan(triton_plans.TritonPlan):
     def __init__(self, executor: CudaExecutor, graph: Graph, donated: Sequence[int]) -> None:
         from braze.runtime.cuda import launches
 
-        self.device_memory, self.gpu, self.stretch = executor.memory, executor.gpu, launches.Stretch
+        self.device_memory, self.gpu, self.batch = executor.memory, executor.gpu, launches.Batch
         self.capability = self.gpu.capability
         super().__init__(graph, donated, executor.tuner)
         self.functions = {step: launches.load(self.gpu, code.source) for step, code in self.codes.items()}
 
     def bind(self, sizes: Mapping[str, int]) -> Launch:
         layout, memory = Frame(self.memory, sizes, triton_plans.ALIGNMENT), self.device_memory
-        # Each stretch of kernels, and the step after it that the host must see to.
+        # Each batch of kernels, and the step after it that the host must see to.
         actions: list[tuple[Any, Kernel | HostStep | None]] = []
         kernels = []
         for step in [*self.memory.steps, None]:
@@ -74,7 +74,7 @@ class CudaPlan(triton_plans.TritonPlan):
             if isinstance(step, Kernel) and (programs := evaluate(self.codes[step].programs, sizes)):
                 kernels.append((self.functions[step], programs, layout.arguments(self.codes[step].interface)))
             if step is None or is_fallible(step):
-                actions.append((self.stretch(self.gpu, kernels) if kernels else None, step))
+                actions.append((self.batch(self.gpu, kernels) if kernels else None, step))
                 kernels = []
 
         def run(inputs: list[Buffer], numbers: Sequence[Any]) -> list[Buffer]:
@@ -82,24 +82,24 @@ class CudaPlan(triton_plans.TritonPlan):
             inputs += map(memory.allocate, layout.fresh_bytes)
             arena = memory.allocate(layout.arena_bytes)
             frame = layout.pack(0, arena.address, *(buffer.address for buffer in inputs), *numbers)
-            for stretch, step in actions:
-                if stretch is not None:
-                    stretch.run(np.frombuffer(frame, np.int64))
-                    counters.kernels_launched += len(stretch.kernels)
+            for batch, step in actions:
+                if batch is not None:
+                    batch.run(np.frombuffer(frame, np.int64))
+                    counters.kernels_launched += len(batch.kernels)
                 if isinstance(step, HostStep):
                     run_host_step(step, layout, frame, memory.read, memory.write)
                 elif step is not None:
-                    verdict = memory.read(layout.address(frame, step.writes[0]), 8).view(np.int64).item()
-                    if verdict != PASSED:
-                        raise layout.failure(step, verdict)
+                    outcome = memory.read(layout.address(frame, step.writes[0]), 8).view(np.int64).item()
+                    if outcome != PASSED:
+                        raise layout.failure(step, outcome)
             return [inputs[position] for position in layout.outputs]
 
         return run
 
     def stepper(self, sizes: Mapping[str, int]) -> Stepper:
         layout, memory = Frame(self.memory, sizes, triton_plans.ALIGNMENT), self.device_memory
-        stretches = {
-            step: self.stretch(self.gpu, [(self.functions[step], programs, layout.arguments(code.interface))])
+        batches = {
+            step: self.batch(self.gpu, [(self.functions[step], programs, layout.arguments(code.interface))])
             for step, code in self.codes.items()
             if (programs := evaluate(code.programs, sizes))
         }
@@ -108,8 +108,8 @@ class CudaPlan(triton_plans.TritonPlan):
             self.gpu.synchronize()
 
         def launch(kernel: Kernel, frame: bytes) -> None:
-            if kernel in stretches:
-                stretches[kernel].run(np.frombuffer(frame, np.int64))
+            if kernel in batches:
+                batches[kernel].run(np.frombuffer(frame, np.int64))
                 wait()
 
         return Stepper(self.memory, layout, launch, wait, memory.allocate, memory.read, memory.write)

@@ -1,4 +1,4 @@
-"""Loaded kernels, and stretches of them that launch one by one at first and then replay as a CUDA graph."""
+"""Loaded kernels, and batches of them that launch one by one at first and then replay as a CUDA graph."""
 
 from __future__ import annotations
 
@@ -55,7 +55,7 @@ load = functools.lru_cache(LOADED_KERNELS)(Function)
 KernelLaunch: TypeAlias = tuple[Function, int, list[tuple[int, int]]]
 
 
-class Stretch:
+class Batch:
     """Kernels to run in order, with nothing for the host to do between them."""
 
     def __init__(

@@ -87,11 +87,11 @@ class Tuner:
         words += [0] * len(interface.numbers) + [hint(symbol.index) for symbol in interface.symbols]
         launch = (launches.load(gpu, code.source), hint(code.programs), [(ZERO_SLOT, word) for word in words])
         # As a graph, so that Python's time between launches does not count.
-        stretch = launches.Stretch(gpu, [launch] * TIMED_RUNS, runs_before_graph=0)
+        batch = launches.Batch(gpu, [launch] * TIMED_RUNS, runs_before_graph=0)
         begin, end = gpu.call("cuEventCreate", 0), gpu.call("cuEventCreate", 0)
         for event in (begin, end):
-            gpu.when_dead(stretch, "cuEventDestroy", event)
-            stretch.run(np.zeros(1, np.int64))
+            gpu.when_dead(batch, "cuEventDestroy", event)
+            batch.run(np.zeros(1, np.int64))
             gpu.call("cuEventRecord", event, gpu.stream)
         gpu.synchronize()
         milliseconds: float = gpu.call("cuEventElapsedTime", begin, end)

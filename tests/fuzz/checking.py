@@ -11,7 +11,7 @@ import pytest
 import torch
 
 import braze
-from braze import sharing
+from braze.core.recording import host_memory
 from braze.ir.passes import pipeline
 from braze.ir.passes.plan_memory import MemoryPlan
 from braze.runtime import executors, realize, settings, threads
@@ -40,7 +40,7 @@ def configured(backend, script):
         patch.setattr(executor, "GRAIN_WORK", 0)
         if script.about_state:
             # Nor would they reach what is done for large memory.
-            patch.setattr(sharing, "SNAPSHOT_BYTES", 128)
+            patch.setattr(host_memory, "SNAPSHOT_BYTES", 128)
             patch.setattr(realize, "WATCHED_BYTES", 64 << 10)
         forget()
         try:

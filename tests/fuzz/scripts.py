@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from braze import sharing
+from braze.core.recording import host_memory
 from tests.fuzz import state_names
 
 SPECIAL = [0.0, -0.0, 1.0, -1.0, 0.5, math.inf, -math.inf, math.nan, 1e30, -1e-30, 1e-40, 65504.0, 100.0]
@@ -84,7 +84,7 @@ def namespace(library, sizes, readings, about_state=False):
         if isinstance(x, torch.Tensor):
             values = (x.detach().double() if "float" in dtype else x).numpy()
         else:
-            values = x if isinstance(x, np.ndarray) else sharing.read(x)
+            values = x if isinstance(x, np.ndarray) else host_memory.read(x)
         values = np.array(values, np.float64 if "float" in dtype else np.int64).reshape(-1)
         readings.append((names["line"], dtype, tuple(x.shape), values))
 

@@ -13,12 +13,12 @@ import braze
 import braze.nn.functional as F
 from braze.backends.triton import compiler
 from braze.backends.triton.interpreter import interpret
+from braze.core.recording.host_memory import dense_node
 from braze.ir.kernel import Form, Kernel
 from braze.ir.passes.pipeline import simplified
 from braze.ir.primitives.elementwise import philox_rounds
 from braze.runtime import plans, realize, settings, triton_plans
 from braze.runtime.cuda import launches
-from braze.sharing import dense_node
 from tests.gpu.kernel_cases import by_hand, causal, with_gradients
 
 SHARED_LIMITS = {80: 166912, 90: 232448}
@@ -192,7 +192,7 @@ def test_the_interpreter_stops_a_kernel_that_leaves_its_buffers():
 
 def test_philox_is_the_same_in_every_backend():
     assert philox_rounds(0, 0) == 0x6627E8D5E169C58D  # Random123's known answer for a zero key and counter.
-    bits = braze.composite.composite(_philox_of)
+    bits = braze.extend.composite(_philox_of)
     counters = np.array([0, 1, 1 << 40, 12345])
     expected = philox_rounds(np.int64(-987654321987), counters)
     pending = bits(braze.tensor(counters), -987654321987)

@@ -14,7 +14,7 @@ import pytest
 import braze
 from braze import ir, nn
 from braze.backends.triton import writer
-from braze.composite import composite
+from braze.core.recording.composite import composite
 from braze.ir import Value, dtypes
 from braze.ir.primitives import elementwise
 from braze.ops import dlpack

@@ -41,8 +41,6 @@ from braze.nn.functional.resampling import (
     affine_grid, grid_sample, interpolate, upsample, upsample_bilinear, upsample_nearest,
 )  # fmt: skip
 from braze.nn.functional.windows import fold, unfold
+from braze.core.recording import registry as _registry
 
-# Checkpoints of whole models name these functions, and must do so as PyTorch does.
-for _name, _function in list(globals().items()):
-    if getattr(_function, "__module__", "").startswith(f"{__name__}."):
-        _function.__module__, _function.__qualname__ = __name__, _name
+_registry.publish_module(globals())

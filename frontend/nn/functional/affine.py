@@ -2,14 +2,26 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from braze import ir
-from braze.composite import composite
+from braze.core.recording.composite import composite
+from braze.core.recording.saving import Saves
+from braze.core.tensor.layout import Layout
 from braze.ir import Value
 from braze.nn.functional.common import same_dtype
 
 
-@composite(autocast="low")
+def _linear_saves(layouts: Sequence[Layout], position: int) -> Saves:
+    """PyTorch multiplies a transposed weight by the input as a matrix, which may be a copy."""
+    layout = layouts[position]
+    viewed = Saves.UNSTATED if position == 0 and len(layout.shape) == 2 else Saves.VIEWS
+    return viewed | Saves.INPUTS if layout.contiguous or len(layout.shape) <= 2 else viewed
+
+
+@composite(autocast="low", saves=_linear_saves)
 def linear(input: Value, weight: Value, bias: Value | None = None) -> Value:
+    """Compute input @ weight.T + bias."""
     if weight.ndim not in (1, 2):
         raise RuntimeError(f"the weight must have 1 or 2 dimensions, not shape {list(weight.shape)}")
     same_dtype(input, bias)
@@ -17,8 +29,9 @@ def linear(input: Value, weight: Value, bias: Value | None = None) -> Value:
     return (result if bias is None else result + bias.expand(result.shape)).to(input.dtype)
 
 
-@composite(autocast="low")
+@composite(autocast="low", saves=Saves.VIEWS)
 def bilinear(input1: Value, input2: Value, weight: Value, bias: Value | None = None) -> Value:
+    """Compute input1 @ weight[k] @ input2 + bias[k] for each output k."""
     if input1.shape[:-1] != input2.shape[:-1] or weight.shape[1:] != input1.shape[-1:] + input2.shape[-1:]:
         raise RuntimeError(f"inputs {input1.shape} and {input2.shape} do not fit the weight {weight.shape}")
     same_dtype(input1, input2, bias)

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-import inspect
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import braze
-from braze import ir, result_orders
-from braze.composite import composite
+from braze import ir
+from braze.core.recording import result_strides
+from braze.core.recording.composite import composite, definition_of
+from braze.core.recording.saving import Saves
+from braze.core.tensor.layout import Layout
+from braze.core.tensor.tensors import Tensor
 from braze.ir import Operand, Value, dtypes
 from braze.nn.functional.activation import softmax
 from braze.nn.functional.common import floating, same_dtype
 from braze.nn.functional.dropouts import dropout
 from braze.nn.functional.rearranging import pad
-from braze.tensors import Tensor
 
 
 def _softmax(scores: Value, empty_rows_are_zero: bool) -> Value:
@@ -35,7 +38,13 @@ def _shared_heads(x: Value, heads: ir.Index) -> Value:
     return repeated.reshape((*lead, heads, length, width))
 
 
-@composite(name="scaled_dot_product_attention", autocast="low")
+def _attention_saves(layouts: Sequence[Layout], position: int) -> Saves:
+    if len(layouts[0].shape) == 4:  # PyTorch's fused kernel.
+        return Saves.UNSTATED
+    return Saves.VIEWS if position == 2 else Saves.COPIES
+
+
+@composite(name="scaled_dot_product_attention", autocast="low", saves=_attention_saves)
 def _attention(
     query: Value, key: Value, value: Value, mask: Value | None, kept: Value | None, boost: Operand | None,
     causal: bool, scale: Operand | None, grouped: bool, with_weights: bool,
@@ -71,8 +80,12 @@ def _attention(
 
 
 _attention_like_query = composite(
-    name="scaled_dot_product_attention", keeps_layout=result_orders.like_first, autocast="low"
-)(inspect.unwrap(_attention))
+    definition_of(_attention),
+    name="scaled_dot_product_attention",
+    keeps_layout=result_strides.like_first,
+    autocast="low",
+    saves=_attention_saves,
+)
 
 
 def _is_flash(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, grouped: bool) -> bool:
@@ -100,7 +113,8 @@ def _dropout_mask(query: Tensor, key: Tensor, p: float, grouped: bool) -> tuple[
 def scaled_dot_product_attention(
     query: Tensor, key: Tensor, value: Tensor, attn_mask: Tensor | None = None, dropout_p: float = 0.0,
     is_causal: bool = False, scale: float | None = None, enable_gqa: bool = False,
-) -> Any:  # fmt: skip
+) -> Tensor:  # fmt: skip
+    """Average the values by the softmax of each query's scaled products with the keys."""
     kept, boost = _dropout_mask(query, key, dropout_p, enable_gqa)
     attend = (
         _attention_like_query
@@ -157,6 +171,7 @@ def multi_head_attention_forward(
     static_v: Any = None, average_attn_weights: bool = True, is_causal: bool = False, *,
     batch_first: bool = False,
 ) -> tuple[Any, Any]:  # fmt: skip
+    """Project queries, keys and values, attend in each head, and project the result."""
     if static_k is not None or static_v is not None:
         raise NotImplementedError("multi_head_attention_forward: static_k and static_v are not supported")
     width, batched = embed_dim_to_check, query.ndim == 3
@@ -181,7 +196,7 @@ def multi_head_attention_forward(
             else in_proj_weight.chunk(3)
         )
         biases = (None,) * 3 if in_proj_bias is None else in_proj_bias.chunk(3)
-        projected = map(linear, (query, key, value), weights, biases)
+        projected = tuple(map(linear, (query, key, value), weights, biases))
     order = (0, 2, 1, 3) if batch_first and batched else (1, 2, 0, 3)
     q, k, v = (
         x.view(x.shape[0], x.shape[1] if batched else 1, num_heads, width // num_heads).permute(order)

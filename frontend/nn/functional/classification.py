@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Sequence
 
-import braze
 from braze import ir
+from braze.core.recording.saving import Saves
+from braze.core.tensor.layout import Layout
+from braze.core.tensor.tensors import Tensor
 from braze.ir import Operand, Value, dtypes
 from braze.nn.functional.activation import logsigmoid
 from braze.nn.functional.common import along, at_least, floating, same_dtype, take
 from braze.nn.functional.reduction import Flag, chosen_reduction, loss, reduced
-from braze.tensors import Tensor
+from braze.ops.mathematics import xlogy
 
 
 def _class_dim(input: Value, weight: Value | None) -> int:
@@ -70,11 +72,16 @@ def _nll_loss(input: Value, target: Value, weight: Value | None, ignore_index: i
 def nll_loss(
     input: Tensor, target: Tensor, weight: Tensor | None = None, size_average: Flag = None,
     ignore_index: int = -100, reduce: Flag = None, reduction: str = "mean",
-) -> Any:  # fmt: skip
+) -> Tensor:  # fmt: skip
+    """Take the negated log-probability of each target class."""
     return _nll_loss(input, target, weight, ignore_index, chosen_reduction(size_average, reduce, reduction))
 
 
-@loss
+def _cross_entropy_saves(layouts: Sequence[Layout], position: int) -> Saves:
+    return Saves.UNSTATED if position else Saves.COPIES
+
+
+@loss(saves=_cross_entropy_saves)
 def _cross_entropy(
     input: Value,
     target: Value,
@@ -110,7 +117,8 @@ def _cross_entropy(
 def cross_entropy(
     input: Tensor, target: Tensor, weight: Tensor | None = None, size_average: Flag = None,
     ignore_index: int = -100, reduce: Flag = None, reduction: str = "mean", label_smoothing: float = 0.0,
-) -> Any:  # fmt: skip
+) -> Tensor:  # fmt: skip
+    """Score logits against class indices or class probabilities."""
     if not 0 <= label_smoothing <= 1:
         raise RuntimeError(f"cross_entropy: label_smoothing must be between 0 and 1, not {label_smoothing}")
     reduction = chosen_reduction(size_average, reduce, reduction)
@@ -122,7 +130,7 @@ def _check_same_shape(input: Value, target: Value) -> None:
         raise ValueError(f"the target's size {list(target.shape)} must be the input's, {list(input.shape)}")
 
 
-@loss
+@loss(saves=Saves.INPUTS)
 def _binary_cross_entropy(input: Value, target: Value, weight: Value | None, reduction: str) -> Value:
     def rule(grad: Value, out: Value, p: Value, y: Value) -> list[Value]:
         return [grad * (p - y) / at_least((1 - p) * p, 1e-12), grad * (ir.log1p(-p) - ir.log(p))]
@@ -142,11 +150,12 @@ def _binary_cross_entropy(input: Value, target: Value, weight: Value | None, red
 def binary_cross_entropy(
     input: Tensor, target: Tensor, weight: Tensor | None = None, size_average: Flag = None,
     reduce: Flag = None, reduction: str = "mean",
-) -> Any:  # fmt: skip
+) -> Tensor:  # fmt: skip
+    """Score probabilities against targets between 0 and 1."""
     return _binary_cross_entropy(input, target, weight, chosen_reduction(size_average, reduce, reduction))
 
 
-@loss
+@loss(saves=Saves.INPUTS)
 def _binary_cross_entropy_with_logits(
     input: Value, target: Value, weight: Value | None, pos_weight: Value | None, reduction: str
 ) -> Value:
@@ -164,7 +173,8 @@ def _binary_cross_entropy_with_logits(
 def binary_cross_entropy_with_logits(
     input: Tensor, target: Tensor, weight: Tensor | None = None, size_average: Flag = None,
     reduce: Flag = None, reduction: str = "mean", pos_weight: Tensor | None = None,
-) -> Any:  # fmt: skip
+) -> Tensor:  # fmt: skip
+    """Score logits against targets between 0 and 1, with no overflow."""
     reduction = chosen_reduction(size_average, reduce, reduction)
     return _binary_cross_entropy_with_logits(input, target, weight, pos_weight, reduction)
 
@@ -172,7 +182,7 @@ def binary_cross_entropy_with_logits(
 @loss
 def _kl_div(input: Value, target: Value, reduction: str, log_target: bool) -> Value:
     x, y, dtype = floating(input), floating(target), ir.result_type(input, target)
-    losses = ir.exp(y) * (y - x) if log_target else braze.xlogy(y, y) - y * x
+    losses = ir.exp(y) * (y - x) if log_target else xlogy(y, y) - y * x
     if reduction == "batchmean":
         return (losses.sum() / (input.shape[0] if input.ndim else 1)).to(dtype)
     return reduced(losses, reduction, dtype)
@@ -181,5 +191,6 @@ def _kl_div(input: Value, target: Value, reduction: str, log_target: bool) -> Va
 def kl_div(
     input: Tensor, target: Tensor, size_average: Flag = None, reduce: Flag = None, reduction: str = "mean",
     log_target: bool = False,
-) -> Any:  # fmt: skip
+) -> Tensor:  # fmt: skip
+    """Measure how far log-probabilities are from a target distribution."""
     return _kl_div(input, target, chosen_reduction(size_average, reduce, reduction), log_target)

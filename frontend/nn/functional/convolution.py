@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from braze import ir, result_orders
-from braze.composite import composite
+from braze import ir
+from braze.core.recording import result_strides
+from braze.core.recording.composite import composite
+from braze.core.recording.registry import described
+from braze.core.recording.saving import Saves
+from braze.core.tensor.layout import Layout
 from braze.ir import Value, Windows
 from braze.nn.functional.common import along, check_rank, per_dimension, same_dtype
 from braze.nn.functional.windows import sliding
@@ -37,8 +41,19 @@ def _finished(result: Value, input: Value, bias: Value | None) -> Value:
     return result if result.ndim == input.ndim else result.squeeze(0)
 
 
+def _convolution_saves(layouts: Sequence[Layout], position: int) -> Saves:
+    """PyTorch may save a padded copy of the image."""
+    return Saves.INPUTS if position == 1 else Saves.UNSTATED
+
+
 def _convolution(rank: int) -> Callable[..., Any]:
-    @composite(name=f"conv{rank}d", keeps_layout=rank == 2 and result_orders.convolved, autocast="low")
+    @composite(
+        name=f"conv{rank}d",
+        keeps_layout=rank == 2 and result_strides.convolved,
+        autocast="low",
+        saves=_convolution_saves,
+    )
+    @described(f"Slide filters over a batch of {rank}-D signals.")
     def convolution(
         input: Value, weight: Value, bias: Value | None = None, stride: Any = 1, padding: Any = 0,
         dilation: Any = 1, groups: int = 1,
@@ -60,8 +75,12 @@ def _convolution(rank: int) -> Callable[..., Any]:
 
 def _transposed_convolution(rank: int) -> Callable[..., Any]:
     @composite(
-        name=f"conv_transpose{rank}d", keeps_layout=rank == 2 and result_orders.convolved, autocast="low"
+        name=f"conv_transpose{rank}d",
+        keeps_layout=rank == 2 and result_strides.convolved,
+        autocast="low",
+        saves=_convolution_saves,
     )
+    @described(f"Spread each element through filters, as the gradient of `conv{rank}d` does.")
     def transposed_convolution(
         input: Value, weight: Value, bias: Value | None = None, stride: Any = 1, padding: Any = 0,
         output_padding: Any = 0, groups: int = 1, dilation: Any = 1,

@@ -7,10 +7,10 @@ from typing import Any
 
 import braze
 from braze import ir
-from braze.composite import composite
+from braze.core.recording.composite import composite
+from braze.core.tensor.tensors import Tensor
 from braze.ir import Value
 from braze.nn.functional.rearranging import pad
-from braze.tensors import Tensor
 
 # A finite stand-in for the logarithm of zero, whose differences and gradients are never NaN.
 IMPOSSIBLE = -1e30
@@ -30,7 +30,8 @@ def _advanced(paths: Value, emitted: Value, may_skip: Value, running: Value) -> 
 def ctc_loss(
     log_probs: Tensor, targets: Tensor, input_lengths: Any, target_lengths: Any, blank: int = 0,
     reduction: str = "mean", zero_infinity: bool = False,
-) -> Any:  # fmt: skip
+) -> Tensor:  # fmt: skip
+    """Score sequences of log-probabilities against labels, over every alignment."""
     if reduction not in ("none", "mean", "sum"):
         raise ValueError(f"{reduction} is not a valid value for reduction")
     x = log_probs.unsqueeze(1) if log_probs.ndim == 2 else log_probs

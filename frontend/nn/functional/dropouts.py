@@ -6,11 +6,11 @@ from typing import Any
 
 import braze
 from braze import ir
-from braze.aliasing import in_place
-from braze.composite import composite
+from braze.core.recording.composite import composite
+from braze.core.recording.writes import in_place
+from braze.core.tensor.tensors import Tensor
 from braze.ir import Operand, Value
 from braze.nn.functional.activation import SELU_ALPHA, SELU_SCALE
-from braze.tensors import Tensor
 
 
 @composite(name="dropout", keeps_layout=True)
@@ -48,29 +48,35 @@ def _drop(
     return (in_place(function, "dropout_") if inplace else function)(input, kept.bernoulli_(1 - p), setting)
 
 
-def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Any:
+def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
+    """In training, zero each element with probability `p`, and scale the rest up."""
     return _drop(input, p, training, inplace)
 
 
-def dropout1d(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Any:
+def dropout1d(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
+    """Apply `dropout` to whole channels of sequences."""
     if input.ndim not in (2, 3):
         raise RuntimeError(f"dropout1d: expected a 2D or 3D input, not shape {list(input.shape)}")
     return _drop(input, p, training, inplace, input.ndim - 1)
 
 
-def dropout2d(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Any:
+def dropout2d(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
+    """Apply `dropout` to whole channels of images."""
     return _drop(input, p, training, inplace, 2)
 
 
-def dropout3d(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Any:
+def dropout3d(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
+    """Apply `dropout` to whole channels of volumes."""
     return _drop(input, p, training, inplace, 2 if input.ndim == 5 else 1)
 
 
-def alpha_dropout(input: Tensor, p: float = 0.5, training: bool = False, inplace: bool = False) -> Any:
+def alpha_dropout(input: Tensor, p: float = 0.5, training: bool = False, inplace: bool = False) -> Tensor:
+    """Drop elements in the way that keeps `selu`'s mean and variance."""
     return _drop(input, p, training, inplace, alpha=True)
 
 
 def feature_alpha_dropout(
     input: Tensor, p: float = 0.5, training: bool = False, inplace: bool = False
-) -> Any:
+) -> Tensor:
+    """Apply `alpha_dropout` to whole channels."""
     return _drop(input, p, training, inplace, 2, alpha=True)

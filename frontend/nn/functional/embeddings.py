@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import braze
 from braze import ir
-from braze.composite import composite
+from braze.core.recording.composite import composite
+from braze.core.tensor.modes import no_grad
+from braze.core.tensor.tensors import Tensor
 from braze.ir import Index, Value, dtypes
-from braze.modes import no_grad
 from braze.nn.functional.common import take
-from braze.tensors import Tensor
 
 
 def _rows(input: Value, weight: Value, error: type[Exception]) -> Value:
@@ -59,7 +57,8 @@ def _prepare(input: Tensor, weight: Tensor, max_norm: float | None, norm_type: f
 def embedding(
     input: Tensor, weight: Tensor, padding_idx: int | None = None, max_norm: float | None = None,
     norm_type: float = 2.0, scale_grad_by_freq: bool = False, sparse: bool = False,
-) -> Any:  # fmt: skip
+) -> Tensor:  # fmt: skip
+    """Look up a row of `weight` for each index."""
     if sparse or max_norm is not None:
         _prepare(input, weight, max_norm, norm_type, sparse)
     if padding_idx is not None:
@@ -125,7 +124,8 @@ def embedding_bag(
     norm_type: float = 2, scale_grad_by_freq: bool = False, mode: str = "mean", sparse: bool = False,
     per_sample_weights: Tensor | None = None, include_last_offset: bool = False,
     padding_idx: int | None = None,
-) -> Any:  # fmt: skip
+) -> Tensor:  # fmt: skip
+    """Look up rows of `weight`, and take the sum, mean or maximum of each bag."""
     if scale_grad_by_freq:
         raise NotImplementedError("embedding_bag: scale_grad_by_freq is not supported")
     if input.dtype.is_floating_point and weight.dtype is dtypes.int64:
@@ -146,7 +146,8 @@ def _one_hot(tensor: Value, count: Index) -> Value:
     return ir.eq(index.unsqueeze(-1), ir.iota((count,))).to(dtypes.int64)
 
 
-def one_hot(tensor: Tensor, num_classes: int = -1) -> Any:
+def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
+    """Turn each index into a row with a single 1."""
     if num_classes == -1:
         if tensor.numel() == 0:
             raise RuntimeError("one_hot: cannot infer the number of classes from an empty tensor")

@@ -7,12 +7,12 @@ from typing import Any
 
 import braze
 from braze import ir
+from braze.core.tensor.tensors import Tensor
 from braze.ir import Operand, Value, dtypes
 from braze.nn.functional.activation import logsigmoid
 from braze.nn.functional.common import floating, take
 from braze.nn.functional.distance import pairwise_distance
 from braze.nn.functional.reduction import Flag, chosen_reduction, loss, reduced
-from braze.tensors import Tensor
 
 
 @loss
@@ -22,14 +22,16 @@ def _reduced(losses: Value, reduction: str) -> Value:
 
 def soft_margin_loss(
     input: Tensor, target: Tensor, size_average: Flag = None, reduce: Flag = None, reduction: str = "mean"
-) -> Any:
+) -> Tensor:
+    """Compute log(1 + exp(-target * input)), for targets of 1 and -1."""
     return _reduced(-logsigmoid(input * target), chosen_reduction(size_average, reduce, reduction))
 
 
 def multilabel_soft_margin_loss(
     input: Tensor, target: Tensor, weight: Tensor | None = None, size_average: Flag = None,
     reduce: Flag = None, reduction: str = "mean",
-) -> Any:  # fmt: skip
+) -> Tensor:  # fmt: skip
+    """Average the binary cross entropy of each class's logit."""
     losses = -(target * logsigmoid(input) + (1 - target) * logsigmoid(-input))
     losses = (losses if weight is None else losses * weight).sum(-1) / input.shape[-1]
     return _reduced(losses, chosen_reduction(size_average, reduce, reduction))
@@ -38,7 +40,8 @@ def multilabel_soft_margin_loss(
 def hinge_embedding_loss(
     input: Tensor, target: Tensor, margin: float = 1.0, size_average: Flag = None, reduce: Flag = None,
     reduction: str = "mean",
-) -> Any:  # fmt: skip
+) -> Tensor:  # fmt: skip
+    """Shrink distances labelled 1, and push those labelled -1 past a margin."""
     losses = braze.where(target != 1, (margin - input).clamp_min(0), 0) + braze.where(target != -1, input, 0)
     return _reduced(losses, chosen_reduction(size_average, reduce, reduction))
 
@@ -46,7 +49,8 @@ def hinge_embedding_loss(
 def margin_ranking_loss(
     input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0, size_average: Flag = None,
     reduce: Flag = None, reduction: str = "mean",
-) -> Any:  # fmt: skip
+) -> Tensor:  # fmt: skip
+    """Penalize pairs that are not in their target order by a margin."""
     if not input1.ndim == input2.ndim == target.ndim:
         raise RuntimeError(
             f"margin_ranking_loss: {input1.shape}, {input2.shape} and {target.shape} differ in rank"
@@ -58,7 +62,8 @@ def margin_ranking_loss(
 def cosine_embedding_loss(
     input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0, size_average: Flag = None,
     reduce: Flag = None, reduction: str = "mean",
-) -> Any:  # fmt: skip
+) -> Tensor:  # fmt: skip
+    """Pull pairs labelled 1 together in angle, and push those labelled -1 apart."""
     if target.ndim > 1 or not input1.ndim == input2.ndim == target.ndim + 1:
         raise RuntimeError(
             f"cosine_embedding_loss: {input1.shape} and {input2.shape} do not fit target {target.shape}"
@@ -75,7 +80,8 @@ def triplet_margin_with_distance_loss(
     anchor: Tensor, positive: Tensor, negative: Tensor, *,
     distance_function: Callable[..., Any] | None = None, margin: float = 1.0, swap: bool = False,
     reduction: str = "mean",
-) -> Any:  # fmt: skip
+) -> Tensor:  # fmt: skip
+    """Like `triplet_margin_loss`, with any distance."""
     if margin <= 0:
         raise ValueError(f"margin must be greater than 0, got {margin}")
     if not anchor.ndim == positive.ndim == negative.ndim:
@@ -91,7 +97,8 @@ def triplet_margin_with_distance_loss(
 def triplet_margin_loss(
     anchor: Tensor, positive: Tensor, negative: Tensor, margin: float = 1.0, p: float = 2, eps: float = 1e-6,
     swap: bool = False, size_average: Flag = None, reduce: Flag = None, reduction: str = "mean",
-) -> Any:  # fmt: skip
+) -> Tensor:  # fmt: skip
+    """Penalize an anchor that is not nearer its positive than its negative by a margin."""
     return triplet_margin_with_distance_loss(
         anchor, positive, negative, distance_function=lambda a, b: pairwise_distance(a, b, p, eps),
         margin=margin, swap=swap, reduction=chosen_reduction(size_average, reduce, reduction),
@@ -129,7 +136,8 @@ def _multi_margin_loss(
 def multi_margin_loss(
     input: Tensor, target: Tensor, p: int = 1, margin: float = 1.0, weight: Tensor | None = None,
     size_average: Flag = None, reduce: Flag = None, reduction: str = "mean",
-) -> Any:  # fmt: skip
+) -> Tensor:  # fmt: skip
+    """Penalize each class that scores within a margin of the target."""
     return _multi_margin_loss(
         input, target, p, margin, weight, chosen_reduction(size_average, reduce, reduction)
     )
@@ -153,5 +161,6 @@ def _multilabel_margin_loss(input: Value, target: Value, reduction: str) -> Valu
 
 def multilabel_margin_loss(
     input: Tensor, target: Tensor, size_average: Flag = None, reduce: Flag = None, reduction: str = "mean"
-) -> Any:
+) -> Tensor:
+    """Penalize each wrong class that scores within 1 of a right one."""
     return _multilabel_margin_loss(input, target, chosen_reduction(size_average, reduce, reduction))

@@ -7,13 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from braze import ir, result_orders
-from braze.aliasing import assign
-from braze.autograd.packing import uninterrupted
-from braze.composite import composite
+from braze import ir
+from braze.core.recording import result_strides
+from braze.core.recording.composite import composite
+from braze.core.recording.packing import uninterrupted
+from braze.core.recording.saving import Saves
+from braze.core.recording.writes import assign
+from braze.core.tensor.tensors import Tensor
 from braze.ir import Operand, Shape, Value, dtypes
 from braze.nn.functional.common import along, floating, take
-from braze.tensors import Tensor
+from braze.ops.arithmetic import div
 
 
 def _standardized(x: Value, dims: Sequence[int], eps: Operand) -> tuple[Value, Value, Value]:
@@ -62,20 +65,23 @@ def _trailing(input: Value, shape: Shape) -> tuple[int, ...]:
     return tuple(range(input.ndim - len(shape), input.ndim))
 
 
-@composite
+@composite(autocast="float32 on cuda", saves=Saves.INPUTS | Saves.NO_RESULTS)
 def layer_norm(
     input: Value, normalized_shape: Shape, weight: Value | None = None, bias: Value | None = None,
     eps: Operand = 1e-5,
 ) -> Value:  # fmt: skip
+    """Standardize over the last dimensions, then scale and shift."""
     dims = _trailing(input, normalized_shape)
     _check_parameters(input, tuple(normalized_shape), weight, bias)
     return _affine(_standardized(floating(input), dims, eps)[0], weight, bias, input.dtype)
 
 
-@composite(keeps_layout=result_orders.channels_last)
+@composite(keeps_layout=result_strides.channels_last, saves=Saves.NO_RESULTS)
 def rms_norm(
     input: Value, normalized_shape: Shape, weight: Value | None = None, eps: Operand | None = None
 ) -> Value:
+    """Divide by the root mean square over the last dimensions, then scale."""
+
     def rule(grad: Value, unit: Value, x: Value, scale: Value) -> list[Value | None]:
         return [(grad - unit * (grad * unit).mean(dims, True)) * scale, None]
 
@@ -87,10 +93,11 @@ def rms_norm(
     return _affine(ir.with_gradient(x * scale, [x, scale], rule), weight, None, input.dtype)
 
 
-@composite(keeps_layout=result_orders.channels_last)
+@composite(keeps_layout=result_strides.channels_last, autocast="float32 on cuda", saves=Saves.NO_RESULTS)
 def group_norm(
     input: Value, num_groups: int, weight: Value | None = None, bias: Value | None = None, eps: Operand = 1e-5
 ) -> Value:
+    """Standardize each sample's groups of channels, then scale and shift."""
     if input.ndim < 2 or num_groups <= 0 or input.shape[1] % num_groups != 0:
         raise RuntimeError(f"the channels of shape {list(input.shape)} do not split into {num_groups} groups")
     _check_parameters(input, input.shape[1:2], weight, bias)
@@ -138,7 +145,9 @@ def _by_own_statistics(
 # By whether the statistics are the input's own, and whether they are per instance.
 _NORMS = {
     (own, per_instance): composite(
-        name="batch_norm", keeps_layout=not per_instance and result_orders.channels_last
+        name="batch_norm",
+        keeps_layout=not per_instance and result_strides.channels_last,
+        saves=Saves.NO_RESULTS,
     )(_by_own_statistics if own else _by_running_statistics)
     for own in (False, True)
     for per_instance in (False, True)
@@ -179,7 +188,8 @@ def _train(
 def batch_norm(
     input: Tensor, running_mean: Tensor | None, running_var: Tensor | None, weight: Tensor | None = None,
     bias: Tensor | None = None, training: bool = False, momentum: float = 0.1, eps: float = 1e-5,
-) -> Any:  # fmt: skip
+) -> Tensor:  # fmt: skip
+    """Standardize each channel by the batch's statistics or the running ones, then scale and shift."""
     return _channel_norm(input, running_mean, running_var, weight, bias, training, momentum, eps, False)
 
 
@@ -187,7 +197,8 @@ def instance_norm(
     input: Tensor, running_mean: Tensor | None = None, running_var: Tensor | None = None,
     weight: Tensor | None = None, bias: Tensor | None = None, use_input_stats: bool = True,
     momentum: float = 0.1, eps: float = 1e-5,
-) -> Any:  # fmt: skip
+) -> Tensor:  # fmt: skip
+    """Standardize each channel of each sample, then scale and shift."""
     return _channel_norm(input, running_mean, running_var, weight, bias, use_input_stats, momentum, eps, True)
 
 
@@ -195,6 +206,7 @@ def instance_norm(
 def local_response_norm(
     input: Value, size: int, alpha: Operand = 1e-4, beta: Operand = 0.75, k: Operand = 1.0
 ) -> Value:
+    """Damp each element by the squares in neighbouring channels."""
     if input.ndim < 3:
         raise ValueError(f"expected 3 dimensions or more, not shape {list(input.shape)}")
     if input.numel() == 0:
@@ -208,5 +220,6 @@ def local_response_norm(
 
 def normalize(
     input: Tensor, p: float = 2.0, dim: Any = 1, eps: float = 1e-12, out: Tensor | None = None
-) -> Any:
-    return input.div(input.norm(p, dim, keepdim=True).clamp_min(eps), out=out)
+) -> Tensor:
+    """Scale vectors along a dimension to a p-norm of 1."""
+    return div(input, input.norm(p, dim, keepdim=True).clamp_min(eps), out=out)

@@ -6,12 +6,15 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from braze import ir, result_orders
-from braze.composite import composite
+from braze import ir
+from braze.core.recording import result_strides
+from braze.core.recording.composite import composite
+from braze.core.recording.registry import described
+from braze.core.recording.saving import Saves
+from braze.core.tensor.tensors import Tensor
 from braze.ir import Index, Shape, Value, Windows, dtypes
 from braze.nn.functional.common import along, check_rank, floating, per_dimension, take
 from braze.nn.functional.windows import sliding
-from braze.tensors import Tensor
 
 RANKS = (1, 2, 3)
 NOWHERE = int(dtypes.int32.highest)
@@ -38,11 +41,17 @@ def _first_largest(entries: Value, places: Value, dims: Sequence[int]) -> tuple[
     return best, ir.where(chosen < 0, -1 - chosen, chosen)
 
 
+def _in_rank(rank: int) -> dict[str, Any]:
+    autocast = "float32 on cpu" if rank == 3 else None
+    return {"keeps_layout": result_strides.channels_last_in(rank), "autocast": autocast}
+
+
 def _max_pool(rank: int) -> Callable[..., Any]:
     def rule(grad: Value, out: Value, entries: Value, places: Value, chosen: Value) -> list[Value | None]:
         return [ir.where(ir.eq(places, chosen), grad, 0), None, None]
 
-    @composite(name=f"max_pool{rank}d", keeps_layout=result_orders.channels_last_in(rank))
+    @composite(name=f"max_pool{rank}d", saves=Saves.VIEWS if rank == 1 else Saves.INPUTS, **_in_rank(rank))
+    @described(f"Take the maximum of each sliding {rank}-D window, and perhaps its index.")
     def max_pool(
         input: Value, kernel_size: Any, stride: Any = None, padding: Any = 0, dilation: Any = 1,
         ceil_mode: bool = False, return_indices: bool = False,
@@ -68,7 +77,8 @@ def _max_pool(rank: int) -> Callable[..., Any]:
 
 
 def _avg_pool(rank: int) -> Callable[..., Any]:
-    @composite(name=f"avg_pool{rank}d", keeps_layout=result_orders.channels_last_in(rank))
+    @composite(name=f"avg_pool{rank}d", **_in_rank(rank))
+    @described(f"Average over sliding {rank}-D windows.")
     def avg_pool(
         input: Value, kernel_size: Any, stride: Any = None, padding: Any = 0, ceil_mode: bool = False,
         count_include_pad: bool = True, divisor_override: int | None = None,
@@ -100,9 +110,10 @@ def _avg_pool(rank: int) -> Callable[..., Any]:
 
 def _lp_pool(rank: int) -> Callable[..., Any]:
     @composite(name=f"lp_pool{rank}d")
+    @described(f"Take the p-norm of each sliding {rank}-D window.")
     def lp_pool(
         input: Value, norm_type: float, kernel_size: Any, stride: Any = None, ceil_mode: bool = False
-    ) -> Any:
+    ) -> Value:
         if math.isinf(norm_type):
             magnitudes, largest = ir.abs(input), _max_pools[rank - 1]
             if norm_type > 0:
@@ -151,7 +162,8 @@ def adaptive_mean(x: Value, sizes: Shape) -> Value:
 
 
 def _adaptive_avg_pool(rank: int) -> Callable[..., Any]:
-    @composite(name=f"adaptive_avg_pool{rank}d", keeps_layout=result_orders.channels_last_in(rank))
+    @composite(name=f"adaptive_avg_pool{rank}d", **_in_rank(rank))
+    @described(f"Average over {rank}-D windows that are chosen to give `output_size`.")
     def adaptive_avg_pool(input: Value, output_size: Any) -> Value:
         return adaptive_mean(floating(input), _output_sizes(input, output_size, rank)).to(input.dtype)
 
@@ -159,7 +171,10 @@ def _adaptive_avg_pool(rank: int) -> Callable[..., Any]:
 
 
 def _adaptive_max_pool(rank: int) -> Callable[..., Any]:
-    @composite(name=f"adaptive_max_pool{rank}d", keeps_layout=result_orders.channels_last_in(rank))
+    @composite(
+        name=f"adaptive_max_pool{rank}d", saves=Saves.VIEWS if rank == 1 else Saves.UNSTATED, **_in_rank(rank)
+    )
+    @described(f"Take the maximum of {rank}-D windows that are chosen to give `output_size`.")
     def adaptive_max_pool(input: Value, output_size: Any, return_indices: bool = False) -> Any:
         sizes, lead = _output_sizes(input, output_size, rank), input.shape[:-rank]
         area = ir.product(input.shape[-rank:])
@@ -176,7 +191,7 @@ def _adaptive_max_pool(rank: int) -> Callable[..., Any]:
     return adaptive_max_pool
 
 
-@composite(name="max_unpool")
+@composite(name="max_unpool", autocast="float32 on cpu")
 def _unpooled(input: Value, indices: Value, sizes: Shape) -> Value:
     rank, area = len(sizes), ir.product(sizes)
     check_rank(input, (rank + 1, rank + 2))
@@ -196,6 +211,7 @@ def _unpooled(input: Value, indices: Value, sizes: Shape) -> Value:
 
 
 def _max_unpool(rank: int) -> Callable[..., Any]:
+    @described(f"Put what `max_pool{rank}d` chose back at its indices, among zeros.")
     def max_unpool(
         input: Tensor,
         indices: Tensor,
@@ -203,7 +219,7 @@ def _max_unpool(rank: int) -> Callable[..., Any]:
         stride: Any = None,
         padding: Any = 0,
         output_size: Any = None,
-    ) -> Any:
+    ) -> Tensor:
         kernel, padding = (
             per_dimension(kernel_size, rank, "kernel_size"),
             per_dimension(padding, rank, "padding"),

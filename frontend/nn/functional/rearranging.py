@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from braze import ir, result_orders
-from braze.composite import composite
+from braze import ir
+from braze.core.recording import result_strides
+from braze.core.recording.composite import composite
 from braze.ir import Index, Operand, Shape, Value
 from braze.nn.functional.common import clamped, take
 
@@ -33,8 +34,9 @@ def _extended(x: Value, dim: int, before: Index, after: Index, mode: str) -> Val
     return take(x, dim, (size - 1) - ir.abs((size - 1) - ir.abs(position)))
 
 
-@composite(keeps_layout=result_orders.channels_last)
+@composite(keeps_layout=result_strides.channels_last)
 def pad(input: Value, pad: Shape, mode: str = "constant", value: Operand | None = None) -> Value:
+    """Extend the last dimensions with a constant, a reflection, the edge or the other end."""
     if len(pad) % 2 or len(pad) > 2 * input.ndim:
         raise RuntimeError(
             f"padding {pad} must be pairs, at most one for each dimension of {list(input.shape)}"
@@ -69,6 +71,7 @@ def _reordered(x: Value, split: Shape, order: Any, joined: Shape) -> Value:
 
 @composite
 def pixel_shuffle(input: Value, upscale_factor: int) -> Value:
+    """Trade channels for height and width."""
     factor = upscale_factor
     if input.ndim < 3 or factor <= 0 or input.shape[-3] % factor**2 != 0:
         raise RuntimeError(
@@ -81,6 +84,7 @@ def pixel_shuffle(input: Value, upscale_factor: int) -> Value:
 
 @composite
 def pixel_unshuffle(input: Value, downscale_factor: int) -> Value:
+    """Trade height and width for channels."""
     factor = downscale_factor
     if input.ndim < 3 or factor <= 0 or any(size % factor != 0 for size in input.shape[-2:]):
         raise RuntimeError(f"the height and width of shape {list(input.shape)} do not divide by {factor}")
@@ -91,6 +95,7 @@ def pixel_unshuffle(input: Value, downscale_factor: int) -> Value:
 
 @composite
 def channel_shuffle(input: Value, groups: int) -> Value:
+    """Interleave the groups of channels."""
     if input.ndim < 3 or groups <= 0 or input.shape[1] % groups != 0:
         raise RuntimeError(f"the channels of shape {list(input.shape)} do not split into {groups} groups")
     batch, channels, *rest = input.shape

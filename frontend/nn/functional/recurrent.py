@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
-import braze
 from braze import ir
-from braze.composite import composite
+from braze.core.recording.composite import composite
+from braze.core.tensor.modes import modes
+from braze.core.tensor.tensors import Tensor
 from braze.ir import Value, dtypes
-from braze.modes import modes
 from braze.nn.functional.affine import linear
 from braze.nn.functional.common import same_dtype
-from braze.tensors import Tensor
+from braze.ops.mathematics import relu, sigmoid
 
 GATES = {"RNN_TANH": 1, "RNN_RELU": 1, "GRU": 3, "LSTM": 4}
 
@@ -48,7 +47,6 @@ def step(
     same_dtype(projected, rounded, rounded_cell)
     if not keeps_state:
         hidden, cell = rounded, rounded_cell
-    sigmoid: Callable[[Value], Value] = braze.sigmoid
     # A state that passes through a gate, and not only through a product, keeps its precision.
     dtype = ir.result_type(projected, cell if cell is not None else hidden if mode == "GRU" else rounded)
     fed = projected.widened()
@@ -63,7 +61,7 @@ def step(
         (fed_reset, fed_keep, fed_new), (reset, keep, new) = _parts(fed, 3), _parts(recalled, 3)
         candidate = ir.tanh(fed_new + sigmoid(fed_reset + reset) * new)
         return ((hidden - candidate) * sigmoid(fed_keep + keep) + candidate).to(dtype), None
-    return (ir.tanh if mode == "RNN_TANH" else braze.relu)(fed + recalled).to(dtype), None
+    return (ir.tanh if mode == "RNN_TANH" else relu)(fed + recalled).to(dtype), None
 
 
 @composite(name="rnn_cell")

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from braze.composite import composite
+import functools
+
+from braze.core.recording.composite import composite
 from braze.ir import Value, dtypes
 from braze.nn.functional.common import floating
 
-loss = composite(autocast="float32")
+loss = functools.partial(composite, autocast="float32")
 Flag = bool | None
 
 

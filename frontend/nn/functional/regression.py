@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 import warnings
-from typing import Any
 
 from braze import ir
+from braze.core.recording.saving import Saves
+from braze.core.tensor.tensors import Tensor
 from braze.ir import Operand, Value, dtypes
 from braze.nn.functional.common import at_least, floating
 from braze.nn.functional.reduction import Flag, chosen_reduction, loss, reduced
-from braze.tensors import Tensor
 
 
 def _difference(input: Value, target: Value) -> tuple[Value, dtypes.dtype]:
@@ -34,7 +34,7 @@ def _weighted(losses: Value, weight: Value | None, reduction: str, dtype: dtypes
     return reduced(losses * weight, reduction, dtype)
 
 
-@loss
+@loss(saves=Saves.INPUTS)
 def _mse_loss(input: Value, target: Value, reduction: str, weight: Value | None) -> Value:
     error, dtype = _difference(input, target)
     squares = ir.with_gradient(error * error, [error], lambda grad, out, error: [2 * grad * error])
@@ -44,12 +44,13 @@ def _mse_loss(input: Value, target: Value, reduction: str, weight: Value | None)
 def mse_loss(
     input: Tensor, target: Tensor, size_average: Flag = None, reduce: Flag = None, reduction: str = "mean",
     weight: Tensor | None = None,
-) -> Any:  # fmt: skip
+) -> Tensor:  # fmt: skip
+    """Penalize errors by their square."""
     _warn_of_broadcast(input, target)
     return _mse_loss(input, target, chosen_reduction(size_average, reduce, reduction), weight)
 
 
-@loss
+@loss(saves=Saves.COPIES)
 def _l1_loss(input: Value, target: Value, reduction: str, weight: Value | None) -> Value:
     dtype = ir.result_type(input, target)
     return _weighted(ir.abs(input.widened() - target.widened()), weight, reduction, dtype)
@@ -58,12 +59,13 @@ def _l1_loss(input: Value, target: Value, reduction: str, weight: Value | None) 
 def l1_loss(
     input: Tensor, target: Tensor, size_average: Flag = None, reduce: Flag = None, reduction: str = "mean",
     weight: Tensor | None = None,
-) -> Any:  # fmt: skip
+) -> Tensor:  # fmt: skip
+    """Penalize errors by their magnitude."""
     _warn_of_broadcast(input, target)
     return _l1_loss(input, target, chosen_reduction(size_average, reduce, reduction), weight)
 
 
-@loss
+@loss(saves=Saves.INPUTS)
 def _huber_loss(
     input: Value, target: Value, reduction: str, delta: Operand, divisor: Operand, weight: Value | None
 ) -> Value:
@@ -77,7 +79,8 @@ def _huber_loss(
 
 def huber_loss(
     input: Tensor, target: Tensor, reduction: str = "mean", delta: float = 1.0, weight: Tensor | None = None
-) -> Any:
+) -> Tensor:
+    """Penalize errors by their square up to `delta`, and linearly beyond."""
     if delta <= 0:
         raise RuntimeError(f"huber_loss: delta must be positive, not {delta}")
     _warn_of_broadcast(input, target)
@@ -87,7 +90,8 @@ def huber_loss(
 def smooth_l1_loss(
     input: Tensor, target: Tensor, size_average: Flag = None, reduce: Flag = None, reduction: str = "mean",
     beta: float = 1.0,
-) -> Any:  # fmt: skip
+) -> Tensor:  # fmt: skip
+    """Penalize errors by their magnitude, rounded off within `beta` of zero."""
     if beta < 0:
         raise RuntimeError(f"smooth_l1_loss: beta must not be negative, but is {beta}")
     _warn_of_broadcast(input, target)
@@ -113,13 +117,14 @@ def _poisson_nll_loss(
 def poisson_nll_loss(
     input: Tensor, target: Tensor, log_input: bool = True, full: bool = False, size_average: Flag = None,
     eps: float = 1e-8, reduce: Flag = None, reduction: str = "mean",
-) -> Any:  # fmt: skip
+) -> Tensor:  # fmt: skip
+    """Score counts under Poisson distributions of these rates."""
     return _poisson_nll_loss(
         input, target, log_input, full, eps, chosen_reduction(size_average, reduce, reduction)
     )
 
 
-@loss
+@loss(saves=Saves.COPIES)
 def gaussian_nll_loss(
     input: Value,
     target: Value,
@@ -128,6 +133,7 @@ def gaussian_nll_loss(
     eps: Operand = 1e-6,
     reduction: str = "mean",
 ) -> Value:
+    """Score targets under normal distributions of these means and variances."""
     error, dtype = _difference(input, target)
     variance = ir.as_value(var)
     variance = ir.full_like(error, variance) if variance.weak else variance.widened()

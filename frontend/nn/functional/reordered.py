@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any
-
+from braze.core.tensor.tensors import Tensor
 from braze.nn import functional
-from braze.tensors import Tensor
 
 
-def dropout(input: Tensor, p: float, train: bool) -> Any:
+def dropout(input: Tensor, p: float, train: bool) -> Tensor:
+    """If `train`, zero each element with probability `p`, and scale the rest up."""
     return functional.dropout(input, p, train)
 
 
@@ -18,7 +17,8 @@ def embedding(
     padding_idx: int = -1,
     scale_grad_by_freq: bool = False,
     sparse: bool = False,
-) -> Any:
+) -> Tensor:
+    """Look up a row of `weight` for each index."""
     padding = None if padding_idx < 0 else padding_idx
     return functional.embedding(
         indices, weight, padding, scale_grad_by_freq=scale_grad_by_freq, sparse=sparse

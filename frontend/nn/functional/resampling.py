@@ -6,12 +6,13 @@ import itertools
 import math
 from typing import Any
 
-from braze import ir, result_orders
-from braze.composite import composite
+from braze import ir
+from braze.core.recording import result_strides
+from braze.core.recording.composite import composite
+from braze.core.tensor.tensors import Tensor
 from braze.ir import Index, Shape, Value, dtypes
 from braze.nn.functional.common import along, check_rank, clamped, floating, same_dtype, take
 from braze.nn.functional.pooling import adaptive_mean
-from braze.tensors import Tensor
 
 _RANKS = {"linear": (1,), "bilinear": (2,), "bicubic": (2,), "trilinear": (3,)}
 _UNWEIGHTED = ("nearest", "nearest-exact", "area")
@@ -60,7 +61,7 @@ def _antialiased(x: Value, dim: int, count: Index, scale: Value, cubic: bool, fa
     return _blended(x, dim, positions, weights / weights.sum(0, True))
 
 
-@composite(keeps_layout=result_orders.channels_last)
+@composite(keeps_layout=result_strides.channels_last)
 def _interpolate(
     input: Value, sizes: Shape, factors: tuple[float | None, ...], mode: str, corners: bool, antialias: bool
 ) -> Value:
@@ -92,7 +93,8 @@ def _interpolate(
 def interpolate(
     input: Tensor, size: Any = None, scale_factor: Any = None, mode: str = "nearest",
     align_corners: bool | None = None, recompute_scale_factor: bool | None = None, antialias: bool = False,
-) -> Any:  # fmt: skip
+) -> Tensor:  # fmt: skip
+    """Resize the dimensions after the batch and the channels."""
     rank = input.ndim - 2
     if rank not in ((1, 2, 3) if mode in _UNWEIGHTED else _RANKS.get(mode, ())):
         raise NotImplementedError(f"interpolate: mode {mode!r} is not supported for a {input.ndim}D input")
@@ -121,15 +123,18 @@ def upsample(
     scale_factor: Any = None,
     mode: str = "nearest",
     align_corners: bool | None = None,
-) -> Any:
+) -> Tensor:
+    """The older name of `interpolate`."""
     return interpolate(input, size, scale_factor, mode, align_corners)
 
 
-def upsample_nearest(input: Tensor, size: Any = None, scale_factor: Any = None) -> Any:
+def upsample_nearest(input: Tensor, size: Any = None, scale_factor: Any = None) -> Tensor:
+    """Resize by taking the nearest element."""
     return interpolate(input, size, scale_factor)
 
 
-def upsample_bilinear(input: Tensor, size: Any = None, scale_factor: Any = None) -> Any:
+def upsample_bilinear(input: Tensor, size: Any = None, scale_factor: Any = None) -> Tensor:
+    """Resize images bilinearly, with their corners aligned."""
     return interpolate(input, size, scale_factor, "bilinear", True)
 
 
@@ -166,6 +171,7 @@ def grid_sample(
     padding_mode: str = "zeros",
     align_corners: bool | None = None,
 ) -> Value:
+    """Interpolate images or volumes at points between -1 and 1."""
     if mode not in ("bilinear", "nearest", "bicubic") or padding_mode not in (
         "zeros",
         "border",
@@ -197,6 +203,7 @@ def grid_sample(
 
 @composite
 def affine_grid(theta: Value, size: Shape, align_corners: bool | None = None) -> Value:
+    """Make the points at which `grid_sample` applies an affine map."""
     rank, matrix = len(size) - 2, floating(theta)
     if rank not in (2, 3) or theta.shape != (size[0], rank, rank + 1):
         raise ValueError(f"theta of shape {list(theta.shape)} does not fit the size {size}")

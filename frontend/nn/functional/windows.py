@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from braze import ir
-from braze.composite import composite
+from braze.core.recording.composite import composite
+from braze.core.tensor.tensors import Tensor
 from braze.ir import Shape, Value, Windows
 from braze.nn.functional.common import check_rank, per_dimension
-from braze.tensors import Tensor
 
 
 def sliding(
@@ -41,6 +41,7 @@ def _planar(sizes: Shape, kernel: Any, dilation: Any, padding: Any, stride: Any)
 
 @composite
 def unfold(input: Value, kernel_size: Any, dilation: Any = 1, padding: Any = 0, stride: Any = 1) -> Value:
+    """Turn each sliding patch of an image into a column."""
     check_rank(input, (3, 4))
     windows = _planar(input.shape[-2:], kernel_size, dilation, padding, stride)
     rows = input.shape[-3] * ir.product(windows.kernel)
@@ -63,5 +64,6 @@ def _fold(input: Value, sizes: Shape, kernel_size: Any, dilation: Any, padding: 
 
 def fold(
     input: Tensor, output_size: Any, kernel_size: Any, dilation: Any = 1, padding: Any = 0, stride: Any = 1
-) -> Any:
+) -> Tensor:
+    """Add columns of patches back into images."""
     return _fold(input, per_dimension(output_size, 2, "output_size"), kernel_size, dilation, padding, stride)

@@ -5,12 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 import braze
+from braze.core.tensor.tensors import Tensor
 from braze.nn import functional as F
 from braze.nn import init
 from braze.nn.modules.layer import Layer
 from braze.nn.modules.module import Module
 from braze.nn.modules.multihead import MultiheadAttention as MultiheadAttention
-from braze.tensors import Tensor
 
 
 class _Fixed(Layer):

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import braze
+from braze.core.tensor.tensors import Tensor
 from braze.nn import functional as F
 from braze.nn.modules.container import ModuleList, Sequential
 from braze.nn.modules.layer import Layer
 from braze.nn.modules.linear import Linear
-from braze.tensors import Tensor
 
 
 class _ASMoutput(NamedTuple):

@@ -5,13 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 import braze
+from braze.core.tensor.tensors import Tensor
 from braze.nn import functional as F
 from braze.nn.functional.normalization import batch_norm
 from braze.nn.modules.lazy import LazyModuleMixin
 from braze.nn.modules.members import member, weight_and_bias
 from braze.nn.modules.normalization import _AffineNorm
 from braze.nn.parameter import UninitializedBuffer, UninitializedParameter, is_lazy
-from braze.tensors import Tensor
 
 
 class _NormBase(_AffineNorm):

@@ -8,9 +8,9 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Self
 
+from braze.core.tensor.tensors import Tensor
 from braze.nn.modules.module import Module
 from braze.nn.parameter import Parameter
-from braze.tensors import Tensor
 
 
 def _position(index: Any, count: int) -> int:

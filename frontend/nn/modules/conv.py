@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from braze.core.tensor.tensors import Tensor
 from braze.nn import functional as F
 from braze.nn import init
 from braze.nn.functional.common import per_dimension
@@ -12,7 +13,6 @@ from braze.nn.modules.layer import Layer
 from braze.nn.modules.lazy import LazyModuleMixin
 from braze.nn.modules.members import weight_and_bias
 from braze.nn.parameter import UninitializedParameter
-from braze.tensors import Tensor
 
 
 class _ConvNd(Layer):

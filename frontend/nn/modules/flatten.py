@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from braze.core.tensor.tensors import Tensor
 from braze.nn.modules.layer import Layer
-from braze.tensors import Tensor
 
 
 class Flatten(Layer):

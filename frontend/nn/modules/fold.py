@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
+from braze.core.tensor.tensors import Tensor
 from braze.nn import functional as F
 from braze.nn.modules.layer import Layer
-from braze.tensors import Tensor
 
 
 class Unfold(Layer):

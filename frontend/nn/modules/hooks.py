@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from braze.autograd.function import Function
 from braze.autograd.node_hooks import run_hooks
-from braze.modes import modes
-from braze.tensors import Tensor
+from braze.core.tensor.modes import modes
+from braze.core.tensor.tensors import Tensor
 
 if TYPE_CHECKING:
     from braze.nn.modules.module import Module

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
+from braze.core.tensor.tensors import Tensor
 from braze.nn import functional as F
 from braze.nn.modules.batchnorm import _LazyNormBase, _NormBase
-from braze.tensors import Tensor
 
 
 class _InstanceNorm(_NormBase):

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from braze.modes import no_grad
+from braze.core.tensor.modes import no_grad
+from braze.core.tensor.tensors import Tensor
 from braze.nn.modules.module import Module
 from braze.nn.parameter import is_lazy
-from braze.tensors import Tensor
 
 
 class LazyModuleMixin(Module):

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from braze.modes import no_grad
+from braze.core.tensor.modes import no_grad
+from braze.core.tensor.tensors import Tensor
 from braze.nn.parameter import Parameter, is_lazy
-from braze.tensors import Tensor
 
 if TYPE_CHECKING:
     from braze.nn.modules.module import Module

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
+from braze.core.tensor.tensors import Tensor
 from braze.nn import functional as F
 from braze.nn.functional.reduction import Flag, chosen_reduction
 from braze.nn.modules.distance import PairwiseDistance
 from braze.nn.modules.layer import Layer
 from braze.nn.modules.members import member
-from braze.tensors import Tensor
 
 
 class _Loss(Layer):

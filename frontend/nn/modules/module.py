@@ -10,13 +10,13 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
 import braze
+from braze.core.tensor.modes import no_grad
+from braze.core.tensor.tensors import Tensor
 from braze.ir import dtypes
-from braze.modes import no_grad
 from braze.nn.modules import hooks, loading
 from braze.nn.modules.hooks import Hook
 from braze.nn.modules.loading import _IncompatibleKeys
 from braze.nn.parameter import Buffer, Parameter, is_lazy
-from braze.tensors import Tensor
 from braze.utils.hooks import RemovableHandle, Table, add_hook, hand_over
 
 _REGISTRIES = ("_parameters", "_buffers", "_modules")

@@ -6,13 +6,13 @@ import math
 from typing import Any
 
 import braze
+from braze.core.tensor.tensors import Tensor
 from braze.nn import functional as F
 from braze.nn import init
 from braze.nn.functional.attention import multi_head_attention_forward
 from braze.nn.modules.layer import Layer
 from braze.nn.modules.linear import NonDynamicallyQuantizableLinear
 from braze.nn.modules.members import member, weight_and_bias
-from braze.tensors import Tensor
 
 
 def _additive(mask: Any, like: Tensor) -> Any:

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
+from braze.core.tensor.tensors import Tensor
 from braze.nn import functional as F
 from braze.nn import init
 from braze.nn.modules.layer import Layer
 from braze.nn.modules.members import member, weight_and_bias
-from braze.tensors import Tensor
 
 
 def _as_shape(shape: Any) -> tuple[int, ...]:

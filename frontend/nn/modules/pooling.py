@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
+from braze.core.tensor.tensors import Tensor
 from braze.nn.functional.common import per_dimension
 from braze.nn.modules.layer import Layer
-from braze.tensors import Tensor
 
 
 class _Pool(Layer):

@@ -7,13 +7,13 @@ import weakref
 from typing import Any
 
 import braze
+from braze.core.tensor.tensors import Tensor
 from braze.nn import init
 from braze.nn.functional.affine import linear
 from braze.nn.functional.dropouts import dropout as drop_out
 from braze.nn.functional.recurrent import GATES, cell_step, precision_for, step
 from braze.nn.modules.layer import Layer
 from braze.nn.utils.rnn import PackedSequence
-from braze.tensors import Tensor
 
 
 def _plain_mode(nonlinearity: str) -> str:

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import Any, Self
 
-from braze.modes import no_grad
+from braze.core.tensor.modes import no_grad
+from braze.core.tensor.tensors import Tensor
 from braze.nn import functional as F
 from braze.nn import init
 from braze.nn.functional.embeddings import padding_row
 from braze.nn.modules.layer import Layer
 from braze.nn.modules.members import member
 from braze.nn.parameter import Parameter
-from braze.tensors import Tensor
 
 
 class _Table(Layer):

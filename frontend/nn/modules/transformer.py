@@ -8,7 +8,8 @@ from collections.abc import Callable
 from typing import Any
 
 import braze
-from braze.modes import modes
+from braze.core.tensor.modes import modes
+from braze.core.tensor.tensors import Tensor
 from braze.nn import functional as F
 from braze.nn import init
 from braze.nn.modules.activation import GELU, ReLU
@@ -19,7 +20,6 @@ from braze.nn.modules.members import member
 from braze.nn.modules.module import Module
 from braze.nn.modules.multihead import MultiheadAttention
 from braze.nn.modules.normalization import LayerNorm
-from braze.tensors import Tensor
 
 Mask = Tensor | None
 

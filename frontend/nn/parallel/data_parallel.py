@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 import braze
+from braze.core.tensor.tensors import Tensor
 from braze.nn.modules.module import Module
-from braze.tensors import Tensor
 
 
 def _index(device: Any) -> int:

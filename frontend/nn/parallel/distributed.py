@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from braze.modes import modes
+from braze.core.tensor.modes import modes
 from braze.nn.modules.module import Module
 
 if TYPE_CHECKING:

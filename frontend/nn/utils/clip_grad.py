@@ -5,14 +5,13 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import braze
 from braze import ir
-from braze.composite import composite
+from braze.core.recording.composite import composite
+from braze.core.tensor.modes import no_grad
+from braze.core.tensor.tensors import Tensor
 from braze.ir import Operand, Value, dtypes
-from braze.modes import no_grad
-from braze.tensors import Tensor
 
 Tensors = Tensor | Iterable[Tensor]
 
@@ -48,7 +47,8 @@ def _clip_factor(norm: Value, limit: Operand) -> Value:
 
 def get_total_norm(
     tensors: Tensors, norm_type: float = 2.0, error_if_nonfinite: bool = False, foreach: bool | None = None
-) -> Any:
+) -> Tensor:
+    """Compute the norm of several tensors, as if they were one."""
     listed = _listed(tensors)
     norm = _total_norm(listed, float(norm_type)) if listed else braze.tensor(0.0)
     if error_if_nonfinite and not math.isfinite(norm.item()):
@@ -61,6 +61,7 @@ def get_total_norm(
 def clip_grads_with_norm_(
     parameters: Tensors, max_norm: float, total_norm: Tensor, foreach: bool | None = None
 ) -> None:
+    """Scale gradients whose joint norm is `total_norm` down to `max_norm`."""
     with no_grad():
         factor = _clip_factor(total_norm, max_norm)
         for gradient in _gradients(parameters):
@@ -70,7 +71,8 @@ def clip_grads_with_norm_(
 def clip_grad_norm_(
     parameters: Tensors, max_norm: float, norm_type: float = 2.0, error_if_nonfinite: bool = False,
     foreach: bool | None = None,
-) -> Any:  # fmt: skip
+) -> Tensor:  # fmt: skip
+    """Scale gradients down to a joint norm of `max_norm`, and return the norm that they had."""
     listed = _listed(parameters)
     norm = get_total_norm(_gradients(listed), norm_type, error_if_nonfinite)
     clip_grads_with_norm_(listed, max_norm, norm)
@@ -78,6 +80,7 @@ def clip_grad_norm_(
 
 
 def clip_grad_value_(parameters: Tensors, clip_value: float, foreach: bool | None = None) -> None:
+    """Clamp each gradient's elements to within `clip_value` of zero."""
     with no_grad():
         for gradient in _gradients(parameters):
             gradient.clamp_(-float(clip_value), float(clip_value))

@@ -6,4 +6,5 @@ from typing import Any
 
 
 def skip_init(module_cls: Any, *args: Any, device: Any = "cpu", **kwargs: Any) -> Any:
+    """Build a module without filling its parameters."""
     return module_cls(*args, device="meta", **kwargs).to_empty(device=device)

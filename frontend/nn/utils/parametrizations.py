@@ -6,14 +6,14 @@ import enum
 from typing import Any
 
 import braze
-from braze.modes import no_grad
+from braze.core.tensor.modes import no_grad
+from braze.core.tensor.tensors import Tensor
 from braze.nn.functional.normalization import normalize
 from braze.nn.functional.rearranging import pad
 from braze.nn.modules.module import Module
 from braze.nn.utils.parametrize import register_parametrization
 from braze.nn.utils.spectral_norm import as_matrix, output_dim
 from braze.nn.utils.weight_norm import WeightNorm, lengths
-from braze.tensors import Tensor
 
 WARM_UP_ITERATIONS = 15
 

@@ -7,11 +7,11 @@ import copy
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from braze.modes import no_grad
+from braze.core.tensor.modes import no_grad
+from braze.core.tensor.tensors import Tensor
 from braze.nn.modules.container import ModuleDict, ModuleList
 from braze.nn.modules.module import Module
 from braze.nn.parameter import Parameter
-from braze.tensors import Tensor
 
 _cache: dict[tuple[int, str], Any] | None = None
 

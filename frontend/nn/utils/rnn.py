@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, Self
 
 import braze
+from braze.core.tensor.tensors import Tensor
 from braze.nn.functional.rearranging import pad
-from braze.tensors import Tensor
 
 
 class _PackedFields(NamedTuple):
@@ -43,12 +43,14 @@ class PackedSequence(_PackedFields):
 
 
 def invert_permutation(permutation: Tensor | None) -> Any:
+    """Return the order that undoes a permutation, or None for None."""
     return None if permutation is None else permutation.argsort()
 
 
 def pack_padded_sequence(
     input: Tensor, lengths: Any, batch_first: bool = False, enforce_sorted: bool = True
 ) -> PackedSequence:
+    """Drop the padding from a batch of sequences, for a recurrent layer."""
     x = input.transpose(0, 1) if batch_first else input
     counts = lengths.tolist() if isinstance(lengths, Tensor) else lengths
     counts = [int(count) for count in counts]
@@ -74,6 +76,7 @@ def pad_packed_sequence(
     padding_value: float = 0.0,
     total_length: int | None = None,
 ) -> tuple[Any, Any]:
+    """Turn a packed sequence into a padded batch and its lengths."""
     data, sizes = sequence.data, sequence.batch_sizes.tolist()
     if total_length is not None and total_length < len(sizes):
         raise ValueError(
@@ -98,7 +101,8 @@ def pad_sequence(
     batch_first: bool = False,
     padding_value: float = 0.0,
     padding_side: str = "right",
-) -> Any:
+) -> Tensor:
+    """Stack sequences, padded to the length of the longest."""
     items = list(sequences)
     if not items or padding_side not in ("left", "right"):
         raise RuntimeError(f"pad_sequence: got {len(items)} sequences and padding_side {padding_side!r}")
@@ -116,14 +120,17 @@ def pad_sequence(
 
 
 def unpad_sequence(padded_sequences: Tensor, lengths: Tensor, batch_first: bool = False) -> list[Tensor]:
+    """Turn a padded batch into a list of sequences."""
     return [
         x[:length] for x, length in zip(padded_sequences.unbind(0 if batch_first else 1), lengths.tolist())
     ]
 
 
 def pack_sequence(sequences: Sequence[Tensor], enforce_sorted: bool = True) -> PackedSequence:
+    """Pack a list of sequences for a recurrent layer."""
     return pack_padded_sequence(pad_sequence(sequences), [len(x) for x in sequences], False, enforce_sorted)
 
 
 def unpack_sequence(packed_sequences: PackedSequence) -> list[Tensor]:
+    """Turn a packed sequence into a list of sequences."""
     return unpad_sequence(*pad_packed_sequence(packed_sequences))

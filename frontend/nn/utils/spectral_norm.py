@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 import braze
-from braze.modes import no_grad
+from braze.core.tensor.modes import no_grad
+from braze.core.tensor.tensors import Tensor
 from braze.nn import functional as F
 from braze.nn.utils.weight_norm import _Recomputed, key_of_hook, weight_to_replace
-from braze.tensors import Tensor
 
 
 def as_matrix(weight: Tensor, dim: int) -> Any:
@@ -108,11 +108,13 @@ class SpectralNormLoadStateDictPreHook:
 def spectral_norm(
     module: Any, name: str = "weight", n_power_iterations: int = 1, eps: float = 1e-12, dim: int | None = None
 ) -> Any:
+    """Divide a module's weight by its largest singular value before each call."""
     SpectralNorm.apply(module, name, n_power_iterations, output_dim(module) if dim is None else dim, eps)
     return module
 
 
 def remove_spectral_norm(module: Any, name: str = "weight") -> Any:
+    """Make a normalized weight a plain parameter again."""
     if (key := key_of_hook(module, SpectralNorm, name)) is None:
         raise ValueError(f"{name!r} of {type(module).__name__} has no SpectralNorm")
     removed = module._forward_pre_hooks.pop(key)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from braze.core.tensor.tensors import Tensor
 from braze.nn.parameter import Parameter, is_lazy
-from braze.tensors import Tensor
 
 
 def lengths(weight: Tensor, dim: int | None) -> Any:
@@ -80,11 +80,13 @@ class WeightNorm(_Recomputed):
 
 
 def weight_norm(module: Any, name: str = "weight", dim: int | None = 0) -> Any:
+    """Learn a module's weight as a magnitude and a direction."""
     WeightNorm.apply(module, name, dim)
     return module
 
 
 def remove_weight_norm(module: Any, name: str = "weight") -> Any:
+    """Make a normalized weight a plain parameter again."""
     if (key := key_of_hook(module, WeightNorm, name)) is None:
         raise ValueError(f"{name!r} of {type(module).__name__} has no WeightNorm")
     module._forward_pre_hooks.pop(key).remove(module)

@@ -22,7 +22,7 @@ from braze.utils.data.sampler import (
     WeightedRandomSampler,
 )
 from braze.utils.data.workers import get_worker_info
-from braze.spellings import add_module
+from braze.compat.spellings import add_module
 
 add_module(f"{__name__}._utils", __path__=[])
 add_module(f"{__name__}._utils.collate", default_collate=default_collate, default_convert=default_convert)

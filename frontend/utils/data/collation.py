@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 import braze
-from braze import sharing
+from braze.core.recording import host_memory
+from braze.core.tensor.tensors import Tensor
 from braze.ir import dtypes
 from braze.runtime.memory import allocating
-from braze.tensors import Tensor
 
 
 @allocating
@@ -23,7 +23,7 @@ def _stacked_arrays(arrays: Sequence[Any]) -> Tensor:
                 f"stack expects each tensor to be equal size, but got {list(arrays[0].shape)} at entry 0 "
                 f"and {list(np.shape(array))} at entry {position}"
             )
-    return sharing.from_array(np.array(arrays))
+    return host_memory.from_array(np.array(arrays))
 
 
 @allocating
@@ -33,7 +33,7 @@ def _stacked(tensors: Sequence[Any]) -> Any:
         isinstance(x, Tensor) and x._layout.type is type and not x.requires_grad for x in tensors
     ):
         # A plain copy: a kernel with one input per sample would be compiled anew for each batch size.
-        return sharing.from_array(np.array([sharing.read(tensor) for tensor in tensors]), type.dtype)
+        return host_memory.from_array(np.array([host_memory.read(tensor) for tensor in tensors]), type.dtype)
     return braze.stack(list(tensors))
 
 
@@ -52,6 +52,7 @@ def _rebuilt(model: Any, items: Any) -> Any:
 
 
 def default_collate(batch: Sequence[Any]) -> Any:
+    """Turn a list of samples into a batch of the same structure."""
     first = batch[0]
     if isinstance(first, Tensor):
         return _stacked(batch)

@@ -10,7 +10,7 @@ from itertools import accumulate
 from typing import Any, Generic, TypeVar
 
 import braze
-from braze.tensors import Tensor
+from braze.core.tensor.tensors import Tensor
 
 Sample = TypeVar("Sample", covariant=True)
 

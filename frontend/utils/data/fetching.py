@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from braze import sharing
-from braze.tensors import Tensor
+from braze.core.recording import host_memory
+from braze.core.tensor.tensors import Tensor
 from braze.utils.data.collation import Collate, default_collate
 from braze.utils.data.dataset import IterableDataset, Subset, TensorDataset, samples_at
 from braze.utils.data.sampler import batches
@@ -26,13 +26,13 @@ def _gathered(dataset: Any, indices: Any) -> list[Tensor] | None:
     """Return a batch of a TensorDataset as one gather from each tensor, or None for other datasets."""
     while _behaves_as(dataset, Subset):
         if isinstance(dataset.indices, Tensor):
-            indices = sharing.read(dataset.indices)[np.asarray(indices)]
+            indices = host_memory.read(dataset.indices)[np.asarray(indices)]
         else:
             indices = [dataset.indices[index] for index in indices]
         dataset = dataset.dataset
     if not _behaves_as(dataset, TensorDataset) or (array := np.asarray(indices)).dtype != np.int64:
         return None
-    index = sharing.from_array(array)
+    index = host_memory.from_array(array)
     return [tensor[index] for tensor in dataset.tensors]
 
 

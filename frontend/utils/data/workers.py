@@ -19,9 +19,9 @@ from typing import Any
 import numpy as np
 
 import braze
-from braze import sharing
+from braze.core.recording import host_memory
+from braze.core.tensor.tensors import Tensor
 from braze.runtime.realize import settle
-from braze.tensors import Tensor
 from braze.utils.data.fetching import Fetcher
 
 RESTART, FETCH, QUIT = "restart", "fetch", "quit"
@@ -41,6 +41,7 @@ _this_worker: WorkerInfo | None = None
 
 
 def get_worker_info() -> WorkerInfo | None:
+    """Return this loader worker's number, seed and dataset, or None outside a worker."""
     return _this_worker
 
 
@@ -48,7 +49,7 @@ class _Pickler(pickle.Pickler):
     def reducer_override(self, item: Any) -> Any:
         # Only a view's own elements travel, not all of its storage.
         if type(item) is Tensor and item.device.type == "cpu" and not item.requires_grad:
-            return sharing.from_array, (sharing.read(item),)
+            return host_memory.from_array, (host_memory.read(item),)
         return NotImplemented
 
 

@@ -1,0 +1,1 @@
+"""Standing in for PyTorch, and for earlier versions of braze."""

@@ -1,0 +1,104 @@
+"""Settings that PyTorch programs make in passing. `torch.backends` holds the flags defined here."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterator
+from types import ModuleType
+from typing import Any
+
+from braze.runtime import realize, settings
+
+PRECISIONS = ("highest", "high", "medium")
+_precision = "highest"
+
+
+def set_float32_matmul_precision(precision: str) -> None:
+    """Below "highest", allow tf32 on a GPU and Winograd's form on the CPU."""
+    global _precision
+    if precision not in PRECISIONS:
+        raise ValueError(f"set_float32_matmul_precision: expected one of {PRECISIONS}, not {precision!r}")
+    _precision = precision
+    if settings.allow_tf32 != (precision != "highest"):
+        realize.settle()  # The calls made so far keep the precision that they were made under.
+        settings.allow_tf32 = precision != "highest"
+        realize.forget_plans()
+
+
+def get_float32_matmul_precision() -> str:
+    """Return "highest", "high" or "medium"."""
+    return _precision
+
+
+def use_deterministic_algorithms(mode: bool, *, warn_only: bool = False) -> None:
+    """Have scatters on a GPU take colliding writes in order. All else repeats exactly in any case."""
+    if settings.deterministic != mode:
+        settings.deterministic = mode
+        realize.forget_plans()
+
+
+def are_deterministic_algorithms_enabled() -> bool:
+    """Say whether `use_deterministic_algorithms` is on."""
+    return settings.deterministic
+
+
+class Flags(ModuleType):
+    """The switches of a library that braze does not call. They keep their values, and change nothing."""
+
+    def __init__(self, name: str, **members: Any) -> None:
+        super().__init__(f"braze.backends.{name}")
+        vars(self).update({"is_available": lambda: False, "is_built": lambda: False, **members})
+        sys.modules[self.__name__] = self
+
+    @contextlib.contextmanager
+    def flags(self, **values: Any) -> Iterator[None]:
+        before = dict(vars(self))
+        vars(self).update(values)
+        try:
+            yield
+        finally:
+            vars(self).update(before)
+
+
+class MatmulFlags:
+    allow_fp16_reduced_precision_reduction = allow_bf16_reduced_precision_reduction = True
+
+    @property
+    def allow_tf32(self) -> bool:
+        return settings.allow_tf32
+
+    @allow_tf32.setter
+    def allow_tf32(self, allowed: bool) -> None:
+        set_float32_matmul_precision("high" if allowed else "highest")
+
+    @property
+    def fp32_precision(self) -> str:
+        return "tf32" if settings.allow_tf32 else "ieee"
+
+    @fp32_precision.setter
+    def fp32_precision(self, precision: str) -> None:
+        if precision not in ("none", "ieee", "tf32"):
+            raise RuntimeError(f"fp32_precision must be 'none', 'ieee' or 'tf32', not {precision!r}")
+        self.allow_tf32 = precision == "tf32"
+
+
+_attention: dict[str, Callable[..., Any]] = {}
+for _kernel in ("flash", "mem_efficient", "math", "cudnn"):
+    _attention |= {f"enable_{_kernel}_sdp": lambda enabled: None, f"{_kernel}_sdp_enabled": lambda: True}
+_attention["sdp_kernel"] = lambda *allowed, **more: contextlib.nullcontext()
+BACKEND_FLAGS = {
+    "cuda": Flags("cuda", matmul=MatmulFlags(), is_built=lambda: True, **_attention),
+    "cudnn": Flags(
+        "cudnn", enabled=True, benchmark=False, deterministic=False, allow_tf32=True, version=lambda: None
+    ),
+    **{name: Flags(name, enabled=True) for name in ("mkl", "mkldnn", "mps", "openmp")},
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name != "compile":  # The pickles of braze 0.1 look for it here.
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from braze.compiler import compile
+
+    return compile

@@ -1,0 +1,1 @@
+"""The engine. `tensor`, `recording` and `backward` each import only those before them, and no op."""

@@ -1,0 +1,264 @@
+"""Tensors and host memory: reading values, and sharing memory with NumPy.
+
+While memory is shared its cell has no node: a write runs at once and in place, and a read copies the
+part it needs or runs at once. When the last exported array dies, the cell is private again.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+from weakref import ref
+
+import numpy as np
+from numpy.typing import NDArray
+
+from braze.core.recording.calls import Call
+from braze.core.tensor.layout import checked_type, dense, permuted_layout, strided
+from braze.core.tensor.tensors import Cell, Tensor, from_node
+from braze.ir import dtypes
+from braze.runtime import memory
+from braze.runtime.executors import executor_for
+from braze.runtime.lazy import Node, TensorType, stored_node
+from braze.runtime.liveness import is_only_holder
+from braze.runtime.realize import lock, realize, record, record_array
+
+# A read of shared memory up to this size is always copied, since running it at once costs more.
+SNAPSHOT_BYTES = 256 << 10
+# A small part of pending storage past this size is computed on its own when read.
+PARTIAL_READ_BYTES = 4 << 20
+GPU_ALIGNMENT = 16
+
+
+@dataclass
+class SharedMemory:
+    buffer: memory.Buffer
+    type: TensorType
+    # What keeps exported views of the memory valid. Imported memory has none, and stays shared.
+    export: ref[Any] | None
+    writable: bool = True
+    raw_addresses: int = 0  # How many were handed out that other code may still use.
+
+
+def shared_memory(cell: Cell) -> SharedMemory | None:
+    """Return a cell's memory if it is still shared. Another thread may end or begin that at any moment."""
+    if cell.node is not None:
+        return None
+    with lock:
+        if cell.node is not None:
+            return None
+        shared: SharedMemory = cell.shared
+        if shared.export is None or shared.raw_addresses or shared.export() is not None:
+            return shared
+        shared.buffer.facts = None
+        cell.node = stored_node(shared.buffer, shared.type)
+        del cell.shared
+        return None
+
+
+def is_shared(cell: Cell) -> bool:
+    return shared_memory(cell) is not None
+
+
+def from_array(array: Any, dtype: dtypes.dtype | None = None, device: str = "cpu") -> Tensor:
+    """Return a tensor that holds a copy of a NumPy array, converted to `dtype` if one is given."""
+    type = checked_type(array.shape, dtype or dtype_of(array), device)
+    return from_node(record_array(array, type), dense(type))
+
+
+def dtype_of(array: Any) -> dtypes.dtype:
+    dtype = dtypes.from_numpy(array.dtype.newbyteorder("=") if array.dtype.byteorder == ">" else array.dtype)
+    if dtype is None:
+        if array.dtype.kind == "c":
+            raise NotImplementedError("braze does not support complex tensors")
+        raise TypeError(f"can't convert an array of type {array.dtype}: braze has no such dtype")
+    return dtype
+
+
+def _view(buffer: memory.Buffer, tensor: Tensor) -> NDArray[Any]:
+    layout = tensor._layout
+    if not layout.steps or not layout.numel:
+        return buffer.array(layout.dtype.numpy, layout.shape)
+    width = layout.dtype.itemsize
+    strides = [stride * width for stride in layout.strides]
+    return buffer.array(layout.dtype.numpy, layout.shape, layout.offset(tensor._starts) * width, strides)
+
+
+def read(tensor: Tensor) -> NDArray[Any]:
+    """Compute a tensor and return its elements, to be used at once: the memory may soon be reused."""
+    node, layout = tensor._cell.node, tensor._layout
+    if layout.device != "cpu":
+        node = dense_node(tensor)
+        realize([node])
+        assert node.buffer is not None
+        return executor_for(layout.device).download(node.buffer, layout.type)
+    if node is None:
+        shared = shared_memory(tensor._cell)
+        return read(tensor) if shared is None else _view(shared.buffer, tensor)
+    if node.buffer is None:
+        if layout.root.nbytes > max(PARTIAL_READ_BYTES, 4 * layout.type.nbytes):
+            part = from_node(dense_node(tensor), dense(layout.type))
+            return read(part).copy()
+        realize([node])
+    return _view(node.buffer, tensor)
+
+
+def dense_node(tensor: Tensor) -> Node:
+    """Return a node of the tensor's elements in row-major order."""
+    layout = tensor._layout
+    node: Node | None = tensor._cell.node
+    if node is None:
+        return dense_node(private_copy(tensor))
+    if not layout.steps:
+        return node
+    if "dense" not in layout.views:
+        layout.views["dense"] = Call("contiguous", "contiguous", lambda values, *_: list(values), [layout])
+    return record(layout.views["dense"], (node,), tensor._starts)
+
+
+def private_copy(tensor: Tensor) -> Tensor:
+    """Copy the elements of a tensor in shared memory, keeping the order of its dimensions."""
+    layout = tensor._layout
+    if layout.device != "cpu":
+        node = record(layout.type.copy, (dense_node(borrowed(tensor)),), ())
+        realize([node])
+        return from_node(node, dense(layout.type))
+    if layout.contiguous or layout.overlaps:
+        return from_array(read(tensor))
+    order = tuple(np.argsort([-stride for stride in layout.strides], kind="stable").tolist())
+    copy = from_array(read(tensor).transpose(order))
+    copy._layout = permuted_layout(copy._layout, order)
+    return copy
+
+
+def borrowed(tensor: Tensor) -> Tensor:
+    """Return a stand-in that reads a tensor's memory where it lies. Realize what uses it at once."""
+    while (node := tensor._cell.node) is None:
+        if (shared := shared_memory(tensor._cell)) is not None:
+            node = stored_node(memory.second_handle(shared.buffer), shared.type)
+            node.signature = shared.type.borrowed
+            break
+    stand_in = from_node(node, tensor._layout)
+    stand_in._starts = tensor._starts
+    return stand_in
+
+
+def write_shared(tensor: Tensor, node: Node) -> None:
+    """Write a node of the tensor's own type into its shared memory, now."""
+    realize([node])
+    assert node.buffer is not None
+    layout = tensor._layout
+    np.copyto(read(tensor), node.buffer.array(layout.dtype.numpy, layout.shape))
+
+
+def replace_shared(shared: SharedMemory, node: Node) -> None:
+    """Copy a new value over the whole of some shared memory, now."""
+    realize([node])
+    assert node.buffer is not None
+    executor = executor_for(shared.type.device)
+    executor.copy(shared.buffer, node.buffer, shared.type.nbytes)
+    executor.synchronize()
+
+
+def _share(cell: Cell, type: TensorType) -> SharedMemory:
+    """Take a cell's buffer out of the compiler's hands. Other users of its value get a copy."""
+    while cell.node.buffer is None:
+        realize([cell.node])
+    shared = SharedMemory(cell.node.buffer, type, None)
+    # A thread that takes the node just now must not get to overwrite the buffer.
+    cell.node.signature = type.borrowed
+    if not is_only_holder(cell):
+        copy = record(type.copy, (cell.node,), ())
+        realize([copy])
+        cell.node.buffer, cell.node.signature = copy.buffer, type.stored
+    return shared
+
+
+def export(tensor: Tensor) -> tuple[SharedMemory, Any]:
+    """Share a tensor's storage. Return its memory, and an object whose life keeps it shared and valid."""
+    cell, root = tensor._cell, tensor._layout.root
+    if root.device == "meta":
+        raise RuntimeError("a tensor on the meta device has no memory to share")
+    with lock:
+        shared = shared_memory(cell)
+        imported = shared is not None and shared.export is None
+        shared = shared or _share(cell, root)
+        owner = shared.export and shared.export()
+        if owner is None:
+            owner = memory.ArrayOwner(shared.buffer.address, root.nbytes, shared.buffer, shared.writable)
+            shared.export = None if imported else ref(owner)
+        cell.shared, cell.node = shared, None
+        return shared, owner
+
+
+def export_array(tensor: Tensor) -> NDArray[Any]:
+    """Return an array that shares a tensor's memory. One over a GPU's memory must not be read."""
+    shared, owner = export(tensor)
+    exported = memory.Buffer()
+    exported.block = (shared.buffer.address, np.asarray(owner))
+    return _view(exported, tensor)
+
+
+def import_memory(
+    address: int,
+    shape: Sequence[int],
+    strides: Sequence[int],
+    dtype: dtypes.dtype,
+    device: str,
+    owner: object,
+    writable: bool = True,
+) -> Tensor:
+    """Return a tensor over memory that `owner` keeps valid. Strides count elements and are not negative."""
+    layout = dense(checked_type(shape, dtype, device))
+    # GPU kernels count on storage that is aligned, so it is taken to begin a little earlier if need be.
+    offset = 0 if device == "cpu" else address % GPU_ALIGNMENT // dtype.itemsize
+    if offset or (layout.numel and tuple(strides) != layout.strides):
+        span = offset + 1 + sum((extent - 1) * stride for extent, stride in zip(shape, strides))
+        layout = strided(checked_type((span,), dtype, device), shape, strides)
+    tensor = from_node(None, layout)
+    tensor._starts = (offset,) if layout.steps else ()
+    buffer = memory.borrow(address - offset * dtype.itemsize, layout.root.nbytes, owner)
+    tensor._cell.shared = SharedMemory(buffer, layout.root, None, writable)
+    return tensor
+
+
+def element_strides(shape: Sequence[int], byte_strides: Sequence[int], dtype: dtypes.dtype) -> list[int]:
+    strides = [0 if extent == 1 and stride < 0 else stride for extent, stride in zip(shape, byte_strides)]
+    if any(stride < 0 or stride % dtype.itemsize for stride in strides):
+        raise ValueError(
+            f"the array's strides {tuple(byte_strides)} are negative or not a multiple of its element size, "
+            "which tensors do not support; copy it with array.copy()"
+        )
+    return [stride // dtype.itemsize for stride in strides]
+
+
+def import_array(array: NDArray[Any], device: str = "cpu") -> Tensor:
+    """Return a tensor that shares an array's memory, which lies on `device`."""
+    dtype = dtype_of(array)
+    if not array.dtype.isnative:
+        raise ValueError("the array's byte order is not native; convert it with astype()")
+    strides = element_strides(array.shape, array.strides, dtype)
+    if not array.size:
+        return from_array(array, device=device)
+    return import_memory(array.ctypes.data, array.shape, strides, dtype, device, array, array.flags.writeable)
+
+
+def check_indices(call: Call, tensors: Sequence[Tensor]) -> None:
+    """Raise now for bad indices that are already in host memory. Kernels find the rest."""
+    for position, bounds, complaint in call.index_checks:
+        tensor = tensors[position]
+        buffer, root = tensor._cell.node.buffer, tensor._layout.root
+        if buffer is None or root.device != "cpu" or not tensor._layout.numel:
+            continue
+        # Batches are usually slices of one array of labels, whose extremes then answer for all of them.
+        extremes = buffer.facts and buffer.facts.get("extremes")
+        if not extremes and root.nbytes <= SNAPSHOT_BYTES + 64 * tensor._layout.type.nbytes:
+            whole = buffer.array(root.dtype.numpy, root.shape)
+            extremes = buffer.remember("extremes", (whole.min().item(), whole.max().item()))
+        if not extremes or extremes[0] < bounds.low or extremes[1] >= bounds.high:
+            indices = _view(buffer, tensor).astype(np.int64, copy=False)
+            outside = (indices < int(bounds.low)) | (indices >= int(bounds.high))
+            bad = indices[outside & (indices != bounds.exempt)]
+            if bad.size:
+                raise complaint.error(f"{call.name}: {complaint.about(bad[0], int(complaint.size))}")

@@ -1,0 +1,1 @@
+"""Generators, and the draws that give PyTorch's numbers for a seed."""

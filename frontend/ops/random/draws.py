@@ -1,0 +1,321 @@
+"""Random tensors. Each is drawn at the call, so laziness never changes the order of the numbers."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from braze import ir
+from braze.core.recording import host_memory
+from braze.core.recording.registry import described, export, method, publish, takes_out
+from braze.core.tensor.devices import DeviceLike
+from braze.core.tensor.layout import memory_order
+from braze.core.tensor.tensors import Tensor
+from braze.ir import dtypes
+from braze.ops.creation import empty, full_like
+from braze.ops.factory_arguments import element_type, finish, placement, plain_number, shape_from
+from braze.ops.random import generators, philox
+from braze.ops.random.generators import Generator, draw_chances, draw_double_words, draw_words
+from braze.ops.random.streams import (
+    Array,
+    Draw,
+    Source,
+    drawn,
+    normals,
+    normals_in_turn,
+    on_gpu,
+    refill,
+    require_floating_draw,
+    uniforms,
+    with_zero_gradient,
+)
+from braze.ops.values import DIGITS
+from braze.runtime.memory import allocating
+
+export(
+    Generator=Generator,
+    default_generator=generators.default_generator,
+    manual_seed=generators.manual_seed,
+    seed=generators.seed,
+    initial_seed=generators.default_generator.initial_seed,
+    get_rng_state=generators.default_generator.get_state,
+    set_rng_state=generators.default_generator.set_state,
+)
+
+
+def _uniform(low: float, high: float) -> Draw:
+    def draw(count: int, dtype: dtypes.dtype, device: str, generator: Source) -> Array:
+        require_floating_draw(dtype, "uniform")
+        numbers = uniforms(count, dtype, device, generator)
+        if low == 0 and high == 1 and not dtype.is_half:
+            return numbers
+        first, last = np.array([low, high]).astype(dtype.numpy).astype(numbers.dtype)
+        # One rounding, as a fused multiply-add gives. The upper bound itself is never drawn.
+        numbers = (numbers * np.float64(last - first) + first).astype(numbers.dtype).astype(dtype.numpy)
+        return np.asarray(np.where(numbers == last, first, numbers))
+
+    return on_gpu(draw, philox.uniform, float(low), float(high))
+
+
+_unit_uniform = _uniform(0.0, 1.0)
+
+
+def _define_factory(name: str, draw: Draw, in_place: str, what: str) -> Callable[..., Any]:
+    @described(f"Make a tensor of a shape, with {what}.")
+    def create(
+        *size: Any, generator: Source = None, dtype: Any = None, device: DeviceLike = None, **options: Any
+    ) -> Tensor:
+        shape, dtype = shape_from(size, options), element_type(dtype, dtypes.default_float(), options)
+        require_floating_draw(dtype, name)
+        return finish(drawn(draw, shape, dtype, placement(device, options), generator), name, options)
+
+    @described(f"Make a tensor like another, with {what}.")
+    def like(
+        input: Tensor,
+        *,
+        generator: Source = None,
+        dtype: Any = None,
+        device: DeviceLike = None,
+        memory_format: Any = None,
+        **options: Any,
+    ) -> Tensor:
+        result = full_like(input, 0, dtype=dtype, device=device, memory_format=memory_format)
+        return finish(getattr(result, in_place)(generator=generator), f"{name}_like", options)
+
+    publish(f"{name}_like", method=False)(like)
+    return publish(name, method=False)(create)
+
+
+rand = _define_factory("rand", _unit_uniform, "uniform_", "draws spread evenly from 0 to below 1")
+randn = _define_factory("randn", normals, "normal_", "standard normal draws")
+
+
+@method
+def uniform_(
+    self: Tensor, low: float = 0.0, to: float = 1.0, *, generator: Source = None, **bound: float
+) -> Tensor:
+    """Fill with draws that are spread evenly over a range."""
+    low, high = plain_number(bound.pop("from", low), "uniform_"), plain_number(to, "uniform_")
+    if bound:
+        raise TypeError(f"uniform_() got an unexpected keyword argument {next(iter(bound))!r}")
+    if not -math.inf < low <= high < math.inf:
+        raise RuntimeError(f"uniform_ expects a finite range [from, to), but found from={low} and to={high}")
+    return refill(self, _uniform(low, high), generator, "uniform_")
+
+
+@method
+def normal_(self: Tensor, mean: float = 0.0, std: float = 1.0, *, generator: Source = None) -> Tensor:
+    """Fill with normal draws."""
+    mean, std = plain_number(mean, "normal_"), plain_number(std, "normal_")
+    require_floating_draw(self.dtype, "normal_")
+    if not std >= 0:
+        raise RuntimeError(f"normal expects std >= 0.0, but found std {std}")
+
+    def draw(count: int, dtype: dtypes.dtype, device: str, generator: Source) -> Array:
+        in_blocks = self._layout.contiguous
+        numbers = (
+            normals(count, dtype, device, generator)
+            if in_blocks
+            else normals_in_turn(count, device, generator)
+        )
+        return numbers if mean == 0 and std == 1 else numbers * std + mean
+
+    return refill(self, on_gpu(draw, philox.normal, float(mean), float(std)), generator, "normal_")
+
+
+@publish(method=False)
+@takes_out
+def normal(
+    mean: Any = 0.0, std: Any = 1.0, size: Any = None, *, generator: Source = None, **options: Any
+) -> Tensor:
+    """Draw from normal distributions of these means and deviations."""
+    given = [x for x in (mean, std) if isinstance(x, Tensor)]
+    if size is not None or not given:
+        late = {name: options.pop(name) for name in ("requires_grad",) if name in options}
+        return finish(normal_(empty(size, **options), mean, std, generator=generator), "normal", late)
+    result = given[0].new_empty(ir.broadcast_shapes(*(x.shape for x in given)))
+    if isinstance(std, Tensor):
+        if std.numel() and not std.min() >= 0:
+            raise RuntimeError("normal expects all elements of std >= 0.0")
+        result = normal_(result, generator=generator) * std.detach()
+    else:
+        normal_(result, 0.0, std, generator=generator)
+    result = (result + (mean.detach() if isinstance(mean, Tensor) else mean)).to(given[0].dtype)
+    return finish(with_zero_gradient(result, given), "normal", options)
+
+
+def _integers(low: int, high: int, name: str) -> Draw:
+    low, high = operator.index(low), operator.index(high)
+    if low >= high:
+        raise RuntimeError(f"{name} expects 'from' to be less than 'to', but got from={low} >= to={high}")
+
+    def draw(count: int, dtype: dtypes.dtype, device: str, generator: Source) -> Array:
+        if low < dtype.lowest or high - 1 > dtype.highest:
+            raise RuntimeError(f"{name}: the range [{low}, {high}) is out of bounds for {dtype}")
+        span = high - low
+        words = (
+            draw_words(count, device, generator)
+            if span < 1 << 28
+            else draw_double_words(count, device, generator)
+        )
+        if span == 1 << 64:
+            return words.view(np.int64)
+        result: Array = (words % span).astype(np.int64) + low
+        return result
+
+    return on_gpu(draw, philox.integers, low, high - low) if high - low < 1 << 62 else draw
+
+
+@publish(method=False)
+def randint(
+    *arguments: Any, generator: Source = None, dtype: Any = None, device: DeviceLike = None, **options: Any
+) -> Tensor:
+    """Take `(high, size)` or `(low, high, size)`, by position or by name."""
+    if "low" in options and "high" not in options:
+        raise TypeError("randint: got low without high")
+    given = [*arguments, *(options.pop(name) for name in ("low", "high", "size") if name in options)]
+    if len(given) not in (2, 3) or not isinstance(given[-1], (tuple, list)):
+        raise TypeError("randint takes (high, size) or (low, high, size), where size is a tuple")
+    low, high, size = [0, *given][-3:]
+    dtype, where = element_type(dtype, dtypes.int64, options), placement(device, options)
+    result = drawn(_integers(low, high, "randint"), shape_from((size,), {}), dtype, where, generator)
+    return finish(result, "randint", options)
+
+
+@publish(method=False)
+def randint_like(
+    input: Tensor,
+    low: Any = 0,
+    high: Any = None,
+    *,
+    generator: Source = None,
+    dtype: Any = None,
+    device: DeviceLike = None,
+    memory_format: Any = None,
+    **options: Any,
+) -> Tensor:
+    """Make a tensor like another, with integers drawn from `low` to below `high`."""
+    result = full_like(input, 0, dtype=dtype, device=device, memory_format=memory_format)
+    random_(result, *((int(low),) if high is None else (low, high)), generator=generator)
+    return finish(result, "randint_like", options)
+
+
+@method
+def random_(self: Tensor, *bounds: Any, generator: Source = None, **named: Any) -> Tensor:
+    """Fill with integers that are spread evenly over a range."""
+    if "from" in named and "to" not in named:
+        raise TypeError("random_: got 'from' without 'to'; pass to=None for no upper bound")
+    given = [*bounds, *(named.pop(name) for name in ("from", "to") if name in named)]
+    if named or len(given) > 2:
+        raise TypeError("random_ takes (), (to) or (from, to)")
+    low, high = given if len(given) == 2 else (0, given[0] if given else None)
+    dtype = self.dtype
+    if high is None:
+        high = 1 + (1 << DIGITS[dtype] if dtype.is_floating_point else int(dtype.highest))
+    draw = _integers(low, high, "random_")
+    if not given and dtype is dtypes.int32:
+        return refill(
+            self, lambda count, _, *source: draw_words(count, *source) % np.int64(high), generator, "random_"
+        )
+    return refill(self, draw, generator, "random_")
+
+
+def _permutation(count: int, dtype: dtypes.dtype, device: str, generator: Source) -> Array:
+    swaps = max(count - 1, 0)
+    partners = draw_words(swaps, device, generator).astype(np.int64) % np.arange(count, 1, -1) + np.arange(
+        swaps
+    )
+    order = list(range(count))
+    for position, partner in enumerate(partners.tolist()):
+        order[position], order[partner] = order[partner], order[position]
+    return np.array(order, np.int64)
+
+
+@publish(method=False)
+def randperm(
+    n: int, *, generator: Source = None, dtype: Any = None, device: DeviceLike = None, **options: Any
+) -> Tensor:
+    """Put the integers below `n` in a random order."""
+    shape, dtype = shape_from((n,), {}), element_type(dtype, dtypes.int64, options)
+    if shape[0] - 1 > (1 << DIGITS[dtype] if dtype.is_floating_point else dtype.highest):
+        raise RuntimeError(f"randperm: n={n} is too large for {dtype}")
+    return finish(
+        drawn(_permutation, shape, dtype, placement(device, options), generator), "randperm", options
+    )
+
+
+@method
+@allocating
+def bernoulli_(self: Tensor, p: Any = 0.5, *, generator: Source = None) -> Tensor:
+    """Fill with 1 with probability `p`, and otherwise 0."""
+    if isinstance(p, Tensor):
+        require_floating_draw(p.dtype, "bernoulli_")
+        chances = host_memory.read(p.expand(self.shape).permute(memory_order(self._layout))).flatten()
+        if not ((chances >= 0) & (chances <= 1)).all():
+            raise RuntimeError("bernoulli_ expects all probabilities to be in [0, 1]")
+        return refill(
+            self, lambda n, _, *source: uniforms(n, p.dtype, *source) < chances, generator, "bernoulli_"
+        )
+    if not 0 <= p <= 1:
+        raise RuntimeError(f"bernoulli_ expects p to be in [0, 1], but got p={p}")
+
+    def draw(count: int, dtype: dtypes.dtype, device: str, generator: Source) -> Array:
+        return draw_chances(count, p, device, generator)
+
+    return refill(self, on_gpu(draw, philox.bernoulli, float(p)), generator, "bernoulli_")
+
+
+@publish()
+@takes_out
+def bernoulli(input: Tensor, p: float | None = None, *, generator: Source = None) -> Tensor:
+    """Draw 1 with each element's probability, and otherwise 0."""
+    result = bernoulli_(input.new_empty(input.shape), input if p is None else p, generator=generator)
+    return with_zero_gradient(result, [input])
+
+
+def _transformed(tensor: Tensor, rule: Callable[[Array], Array], generator: Source, name: str) -> Tensor:
+    return refill(tensor, lambda n, _, *source: rule(uniforms(n, dtypes.float64, *source)), generator, name)
+
+
+@method
+def exponential_(self: Tensor, lambd: float = 1.0, *, generator: Source = None) -> Tensor:
+    """Fill with exponential draws of rate `lambd`."""
+    if not lambd > 0 or not self.dtype.is_floating_point:
+        raise RuntimeError(
+            f"exponential_ expects lambda > 0 and a floating dtype, not {lambd} and {self.dtype}"
+        )
+    return _transformed(self, lambda u: -1 / lambd * np.log1p(-u), generator, "exponential_")
+
+
+@method
+def cauchy_(self: Tensor, median: float = 0.0, sigma: float = 1.0, *, generator: Source = None) -> Tensor:
+    """Fill with Cauchy draws."""
+    if not sigma > 0 or not self.dtype.is_floating_point:
+        raise RuntimeError(f"cauchy_ expects sigma > 0 and a floating dtype, not {sigma} and {self.dtype}")
+    return _transformed(self, lambda u: median + sigma * np.tan(math.pi * (u - 0.5)), generator, "cauchy_")
+
+
+@method
+def geometric_(self: Tensor, p: float, *, generator: Source = None) -> Tensor:
+    """Fill with the numbers of trials up to a first success."""
+    if not 0 < p < 1:
+        raise RuntimeError(f"geometric_ expects p to be in (0, 1), but got p={p}")
+    return _transformed(self, lambda u: np.ceil(np.log(u) / math.log1p(-p)), generator, "geometric_")
+
+
+@method
+def log_normal_(self: Tensor, mean: float = 1.0, std: float = 2.0, *, generator: Source = None) -> Tensor:
+    """Fill with the exponentials of normal draws."""
+    require_floating_draw(self.dtype, "log_normal_")
+    if not std > 0:
+        raise RuntimeError(f"log_normal_ expects std > 0.0, but found std={std}")
+    return refill(
+        self,
+        lambda n, _, *source: np.exp(normals_in_turn(n, *source) * std + mean),
+        generator,
+        "log_normal_",
+    )

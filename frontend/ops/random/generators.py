@@ -1,0 +1,200 @@
+"""Random number generators. A CPU one gives PyTorch's numbers for a seed, in the order of the calls."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import math
+import operator
+import os
+import struct
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from braze.core.recording import host_memory
+from braze.core.tensor.devices import DeviceLike, device_name
+from braze.core.tensor.devices import device as Device
+from braze.core.tensor.modes import modes
+from braze.core.tensor.pickled_names import shared_with_torch
+from braze.core.tensor.tensors import Tensor
+from braze.ir import dtypes
+
+STATE_WORDS = 624
+# From this many words on, the generated twister makes up for the copying of its state.
+LONG_DRAW = 1 << 14
+# PyTorch's record: the seed, words left, a flag, the position, the words, and a normal draw held in reserve.
+_STATE = struct.Struct(f"<QiiQ{STATE_WORDS}Q8xd8xi12x")
+
+
+@shared_with_torch
+class Generator:
+    """A stream of random words from a Mersenne Twister."""
+
+    __module__ = "braze"
+
+    def __init__(self, device: DeviceLike = "cpu") -> None:
+        self.device = Device(device_name(device))
+        self.manual_seed(67280421310721)
+
+    def manual_seed(self, seed: int) -> Generator:
+        seed = operator.index(seed)
+        if not -(1 << 63) <= seed < 1 << 64:
+            raise ValueError(f"manual_seed: the seed {seed} overflows 64 bits")
+        self._seed = seed % (1 << 64)
+        # Box-Muller makes two numbers at a time.
+        self.spare_normal: float | None = None
+        vars(self).pop("twister", None)
+        return self
+
+    @functools.cached_property
+    def twister(self) -> Any:
+        twister: Any = np.random.MT19937(0)
+        twister.state = np.random.RandomState(self._seed & 0xFFFFFFFF).get_state(legacy=False)
+        return twister
+
+    def seed(self) -> int:
+        """Reseed from the operating system's entropy."""
+        return self.manual_seed(int.from_bytes(os.urandom(8))).initial_seed()
+
+    def initial_seed(self) -> int:
+        """Return the seed that the generator began from."""
+        return self._seed
+
+    def _packed(self) -> bytes:
+        state, spare = self.twister.state["state"], self.spare_normal
+        # Before the first draw PyTorch is at position 0, and NumPy at the end.
+        unused = state["pos"] == STATE_WORDS and state["key"][0] == self._seed & 0xFFFFFFFF
+        head = (self._seed, STATE_WORDS + 1 - state["pos"], 1, 0 if unused else state["pos"])
+        return _STATE.pack(*head, *state["key"].tolist(), spare or 0.0, spare is not None)
+
+    def _unpack(self, packed: bytes) -> None:
+        if len(packed) != _STATE.size:
+            raise RuntimeError(f"a generator's state has {_STATE.size} bytes, not {len(packed)}")
+        seed, left, seeded, _, *words, spare, has_spare = _STATE.unpack(packed)
+        if not seeded or not 1 <= left <= STATE_WORDS + 1:
+            raise RuntimeError("invalid mt19937 state")
+        self._seed, self.spare_normal = seed, spare if has_spare else None
+        key = np.array(words, np.uint64).astype(np.uint32)
+        self.twister.state = {
+            "bit_generator": "MT19937",
+            "state": {"key": key, "pos": STATE_WORDS + 1 - left},
+        }
+
+    def get_state(self) -> Tensor:
+        """Return the generator's state, as bytes in a tensor."""
+        return host_memory.from_array(np.frombuffer(self._packed(), np.uint8))
+
+    def set_state(self, new_state: Tensor) -> Generator:
+        """Restore a state that was saved as bytes in a tensor."""
+        if not isinstance(new_state, Tensor) or new_state.dtype is not dtypes.uint8:
+            raise TypeError("a generator's state must be a ByteTensor")
+        self._unpack(host_memory.read(new_state).tobytes())
+        return self
+
+    def clone_state(self) -> Generator:
+        return Generator(self.device).set_state(self.get_state())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The second item is the offset of PyTorch's counter-based generators.
+        return Generator, (self.device,), (self._seed, None, self.get_state())
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        if isinstance(state[0], str):  # As braze 0.1 wrote it.
+            self.device, self._seed = Device(state[0]), 0
+            self._unpack(state[1])
+        else:
+            self.set_state(state[2])
+
+
+default_generator = Generator()
+default_generator.seed()
+_device_generators: dict[str, Generator] = {"cpu": default_generator}
+
+
+def generator_for(device: str, given: Generator | None = None) -> Generator:
+    """Return the stream that a draw on `device` takes from."""
+    if given is None:
+        if device not in _device_generators:
+            _device_generators[device] = Generator(device).manual_seed(default_generator.initial_seed())
+        return _device_generators[device]
+    if not isinstance(given, Generator):
+        raise TypeError(f"generator must be a Generator, not {type(given).__name__}")
+    if not device.startswith(given.device.type):
+        raise RuntimeError(f"a draw on {device} cannot use a generator on {given.device}")
+    return given
+
+
+def drawing_from(device: str, given: Generator | None) -> Generator:
+    """`generator_for`, for a caller that is about to draw."""
+    if modes.refuses_draws:
+        raise RuntimeError("vmap: the function draws random numbers; pass randomness='different' to allow it")
+    return generator_for(device, given)
+
+
+def states_of(devices: Iterable[str]) -> dict[str, Tensor]:
+    return {device: generator_for(device).get_state() for device in devices}
+
+
+def set_states(states: dict[str, Tensor]) -> None:
+    for device, state in states.items():
+        generator_for(device).set_state(state)
+
+
+@contextlib.contextmanager
+def forked(devices: Iterable[str] | None) -> Iterator[None]:
+    """Undo the block's draws from the default generators of these devices or, with None, of all."""
+    states = states_of(list(_device_generators) if devices is None else devices)
+    try:
+        yield
+    finally:
+        set_states(states)
+        if devices is None:
+            # These start again from the restored seed. Saving their states would have opened every GPU.
+            for device in _device_generators.keys() - states.keys():
+                del _device_generators[device]
+
+
+def draw_words(count: int, device: str, generator: Generator | None) -> NDArray[Any]:
+    """Return the next `count` random 32-bit words, in an unsigned type of that width or more."""
+    stream = drawing_from(device, generator).twister
+    if count < LONG_DRAW:
+        return np.asarray(stream.random_raw(count))
+    from braze.runtime.cpu import twister
+
+    words = np.empty(count, np.uint32)
+    twister.draw(stream, "words", words.ctypes.data, count)
+    return words
+
+
+def draw_double_words(count: int, device: str, generator: Generator | None) -> NDArray[np.uint64]:
+    words = draw_words(2 * count, device, generator)
+    result: NDArray[np.uint64] = words[::2].astype(np.uint64) << np.uint64(32)
+    result |= words[1::2]
+    return result
+
+
+def draw_chances(count: int, chance: float, device: str, generator: Generator | None) -> NDArray[np.bool_]:
+    """Return `count` booleans, each true with that chance."""
+    limit = math.ceil(chance * 2.0**53)
+    if 2 * count < LONG_DRAW:
+        return np.asarray(draw_double_words(count, device, generator) & np.uint64((1 << 53) - 1) < limit)
+    from braze.runtime.cpu import twister
+
+    result = np.empty(count, np.bool_)
+    twister.draw(drawing_from(device, generator).twister, "below", result.ctypes.data, count, limit)
+    return result
+
+
+def manual_seed(seed: Any) -> Generator:
+    """Seed the default generator of every device."""
+    for generator in _device_generators.values():
+        generator.manual_seed(int(seed))
+    return default_generator
+
+
+def seed() -> int:
+    """Seed afresh from the system's randomness, and return the seed."""
+    return manual_seed(default_generator.seed()).initial_seed()

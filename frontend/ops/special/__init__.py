@@ -1,0 +1,1 @@
+"""Special functions, each an approximation in elementwise primitives."""

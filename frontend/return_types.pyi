@@ -1,0 +1,113 @@
+# Written by `make stubs`.
+# ruff: noqa
+# fmt: off
+# mypy: disable-error-code=override
+import typing
+
+class aminmax(typing.NamedTuple):
+    min: typing.Any
+    max: typing.Any
+class cummax(typing.NamedTuple):
+    values: typing.Any
+    indices: typing.Any
+class cummin(typing.NamedTuple):
+    values: typing.Any
+    indices: typing.Any
+class frexp(typing.NamedTuple):
+    mantissa: typing.Any
+    exponent: typing.Any
+class geqrf(typing.NamedTuple):
+    a: typing.Any
+    tau: typing.Any
+class histogram(typing.NamedTuple):
+    hist: typing.Any
+    bin_edges: typing.Any
+class histogramdd(typing.NamedTuple):
+    hist: typing.Any
+    bin_edges: typing.Any
+class kthvalue(typing.NamedTuple):
+    values: typing.Any
+    indices: typing.Any
+class linalg_cholesky_ex(typing.NamedTuple):
+    L: typing.Any
+    info: typing.Any
+class linalg_eigh(typing.NamedTuple):
+    eigenvalues: typing.Any
+    eigenvectors: typing.Any
+class linalg_inv_ex(typing.NamedTuple):
+    inverse: typing.Any
+    info: typing.Any
+class linalg_ldl_factor(typing.NamedTuple):
+    LD: typing.Any
+    pivots: typing.Any
+class linalg_ldl_factor_ex(typing.NamedTuple):
+    LD: typing.Any
+    pivots: typing.Any
+    info: typing.Any
+class linalg_lstsq(typing.NamedTuple):
+    solution: typing.Any
+    residuals: typing.Any
+    rank: typing.Any
+    singular_values: typing.Any
+class linalg_lu(typing.NamedTuple):
+    P: typing.Any
+    L: typing.Any
+    U: typing.Any
+class linalg_lu_factor(typing.NamedTuple):
+    LU: typing.Any
+    pivots: typing.Any
+class linalg_lu_factor_ex(typing.NamedTuple):
+    LU: typing.Any
+    pivots: typing.Any
+    info: typing.Any
+class linalg_qr(typing.NamedTuple):
+    Q: typing.Any
+    R: typing.Any
+class linalg_slogdet(typing.NamedTuple):
+    sign: typing.Any
+    logabsdet: typing.Any
+class linalg_solve_ex(typing.NamedTuple):
+    result: typing.Any
+    info: typing.Any
+class linalg_svd(typing.NamedTuple):
+    U: typing.Any
+    S: typing.Any
+    Vh: typing.Any
+class lu_unpack(typing.NamedTuple):
+    P: typing.Any
+    L: typing.Any
+    U: typing.Any
+class max(typing.NamedTuple):
+    values: typing.Any
+    indices: typing.Any
+class median(typing.NamedTuple):
+    values: typing.Any
+    indices: typing.Any
+class min(typing.NamedTuple):
+    values: typing.Any
+    indices: typing.Any
+class mode(typing.NamedTuple):
+    values: typing.Any
+    indices: typing.Any
+class nanmedian(typing.NamedTuple):
+    values: typing.Any
+    indices: typing.Any
+class qr(typing.NamedTuple):
+    Q: typing.Any
+    R: typing.Any
+class slogdet(typing.NamedTuple):
+    sign: typing.Any
+    logabsdet: typing.Any
+class sort(typing.NamedTuple):
+    values: typing.Any
+    indices: typing.Any
+class svd(typing.NamedTuple):
+    U: typing.Any
+    S: typing.Any
+    V: typing.Any
+class topk(typing.NamedTuple):
+    values: typing.Any
+    indices: typing.Any
+class triangular_solve(typing.NamedTuple):
+    solution: typing.Any
+    cloned_coefficient: typing.Any
