@@ -1,5 +1,6 @@
 """The tensor IR. The names here are what composites are written in."""
 
+from braze.ir import dtypes
 from braze.ir.primitives.convolution import convolve, convolve_transposed
 from braze.ir.primitives.elementwise import (
     abs,
@@ -90,3 +91,17 @@ from braze.ir.primitives.views import (
 from braze.ir.primitives.windows import Windows
 from braze.ir.symbolic import Index, Shape, product
 from braze.ir.value import Dims, Operand, Value
+
+__all__ = [
+    "Complaint", "Dims", "Index", "Operand", "Shape", "Value", "Windows", "abs", "acos", "acosh", "add",
+    "as_value", "asin", "asinh", "atan", "atan2", "atanh", "bitcast", "bitwise_and", "bitwise_not",
+    "bitwise_or", "bitwise_xor", "broadcast", "broadcast_shapes", "cast", "ceil", "check", "checked_index",
+    "concat", "constant", "convolve", "convolve_transposed", "coordinates", "copysign", "cos", "cosh",
+    "detach", "div", "dtypes", "eq", "erf", "erfc", "exp", "exp2", "expand", "expm1", "flip", "floor", "fmod",
+    "full", "full_like", "gather", "gather_along", "host", "hypot", "infer_shape", "inverse_order", "iota",
+    "le", "lgamma", "log", "log10", "log1p", "log2", "lt", "matmul", "maximum", "minimum", "mul", "narrow",
+    "ne", "neg", "nextafter", "pad", "permute", "philox", "pow", "product", "quotient", "reduce", "reshape",
+    "result_type", "round", "scan", "scatter", "scatter_along", "shift_left", "shift_right", "sign", "sin",
+    "sinh", "sqrt", "sub", "sum_to", "tan", "tanh", "trunc", "update", "where", "with_gradient",
+    "with_gradients", "wrap_dim", "wrap_dims",
+]  # fmt: skip

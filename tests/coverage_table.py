@@ -41,7 +41,9 @@ def public_names(path):
 
 def provides(path, name):
     member = getattr(functools.reduce(getattr, filter(None, path.split(".")), braze), name, None)
-    refuses = getattr(member, "__name__", None) == "refuse" or name in NEED_COMPLEX_NUMBERS
+    refuses = (
+        getattr(member, "__annotations__", {}).get("return") == "NoReturn" or name in NEED_COMPLEX_NUMBERS
+    )
     return member is not None and not refuses
 
 

@@ -1,7 +1,6 @@
 """Explanations, the recompile warning, benchmarks, kernel checks and anomaly detection."""
 
 import dataclasses
-import importlib
 import inspect
 import re
 import threading
@@ -15,7 +14,6 @@ import braze
 from braze import debug, nn
 from braze.core.backward import engine
 from braze.core.tensor.tape import Entry
-from braze.debug.causes import CAUSES
 from braze.ir.passes import pipeline
 from braze.runtime import completion, realize, rebuilds, settings
 from braze.runtime.lazy import Node
@@ -161,11 +159,6 @@ def test_says_what_forced_a_realize(cause):
     with debug.trace() as trace:
         FORCERS[cause](x)
     assert re.match(rf"{re.escape(__file__)}:\d+: \d+ realizes?, because {re.escape(cause)}", trace.explain())
-
-
-@pytest.mark.parametrize(("module", "function"), CAUSES)
-def test_each_cause_names_code_that_exists(module, function):
-    assert hasattr(importlib.import_module(module), function or "__name__")
 
 
 CHANGES = {

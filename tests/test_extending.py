@@ -98,13 +98,14 @@ def test_a_built_in_operation_reads_a_number_from_a_tensor_but_loses_no_gradient
         x.var(correction=braze.tensor(1.0, requires_grad=True))
 
 
-def test_an_unknown_name_is_reported():
+def test_names_that_only_type_checkers_import():
     @composite
-    def scaled(x: Value, by: "Factor"):  # noqa: F821
-        return x * by
+    def scaled(xs: "Items[own.Value]", by: "Factor", shape: "Shape"):  # noqa: F821
+        return (xs[0] * by).expand(shape)
 
-    with pytest.raises(TypeError, match="scaled: cannot resolve the type of 'by'.*Factor"):
-        scaled(braze.ones(1), 2)
+    assert scaled([braze.ones(1)], 2, (2,)).tolist() == [2, 2]
+    with pytest.raises(TypeError, match="fixed argument"):
+        scaled([braze.ones(1)], braze.tensor(2), (2,))
 
 
 def test_options_belong_to_the_definition_and_not_to_its_name():

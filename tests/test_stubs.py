@@ -18,7 +18,7 @@ PACKAGES = [braze, braze.nn.functional, braze.linalg, braze.special]
 
 def test_the_stubs_are_fresh():
     """In a new process, since other tests publish operations of their own."""
-    program = "from tools.stubs import stubs; print([x for x, new in stubs().items() if x.read_text('utf-8') != new])"
+    program = "import tools.stubs as s; print([x for x, new in s.stubs().items() if x.read_text() != new])"
     assert subprocess.check_output([sys.executable, "-c", program], cwd=ROOT) == b"[]\n", "run `make stubs`"
 
 

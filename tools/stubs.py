@@ -1,9 +1,12 @@
 """Write the type stubs of what the registry publishes: `make stubs`."""
 
+import ast
 import collections.abc
 import functools
+import importlib
 import inspect
 import math
+import pkgutil
 import sys
 import types
 import typing
@@ -19,6 +22,10 @@ from braze.ir.symbolic import Expr
 
 FRONTEND = Path(__file__).parent.parent / "frontend"
 HEADING = "# Written by `make stubs`.\n# ruff: noqa\n# fmt: off\n# mypy: disable-error-code=override\n"
+LISTS = (
+    "amp", "debug", "distributions", "nn", "nn/modules", "nn/parallel", "nn/utils", "optim", "profiler",
+    "utils", "utils/data",
+)  # fmt: skip
 # What the functions' own annotations cannot say: their results depend on their arguments.
 OVERLOADS = {
     **{
@@ -119,7 +126,12 @@ class Stub:
             listed[:1] = [inspect.Parameter("self", inspect.Parameter.POSITIONAL_ONLY), *keep]
         listed.sort(key=lambda parameter: parameter.kind)
         writes = name.endswith("_") and not name.startswith("_")
-        result = "Tensor" if writes else self.type_text(hints.get("return", Any), False)
+        is_operator = inner.__qualname__.startswith("Tensor.__") and list(hints) == [
+            "self",
+            "other",
+            "return",
+        ]
+        result = "Tensor" if writes or is_operator else self.type_text(hints.get("return", Any), False)
         return f"{inspect.Signature(listed)} -> {result}"
 
     def function(self, name: str, function: Any, indent: str = "", decorators: tuple[str, ...] = ()) -> None:
@@ -222,6 +234,21 @@ def return_types_stub() -> str:
     return stub.text("")
 
 
+def list_stub(package: Any) -> str:
+    """A package that only gathers names. Type checkers take them as its own only in the form `X as X`."""
+    lines = [f"from . import {x.name} as {x.name}" for x in pkgutil.iter_modules(package.__path__)]
+    for node in ast.parse(inspect.getsource(package)).body:
+        if isinstance(node, ast.ImportFrom) and node.module.startswith(
+            (f"{package.__name__}.", "braze.runtime")
+        ):
+            names = [alias.name for alias in node.names if not alias.asname]
+            if names == ["*"]:
+                names = [x for x, y in vars(sys.modules[node.module]).items() if isinstance(y, type)]
+            lines += [f"from {node.module} import {name} as {name}" for name in names]
+    # A function may take the name of the module that defines it.
+    return HEADING + "".join(f"{line}\n" for line in {x.split()[-1]: x for x in lines}.values())
+
+
 def public_names(package: Any) -> list[str]:
     names = [name for name in dir(package) if name[0] != "_" or name.startswith("_foreach")]
     if package is not braze:
@@ -240,6 +267,8 @@ def stubs() -> dict[Path, str]:
     }
     texts = {f"{folder}/__init__": package_stub(own, public_names(own)) for folder, own in packages.items()}
     texts |= {"core/tensor/members": members_stub(), "return_types": return_types_stub()}
+    for folder in LISTS:
+        texts[f"{folder}/__init__"] = list_stub(importlib.import_module(f"braze.{folder.replace('/', '.')}"))
     return {FRONTEND / f"{name.lstrip('/')}.pyi": text for name, text in texts.items()}
 
 

@@ -9,15 +9,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from braze.ops.random import generators
-from braze.cuda.events import Event
+from braze.cuda.events import Event as Event
 from braze.cuda.memory import *
-from braze.cuda.memory import mem_get_info
+from braze.cuda.memory import mem_get_info as mem_get_info
 from braze.cuda.selection import executor_of, name_of
 from braze.core.tensor.devices import DeviceLike, current
 from braze.ops.conversion_types import LEGACY_TYPES
 from braze.runtime import realize
 from braze.runtime.cuda import driver
-from braze.runtime.memory import OutOfMemoryError
+from braze.runtime.memory import OutOfMemoryError as OutOfMemoryError
 from braze.core.tensor.tensors import Tensor
 
 globals().update({name.removeprefix("cuda."): kind for name, kind in LEGACY_TYPES.items() if "." in name})

@@ -38,6 +38,15 @@ from braze.distributed.transfers import Work
 from braze.runtime.collectives.progress import DistError
 from braze.compat.spellings import Missing
 
+__all__ = [
+    "Backend", "DistError", "GroupMember", "ProcessGroup", "ReduceOp", "Work", "all_gather",
+    "all_gather_object", "all_gather_single", "all_reduce", "barrier", "broadcast", "broadcast_object_list",
+    "destroy_process_group", "gather", "get_backend", "get_rank", "get_world_size", "group",
+    "init_process_group", "irecv", "is_available", "is_gloo_available", "is_initialized", "is_mpi_available",
+    "is_nccl_available", "is_torchelastic_launched", "isend", "new_group", "recv", "reduce", "reduce_scatter",
+    "reduce_scatter_single", "scatter", "send",
+]  # fmt: skip
+
 DistBackendError = DistError
 group = GroupMember
 all_gather_into_tensor, reduce_scatter_tensor = all_gather_single, reduce_scatter_single

@@ -186,7 +186,7 @@ def index_put(input: Tensor, indices: Sequence[Tensor], values: Tensor, accumula
 
 
 @method
-def __getitem__(self: Tensor, key: Any) -> Any:
+def __getitem__(self: Tensor, key: Any) -> Tensor:
     if type(key) is slice and self._layout.shape:
         result = _sliced(self, 0, key)
     else:

@@ -85,7 +85,6 @@ def __index__(self: Tensor) -> int:
     return int(host_memory.read(self).item())
 
 
-@publish("is_nonzero")
 @method
 def __bool__(self: Tensor) -> bool:
     """Say whether the only element is nonzero."""
@@ -93,6 +92,12 @@ def __bool__(self: Tensor) -> bool:
         amount = "more than one value" if self._layout.numel else "no values"
         raise RuntimeError(f"Boolean value of Tensor with {amount} is ambiguous")
     return bool(host_memory.read(self).item())
+
+
+@publish()
+def is_nonzero(input: Tensor) -> bool:
+    """Say whether the only element is nonzero."""
+    return __bool__(input)
 
 
 @method

@@ -184,7 +184,11 @@ def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
     return viewing.view(input, "transpose", (PERMUTE, tuple(order[:ndim]), ()))
 
 
-publish("swapaxes")(also_named(axis0="dim0", axis1="dim1")(transpose))
+@publish()
+@also_named(dim0="axis0", dim1="axis1")
+def swapaxes(input: Tensor, axis0: int, axis1: int) -> Tensor:
+    """NumPy's name for `transpose`."""
+    return transpose(input, axis0, axis1)
 
 
 @publish()

@@ -15,9 +15,10 @@ from typing import Any
 from braze.core.tensor.pickled_names import shared_with_torch
 from braze.optim.optimizer import Optimizer
 from braze.optim.scheduling import ChainedScheduler as ChainedScheduler
-from braze.optim.scheduling import LRScheduler, per_group
+from braze.optim.scheduling import LRScheduler as LRScheduler
 from braze.optim.scheduling import ReduceLROnPlateau as ReduceLROnPlateau
 from braze.optim.scheduling import SequentialLR as SequentialLR
+from braze.optim.scheduling import per_group
 
 _LRScheduler = LRScheduler
 Factor = Callable[[int], float]

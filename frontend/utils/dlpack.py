@@ -1,5 +1,4 @@
-"""Exchanging tensors with other libraries through DLPack."""
+"""Share memory with other array libraries."""
 
-from braze.ops.dlpack import from_dlpack, to_dlpack
-
-__all__ = ["from_dlpack", "to_dlpack"]
+from braze import from_dlpack as from_dlpack
+from braze import to_dlpack as to_dlpack

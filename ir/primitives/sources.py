@@ -18,7 +18,7 @@ IOTA = Primitive("iota", Kind.SOURCE, lambda node: np.arange(node.shape[0]))
 
 
 def parameter(shape: Sequence[Index], dtype: dtypes.dtype) -> Value:
-    """A tensor that the caller supplies. The attribute `is_weight` says that it seldom changes between runs."""
+    """A tensor that the caller supplies. One with the attribute `is_weight` seldom changes between runs."""
     return Value(PARAMETER, (), shape, dtype)
 
 

@@ -386,16 +386,16 @@ def as_operator(
         return general
     find, autocasts = definition.shortcuts.get, definition.autocast
 
-    def method(self: Tensor, other: Any) -> Any:
+    def method(self: Tensor, other: Any) -> Tensor:
         kind = type(other)
         if autocasts and modes.autocast:
             pass
         elif kind is float or (kind is int and -(1 << 63) <= other < 1 << 63):
             if call := find((0, kind, self._layout) if reflected else (0, self._layout, kind)):
-                return apply(call, (self,), (other,))
+                return apply(call, (self,), (other,))  # type: ignore[no-any-return]
         elif not reflected and kind in PLAIN_TENSORS and (call := find((0, self._layout, other._layout))):
-            return apply(call, (self, other), ())
-        return general(self, other)
+            return apply(call, (self, other), ())  # type: ignore[no-any-return]
+        return general(self, other)  # type: ignore[no-any-return]
 
     return method
 

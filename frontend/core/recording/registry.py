@@ -13,6 +13,7 @@ from typing import Any, TypeVar, cast
 from braze.core.recording import overriding
 from braze.core.recording.composite import is_composite
 from braze.core.recording.writes import in_place, write_out
+from braze.core.tensor.pickled_names import own_module
 from braze.core.tensor.tensors import Tensor
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -24,7 +25,7 @@ _named: set[Any] = {member for member in vars(Tensor).values() if type(member) i
 
 def _name(function: Any, module: str, qualified: str) -> None:
     """Give one of braze's functions its first public name, which is how pickle and `help()` find it."""
-    if type(function) is FunctionType and function not in _named and function.__module__.startswith("braze."):
+    if type(function) is FunctionType and function not in _named and own_module(function):
         function.__module__, function.__qualname__ = module, qualified
         function.__name__ = qualified.removeprefix("Tensor.")
         _named.add(function)

@@ -6,16 +6,16 @@ import functools
 import re
 import typing
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from types import FunctionType, SimpleNamespace
+from types import FunctionType, GenericAlias, SimpleNamespace
 from typing import Any
 
 from braze.core.tensor.tensors import Tensor
-from braze.ir import Value
+from braze.ir import Index, Operand, Shape, Value
 from braze.ir.symbolic import Expr
 
 TENSOR, OPERAND, SIZE, STATIC = "tensor", "operand", "size", "static"
-# `ir` spells its aliases with these names in quotes, which a user's module need not have imported.
-_QUOTED = {"Value": Value, "Expr": Expr}
+# What these names mean in a module that has not imported them, or has done so only for type checkers.
+_KNOWN = {"Value": Value, "Operand": Operand, "Index": Index, "Shape": Shape, "Expr": Expr, "Tensor": Tensor}
 _PUBLIC = {"Value": "Tensor", "Operand": "Tensor | float", "Index": "int", "Shape": "Sequence[int]"}
 _PRIVATE = re.compile(rf"(?:ir\.)?\b({'|'.join(_PUBLIC)})\b")
 
@@ -38,16 +38,34 @@ def _classes_in(hint: Any) -> Iterator[Any]:
     yield hint
 
 
+class _Unknown(type):
+    """Stands for any other name that an annotation uses and the module lacks: a container, or a module."""
+
+    def __getattr__(cls, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return _KNOWN.get(name, cls)
+
+    def __getitem__(cls, arguments: Any) -> Any:
+        return GenericAlias(cls, arguments)
+
+
+def _resolved(annotation: Any, function: Callable[..., Any], names: dict[str, Any]) -> Any:
+    holder = SimpleNamespace(__annotations__={"own": annotation})
+    while True:
+        try:
+            return typing.get_type_hints(holder, function.__globals__, names)["own"]
+        except NameError as error:
+            if error.name is None or error.name in names:
+                raise
+            names[error.name] = _KNOWN.get(error.name) or _Unknown(error.name, (), {})
+
+
 def roles_of(function: Callable[..., Any], local_names: Mapping[str, Any]) -> dict[str, str]:
     """Return each parameter's role. `local_names` are those that its annotations may use besides globals."""
-    roles = {}
+    roles, names = {}, dict(local_names)
     for name in sum(parameters(function), ()):
-        holder = SimpleNamespace(__annotations__={name: function.__annotations__.get(name, Any)})
-        try:
-            hints = typing.get_type_hints(holder, function.__globals__, {**_QUOTED, **local_names})
-        except NameError as error:
-            raise TypeError(f"{function.__name__}: cannot resolve the type of {name!r}: {error}") from None
-        classes = list(_classes_in(hints[name]))
+        classes = list(_classes_in(_resolved(function.__annotations__.get(name, Any), function, names)))
         if Value in classes or Tensor in classes:
             roles[name] = OPERAND if float in classes or int in classes else TENSOR
         else:

@@ -1,0 +1,11 @@
+# Written by `make stubs`.
+# ruff: noqa
+# fmt: off
+# mypy: disable-error-code=override
+from . import checkpoint as checkpoint
+from . import data as data
+from . import dlpack as dlpack
+from . import hooks as hooks
+from . import nested as nested
+from . import safetensors as safetensors
+from . import tensorboard as tensorboard
