@@ -78,10 +78,9 @@ def head_widths(graph: Graph) -> Iterator[Index]:
             yield from region.widths
 
 
-def may_give_scores(inputs: Sequence[Value], nodes: Sequence[Value], result: Value) -> bool:
-    """Whether one call could begin a region: it is a batched product that is larger than its operands."""
-    batched = all(x.ndim >= 3 for x in inputs) and any(node.kind is Kind.MATMUL for node in nodes)
-    return batched and hint(result.numel()) >= sum(hint(x.numel()) for x in inputs)
+def is_batched_product(inputs: Sequence[Value], nodes: Sequence[Value]) -> bool:
+    """Whether one call could begin a region, if its result is larger than its operands."""
+    return all(x.ndim >= 3 for x in inputs) and any(node.kind is Kind.MATMUL for node in nodes)
 
 
 def _is_over_keys(node: Value) -> bool:

@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 
 from braze.ir.kernel import Form, HostStep, Kernel, Scalar, Storage, Store
-from braze.ir.symbolic import Axis, evaluate, varies
+from braze.ir.primitives.convolution import CONVOLVE, CONVOLVE_TRANSPOSED
+from braze.ir.symbolic import Axis, Index, evaluate, product, varies
+from braze.ir.value import Kind, Value
 
 
 def _points(axes: Iterable[Axis], sizes: Mapping[str, int]) -> int | None:
@@ -16,6 +18,20 @@ def _points(axes: Iterable[Axis], sizes: Mapping[str, int]) -> int | None:
             return None
         total *= evaluate(axis.extent, sizes)
     return total
+
+
+def multiply_adds(node: Value) -> Index:
+    if node.kind is Kind.MATMUL:
+        return node.numel() * node.operands[0].shape[-1]
+    if node.kind is Kind.CONVOLUTION:
+        # Of the image, the weight and the response, one is the result and two are the operands.
+        _, weight, response = (
+            (*node.operands, node) if node.primitive is CONVOLVE
+            else (node, *node.operands[::-1]) if node.primitive is CONVOLVE_TRANSPOSED
+            else (node.operands[0], node, node.operands[1])
+        )  # fmt: skip
+        return response.numel() * product(weight.shape[1:])
+    return 0
 
 
 def product_flops(step: Kernel | HostStep, sizes: Mapping[str, int]) -> int:

@@ -26,7 +26,8 @@ class Unfinished(list[Buffer]):
     it and making the call. `needs` keeps that code and its memory alive.
     """
 
-    __slots__ = ("needs", "rest")
+    __slots__ = ("needs", "outcome", "rest")
+    outcome: list[int]  # Set if `rest` includes checks: it gets the position of one that fails, or else -1.
     needs: Any
     rest: Iterator[Any]
 
@@ -81,7 +82,9 @@ def completed(outputs: Sequence[Buffer]) -> Sequence[Buffer]:
 def finish() -> None:
     """Complete the plan that is due, if any. This may be interrupted, or entered again, at any point."""
     for buffers, nodes, signatures in due:
-        for node, buffer, signature in zip(nodes, completed(buffers), signatures):
+        if getattr(completed(buffers), "outcome", (-1,))[0] >= 0:
+            continue
+        for node, buffer, signature in zip(nodes, buffers, signatures):
             buffer.facts = None
             # A signal handler may have stored this node, and gone on to share its buffer.
             if node.buffer is None:

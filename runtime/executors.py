@@ -14,7 +14,7 @@ from braze.ir.evaluator import evaluate_graph
 from braze.ir.graph import Graph
 from braze.ir.value import Kind
 from braze.runtime import memory, settings
-from braze.runtime.lazy import TensorType
+from braze.runtime.lazy import Node, TensorType
 from braze.runtime.memory import Buffer
 
 # Takes the input buffers, a list that it may extend, and the run-time numbers. Returns the output buffers.
@@ -22,7 +22,17 @@ Launch: TypeAlias = Callable[[list[Buffer], Sequence[Any]], Sequence[Buffer]]
 
 
 class Plan(Protocol):
+    @property
+    def footprint(self) -> int:
+        """Roughly the bytes that it takes."""
+
     def bind(self, sizes: Mapping[str, int]) -> Launch: ...
+
+
+# Takes the values of a plan's symbols and its results' types. Returns what runs it on a pending node, which
+# it fills in, or None if those sizes need an ordinary launch.
+Binder: TypeAlias = Callable[[Sequence[int], Sequence[TensorType]], Callable[[Node], None] | None]
+PRIMITIVE_BYTES = 1200
 
 
 class Executor:
@@ -35,12 +45,22 @@ class Executor:
     def plan(self, graph: Graph, donated: Sequence[int]) -> Plan:
         raise NotImplementedError
 
-    def kept_plan(self, name: str, build: Callable[[], Plan]) -> Plan:
-        """Return the plan that an earlier process kept under `name`, or else build it and keep it."""
+    def kept_plan(self, name: str, build: Callable[[], Plan], guards: dict[str, None]) -> Plan:
+        """Return the plan that an earlier process kept under `name`, or else build it and keep it.
+
+        Building may add to `guards`, and then loading does.
+        """
         return build()
+
+    def binder(self, plan: Plan, symbols: Sequence[str]) -> Binder | None:
+        """Return a quicker way than `bind` to run the plan of one call, if there is one."""
+        return None
 
     def synchronize(self) -> None:
         """Wait for the work that has been started."""
+
+    def allocate(self, size: int) -> Buffer:
+        return memory.allocate(size)
 
     def copy(self, target: Buffer, source: Buffer, size: int) -> None:
         ctypes.memmove(target.address, source.address, size)
@@ -55,6 +75,7 @@ class Executor:
 class ReferencePlan:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
+        self.footprint = PRIMITIVE_BYTES * len(graph.nodes)
         self.host_calls = sum(node.kind is Kind.HOST for node in graph.nodes)
 
     def bind(self, sizes: Mapping[str, int]) -> Launch:

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import functools
 import hashlib
+from collections.abc import Sequence
 from weakref import WeakKeyDictionary
 
 from braze.ir import Value
+from braze.ir.graph import Graph
+from braze.ir.patterns import Pattern
 from braze.ir.primitives import sources
 from braze.ir.value import in_order
 from braze.runtime.lazy import Signature
@@ -15,7 +18,7 @@ from braze.runtime.selection import Program
 _digests: WeakKeyDictionary[Signature, str | None] = WeakKeyDictionary()
 
 
-def fingerprint(program: Program) -> str | None:
+def program_fingerprint(program: Program) -> str | None:
     """Return None if the program calls Python functions, which have no such name."""
     digests = []
     for signature, positions in zip(program.signatures, program.operands):
@@ -25,20 +28,33 @@ def fingerprint(program: Program) -> str | None:
     return None if None in digests else repr((digests, program.operands, program.outputs, program.donated))
 
 
+def graph_fingerprint(graph: Graph, pattern: Pattern, program: Program) -> str | None:
+    """The name of a program's simplified graph over symbols, with the sizes that its plan is tuned for."""
+    hints = [(name, pattern.scope.hints[name]) for name in pattern.sources]
+    heading = [hints, program.donated, len(graph.outputs)]
+    return _hashed(heading, graph.inputs, graph.numbers, [*graph.outputs, *graph.checks])
+
+
 def _digest(signature: Signature, operands: list[Signature]) -> str | None:
     """Trace a call, and hash all that its primitives say."""
-    lines: list[object] = [signature.position, signature.weights, signature.type.shape, signature.type.dtype]
-    if signature.expand is not None:
-        inputs = [sources.parameter(x.type.shape, x.type.dtype) for x in operands]
-        numbers = [sources.number(dtype) for dtype in signature.number_types]
-        outputs = signature.expand(inputs, numbers, signature.sizes)
-        nodes = in_order([*inputs, *numbers, *outputs])
-        number = functools.partial(map, {node: position for position, node in enumerate(nodes)}.get)
-        for node in nodes:
-            if (attributes := _attributes(node)) is None:
-                return None
-            lines.append((node, node.weak, *number(node.operands), attributes))
-        lines.append((len(inputs), *number(outputs)))
+    heading = [signature.position, signature.weights, signature.type.shape, signature.type.dtype.name]
+    if signature.expand is None:
+        return repr(heading)
+    inputs = [sources.parameter(x.type.shape, x.type.dtype) for x in operands]
+    numbers = [sources.number(dtype) for dtype in signature.number_types]
+    return _hashed(heading, inputs, numbers, signature.expand(inputs, numbers, signature.sizes))
+
+
+def _hashed(
+    heading: object, inputs: Sequence[Value], numbers: Sequence[Value], outputs: Sequence[Value]
+) -> str | None:
+    nodes = in_order([*inputs, *numbers, *outputs])
+    number = functools.partial(map, {node: position for position, node in enumerate(nodes)}.get)
+    lines = [heading, (len(inputs), len(numbers), *number(outputs))]
+    for node in nodes:
+        if (attributes := _attributes(node)) is None:
+            return None
+        lines.append((node, node.weak, *number(node.operands), attributes))
     return hashlib.sha256(repr(lines).encode()).hexdigest()
 
 

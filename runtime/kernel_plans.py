@@ -13,6 +13,9 @@ from braze.runtime import settings
 from braze.runtime.executors import Launch
 from braze.runtime.stepping import Stepper
 
+# Measured with tracemalloc, and with the loaded machine code's pages.
+KERNEL_BYTES, SCALAR_BYTES = 24_000, 2000
+
 
 class KernelPlan(abc.ABC):
     memory: MemoryPlan
@@ -28,6 +31,14 @@ class KernelPlan(abc.ABC):
 
     @abc.abstractmethod
     def assembly(self, kernel: Kernel) -> str: ...
+
+    @property
+    def footprint(self) -> int:
+        kernels = [step for step in self.memory.steps if isinstance(step, Kernel)]
+        return (
+            sum(KERNEL_BYTES + SCALAR_BYTES * len(x.scalars) + len(self.source(x)) for x in kernels)
+            + KERNEL_BYTES
+        )
 
     def log(self) -> None:
         """Print what BRAZE_DEBUG asks for."""

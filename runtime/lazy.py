@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 from weakref import WeakValueDictionary, ref
 
 from braze.ir import Index, Value, dtypes
+from braze.runtime.bounded import remember
 from braze.runtime.memory import Buffer
 
 Expansion: TypeAlias = Callable[[Sequence[Value], Sequence[Value], Sequence[Index]], list[Value]]
@@ -18,16 +19,9 @@ Expansion: TypeAlias = Callable[[Sequence[Value], Sequence[Value], Sequence[Inde
 _serials = itertools.count()
 
 
-class SizeClass:
-    """Stands for the signatures of one family and device whose results' sizes share a power of 16."""
-
-
-_size_classes: WeakValueDictionary[Hashable, SizeClass] = WeakValueDictionary()
-
-
-def size_class_of(family: Hashable, result: TensorType) -> SizeClass:
-    key = (family, result.device, result.nbytes.bit_length() // 4)
-    return _size_classes.get(key) or _size_classes.setdefault(key, SizeClass())
+# Numbered, not held weakly: when the collector runs must not sway which work is fused.
+_size_classes: dict[Hashable, int] = {}
+SIZE_CLASSES = 1 << 15
 
 
 class Signature:
@@ -53,21 +47,28 @@ class Signature:
     overwritable = True  # False for memory that code outside braze can see.
     body_family: Hashable = None  # The part of `family` that the call's fixed arguments make.
     first_site = ""  # The user's line that first made such a call.
+    unpacked: Signature | None = None  # If it has `weights`, the same call with none.
+    overwrites: int | None = None  # The operand that its result is, but for the elements that it writes.
+    elements = 0  # The most that it reads of one operand, or writes.
+    saving = 0  # The nanoseconds that fusing it is expected to save. See `tiers`.
 
     def __init__(
         self, name: str, family: Hashable, sizes: tuple[int, ...], results: Sequence[TensorType]
     ) -> None:
         self.name = name
         self.family = family
-        self.size_class = size_class_of(family, results[0])
         self.sizes = sizes
         self.results = tuple(results)
         self.type = results[0]
         self.serial = next(_serials)
         if len(results) > 1:
-            self.picks = tuple(Signature("pick", ("pick", i), (), [t]) for i, t in enumerate(results))
-            for position, pick in enumerate(self.picks):
-                pick.position, pick.cheap = position, True
+            self.picks = tuple([result.pick(position) for position, result in enumerate(results)])
+
+    @functools.cached_property
+    def size_class(self) -> int:
+        """Stands for the signatures of one family and device whose results' sizes share a power of 16."""
+        key = (self.family, self.type.device, self.type.nbytes.bit_length() // 4)
+        return _size_classes.get(key) or remember(_size_classes, key, next(_serials) + 1, SIZE_CLASSES)
 
 
 class TensorType:
@@ -79,10 +80,24 @@ class TensorType:
         self.device = device
         self.nbytes = math.prod(shape) * dtype.itemsize
         self.layout: Any = None  # The frontend's view of the whole, kept here to share this one's life.
-        self.stored = Signature("stored", (dtype, len(shape)), shape, [self])
+        self.stored = Signature("stored", (dtype, len(shape)), shape, (self,))
         self.stored.stored = True
-        self.copy = Signature("copy", "copy", (), [self])
-        self.copy.expand, self.copy.cheap = (lambda operands, numbers, sizes: list(operands)), True
+        self._picks: dict[int, Signature] = {}
+
+    def pick(self, position: int) -> Signature:
+        """Return the signature that takes a result of this type from a call that has several."""
+        if position not in self._picks:
+            signature = Signature("pick", ("pick", position), (), (self,))
+            signature.position, signature.cheap = position, True
+            self._picks.setdefault(position, signature)
+        return self._picks[position]
+
+    @functools.cached_property
+    def copy(self) -> Signature:
+        signature = Signature("copy", "copy", (), (self,))
+        signature.expand, signature.cheap = (lambda operands, numbers, sizes: list(operands)), True
+        signature.elements = math.prod(self.shape)
+        return signature
 
     @functools.cached_property
     def borrowed(self) -> Signature:
@@ -94,6 +109,8 @@ class TensorType:
 
 _types: WeakValueDictionary[Hashable, TensorType] = WeakValueDictionary()
 
+find_type = _types.get
+
 
 def tensor_type(shape: tuple[int, ...], dtype: dtypes.dtype, device: str) -> TensorType:
     key = (shape, dtype, device)
@@ -103,11 +120,22 @@ def tensor_type(shape: tuple[int, ...], dtype: dtypes.dtype, device: str) -> Ten
 class Node:
     """A pure value: pending while `buffer` is None, and then stripped of its operands. See `liveness`."""
 
-    __slots__ = ("__weakref__", "buffer", "numbers", "operands", "place", "previous", "signature", "site")
+    __slots__ = (
+        "__weakref__",
+        "buffer",
+        "numbers",
+        "operands",
+        "picks",
+        "place",
+        "previous",
+        "signature",
+        "site",
+    )
     signature: Signature
     operands: tuple[Node, ...]
     numbers: tuple[Any, ...]
     buffer: Buffer | None
+    picks: list[ref[Node]]  # Set on a call with several results: their nodes.
     previous: ref[Node]  # Set on a write: the value to fall back to if this one fails.
     site: str  # Set on a call that may fail late: the user's line.
     place: Any  # Set while tracing: where the user's program made it.

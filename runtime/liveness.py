@@ -8,7 +8,7 @@ That lets a plan skip results that no one can read, and write over inputs that d
 - A reference too few is not safe. No two nodes may share one non-empty `operands` tuple, and a bare buffer
   or address does not keep its node's value from being overwritten.
 - The counts are measured at import, since they differ between versions of Python.
-- They are read under `realize.lock`. A weak reference is no holder, so follow one only under that lock.
+- They are read under `locks.lock`. A weak reference is no holder, so follow one only under that lock.
 """
 
 from __future__ import annotations
@@ -73,9 +73,13 @@ def _unheld_count() -> int:
     return Key(*scan([ref(user)], ())[1]).counts[1] - 1
 
 
-def snapshot_of(nodes: Sequence[Node], key: Key) -> Snapshot:
+def operands_by_position(nodes: Sequence[Node], key: Key) -> list[tuple[int, ...]]:
     remaining = iter(key.wiring)
-    operands = [tuple(islice(remaining, len(node.operands))) for node in nodes]
+    return [tuple(islice(remaining, len(node.operands))) for node in nodes]
+
+
+def snapshot_of(nodes: Sequence[Node], key: Key) -> Snapshot:
+    operands = operands_by_position(nodes, key)
     uses = collections.Counter(key.wiring)
     held = [own > _UNHELD_COUNT + uses[position] for position, own in enumerate(key.counts)]
     return Snapshot(key.signatures, operands, held, key.fresh, key.roots, key.settling)
@@ -91,3 +95,7 @@ def is_only_holder(holder: Any) -> bool:
 
 
 _UNHELD_COUNT, _SOLE_COUNT = _unheld_count(), _count_in(SimpleNamespace(node=Node()))
+# The count of `node.operands[position]`, written just so, when nothing else refers to it.
+SOLE_OPERAND_COUNT = (lambda node, position: getrefcount(node.operands[position]))(
+    SimpleNamespace(operands=(Node(),)), 0
+)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from braze.ir.graph import Graph
 from braze.runtime import memory
-from braze.runtime.executors import Executor, Launch, Plan
+from braze.runtime.executors import PRIMITIVE_BYTES, Executor, Launch, Plan
 from braze.runtime.lazy import TensorType
 from braze.runtime.memory import Buffer
 
@@ -17,6 +17,7 @@ from braze.runtime.memory import Buffer
 class EmptyPlan:
     def __init__(self, graph: Graph) -> None:
         self.outputs = graph.outputs
+        self.footprint = PRIMITIVE_BYTES * len(graph.nodes)
 
     def bind(self, sizes: Mapping[str, int]) -> Launch:
         return lambda inputs, numbers: [memory.allocate(0) for _ in self.outputs]
@@ -27,6 +28,9 @@ class MetaExecutor(Executor):
 
     def plan(self, graph: Graph, donated: Sequence[int]) -> Plan:
         return EmptyPlan(graph)
+
+    def allocate(self, size: int) -> Buffer:
+        return memory.allocate(0)
 
     def copy(self, target: Buffer, source: Buffer, size: int) -> None:
         """There is nothing to copy."""

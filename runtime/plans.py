@@ -1,30 +1,30 @@
-"""The plan cache. Sizes that are seen to change become symbols, so that one plan serves them all."""
+"""The cache of fused plans. Sizes that are seen to change become symbols, so that one plan serves all."""
 
 from __future__ import annotations
 
-import functools
-import gc
 import sys
 import time
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from braze.ir import Index, Value, symbolic
+from braze.ir import Index, Value
 from braze.ir.attention_regions import head_widths
 from braze.ir.graph import Graph
 from braze.ir.passes import pipeline
+from braze.ir.patterns import Matcher, Pattern
 from braze.ir.primitives import markers, sources
 from braze.ir.printer import graph_text
-from braze.runtime import rebuilds, settings
+from braze.runtime import locks, rebuilds, settings
+from braze.runtime.bounded import Weighed
 from braze.runtime.executors import Launch, Plan, executor_for
-from braze.runtime.fingerprints import fingerprint
+from braze.runtime.fingerprints import graph_fingerprint, program_fingerprint
 from braze.runtime.lazy import Signature
 from braze.runtime.selection import Program
 
 pipeline.verifying = settings.debug_level > 0
 
-CACHED_FAMILIES = 1024
+PLAN_BYTES = 256 << 20
 PLANS_PER_FAMILY = 16
 # Tiling is chosen for the sizes that a plan was built with. It serves sizes within this factor of
 # those, and all sizes up to SMALL_SIZE count as alike.
@@ -32,8 +32,6 @@ SIZE_SPREAD = 16
 SMALL_SIZE = 256
 # A large product loses a quarter of its speed to blocks that were cut for a small one.
 LARGE_PRODUCT_BYTES, LARGE_PRODUCT_SPREAD = 1 << 20, 2
-# A program with fewer nodes builds about as quickly as it would load from disk.
-KEPT_NODES = 16
 
 
 def recorded_graph(program: Program, sizes: Sequence[Index] | None = None) -> Graph:
@@ -79,11 +77,24 @@ def sizes_of(program: Program) -> tuple[int, ...]:
 
 @dataclass
 class Variant:
-    """A plan, and a function that gives its symbols' values for some sizes, or None if they do not fit."""
+    """A plan, and the sizes that it serves."""
 
     plan: Plan
-    match: Callable[[Sequence[int], int], dict[str, int] | None]
-    pattern: Sequence[Index]  # The sizes that it was built for.
+    pattern: Pattern
+    match: Matcher
+
+    def values(self, sizes: tuple[int, ...]) -> dict[str, int] | None:
+        """Return the symbols' values for some sizes, or None if the plan does not hold for them."""
+        found = self.match(sizes)
+        return None if found is None else dict(zip(self.pattern.sources, found))
+
+    def suits(self, values: dict[str, int], spread: int) -> bool:
+        for name, value in values.items():
+            typical = max(self.pattern.scope.hints[name], SMALL_SIZE)
+            too_small = typical > SMALL_SIZE and max(value, SMALL_SIZE // 4) * spread <= typical
+            if too_small or value >= typical * spread:
+                return False
+        return True
 
 
 @dataclass
@@ -106,20 +117,23 @@ class Family:
         self.labels = [relabelled.setdefault(pair, len(relabelled)) for pair in zip(self.labels, sizes)]
 
 
-@functools.lru_cache(CACHED_FAMILIES)
-def _family(key: Hashable) -> Family:
-    return Family()
-
-
+_families: Weighed[Hashable, Family] = Weighed(PLAN_BYTES)
 # What an executor has built on the way to its plans, and must drop with them.
 caches: list[dict[Any, Any]] = []
+# The launches that keep plans alive, and so must go when any plan does.
+bindings: list[dict[Any, Any]] = []
 
 
 def clear() -> None:
-    for cache in caches:
+    for cache in (*caches, *bindings, _families):
         cache.clear()
-    _family.cache_clear()
     rebuilds.forget()
+
+
+def keep(cache: Weighed[Any, Any], key: Hashable, entry: object, plan: Plan) -> None:
+    if cache.add(key, entry, plan.footprint):
+        for launches in bindings:
+            launches.clear()
 
 
 def launch_for(program: Program) -> Launch:
@@ -127,95 +141,65 @@ def launch_for(program: Program) -> Launch:
     return variant.plan.bind(values)
 
 
-def variant_for(program: Program) -> tuple[Variant, dict[str, int]]:
-    """Return the plan for a program, built if need be, and the values of its symbols."""
-    families = tuple(signature.family for signature in program.signatures)
-    wiring = (program.operands, program.outputs, program.donated)
-    family = _family((program.device, families, *wiring, program.extensions))
+def _key(program: Program) -> Hashable:
+    families = tuple([signature.family for signature in program.signatures])
+    return program.device, families, program.operands, program.outputs, program.donated, program.extensions
+
+
+def found_for(program: Program) -> tuple[Variant, dict[str, int]] | None:
+    """Return the plan for a program and the values of its symbols, if it has been built."""
+    if (family := _families.get(_key(program))) is None:
+        return None
     sizes = sizes_of(program)
     large = any(x.multiplies and x.type.nbytes >= LARGE_PRODUCT_BYTES for x in program.signatures)
-    spread = LARGE_PRODUCT_SPREAD if large else SIZE_SPREAD
     for variant in family.variants:
-        if (values := variant.match(sizes, spread)) is not None:
+        values = variant.values(sizes)
+        if values is not None and variant.suits(values, LARGE_PRODUCT_SPREAD if large else SIZE_SPREAD):
             return variant, values
+    return None
+
+
+def variant_for(program: Program) -> tuple[Variant, dict[str, int]]:
+    """Return the plan for a program, built if need be, and the values of its symbols."""
+    if (found := found_for(program)) is not None:
+        return found
+    key, sizes, began = _key(program), sizes_of(program), time.perf_counter()
+    family = _families.get(key) or Family()
     family.observe(sizes)
-    began = time.perf_counter()
-    collecting = gc.isenabled()
-    gc.disable()  # Building makes many objects that stay alive: collections would add a fifth to its time.
-    try:
-        variant, values = _build(program, family, sizes)
-    finally:
-        if collecting:
-            gc.enable()
+    # A user's pass sees plain sizes.
+    takes_symbols = executor_for(program.device).takes_symbols and not program.extensions
+    pattern = Pattern(sizes, {x: family.labels[x] for x in family.varied} if takes_symbols else {})
+    with locks.compiling():
+        variant = build(program, pattern)
     family.variants = [*family.variants[1 - PLANS_PER_FAMILY :], variant]
-    settings.counters.plans_built += 1
+    keep(_families, key, family, variant.plan)
     rebuilds.note(program, began)
-    return variant, values
+    return variant, variant.values(sizes) or {}
 
 
-def _build(program: Program, family: Family, sizes: tuple[int, ...]) -> tuple[Variant, dict[str, int]]:
+def build(program: Program, pattern: Pattern, retune: Callable[[Graph], None] | None = None) -> Variant:
+    """`retune` may change the pattern's hints, once the trace has made its choices."""
     executor = executor_for(program.device)
-    scope = symbolic.Scope()
-    pattern: list[Index] = list(sizes)
-    sources_of: dict[str, int] = {}
-    # A user's pass sees plain sizes, and its results have no name that another process would know.
-    extensions = program.extensions
-    for position in sorted(family.varied) if executor.takes_symbols and not extensions else ():
-        if sizes[position] >= 2:
-            symbol = f"s{family.labels[position]}"
-            pattern[position] = symbolic.Symbol(symbol, scope, sizes[position]).index
-            sources_of.setdefault(symbol, position)
 
-    def build() -> Plan:
-        while True:
-            scope.guards.clear()
-            scope.equalities.clear()
-            graph = pipeline.simplified(recorded_graph(program, pattern), extensions)
-            for width in head_widths(graph) if sources_of else ():
-                int(width)  # This leaves an equality in the scope.
-            if not _eliminate(scope.equalities, pattern, sources_of):
-                break
+    def trace(sizes: Sequence[Index]) -> Graph:
+        graph = pipeline.simplified(recorded_graph(program, sizes), program.extensions)
+        for width in head_widths(graph) if pattern.sources else ():
+            int(width)  # This leaves an equality in the scope.
+        return graph
+
+    def plan() -> Plan:
+        own = graph or pattern.settled(trace)
         if settings.debug_level >= 2:
-            print(graph_text(graph), file=sys.stderr)
-        return executor.plan(graph, program.donated)
+            print(graph_text(own), file=sys.stderr)
+        return executor.plan(own, program.donated)
 
-    # A plan over symbols depends on the sizes that came before it, so only its kernels are kept on disk.
-    kept = executor.keeps_plans and not (sources_of or extensions) and len(program.signatures) >= KEPT_NODES
-    name = fingerprint(program) if kept and settings.debug_level < 2 else None
-    plan = build() if name is None else executor.kept_plan(name, build)
-    values = {name: sizes[position] for name, position in sources_of.items()}
-    return Variant(plan, _matcher(pattern, sources_of, scope), pattern), values
-
-
-def _eliminate(equalities: Sequence[Index], pattern: list[Index], sources_of: dict[str, int]) -> bool:
-    """Use what the calls required, such as `s1 == s0 + 1`, to write some symbols in terms of the rest."""
-    count, remaining = len(sources_of), list(dict.fromkeys(equalities))
-    while remaining:
-        if solved := symbolic.solve(remaining.pop()):
-            replace = {solved[0]: solved[1]}.get
-            pattern[:] = [symbolic.substitute(size, replace) for size in pattern]  # type: ignore[arg-type]
-            remaining = [symbolic.substitute(equality, replace) for equality in remaining]  # type: ignore[arg-type]
-            del sources_of[solved[0]]
-    return len(sources_of) < count
-
-
-def _matcher(
-    pattern: Sequence[Index], sources_of: dict[str, int], scope: symbolic.Scope
-) -> Callable[[Sequence[int], int], dict[str, int] | None]:
-    if not sources_of:
-        return lambda sizes, spread: {} if list(sizes) == pattern else None
-    conditions = []
-    for name in sources_of:
-        typical = max(scope.hints[name], SMALL_SIZE)
-        conditions.append(f"{name} >= 2 and {name} < {typical} * spread")
-        if typical > SMALL_SIZE:
-            conditions.append(f"max({name}, {SMALL_SIZE // 4}) * spread > {typical}")
-    # The text holds nothing but braze's own symbols and integers.
-    conditions += [*scope.guards, f"tuple(sizes) == ({''.join(f'{size}, ' for size in pattern)})"]
-    test = compile(" and ".join(conditions), "<guards>", "eval")
-
-    def match(sizes: Sequence[int], spread: int) -> dict[str, int] | None:
-        values = {name: sizes[position] for name, position in sources_of.items()}
-        return values if eval(test, {"sizes": sizes, "spread": spread}, values) else None
-
-    return match
+    graph = pattern.settled(trace) if pattern.sources else None
+    if graph is not None and retune is not None:
+        retune(graph)
+    name = None
+    # A user's pass has no name that another process would know.
+    if executor.keeps_plans and not program.extensions and settings.debug_level < 2:
+        name = program_fingerprint(program) if graph is None else graph_fingerprint(graph, pattern, program)
+    built = plan() if name is None else executor.kept_plan(name, plan, pattern.scope.guards)
+    settings.counters.plans_built += 1
+    return Variant(built, pattern, pattern.matcher())

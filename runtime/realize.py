@@ -1,16 +1,14 @@
 """Record nodes, and compute them on demand.
 
 A repeated step costs one scan of its nodes and one dictionary lookup. The key holds raw reference counts,
-so that all decisions can be cached with the launch.
+so that all decisions can be cached with the launch. Work that has not earned a plan runs call by call.
 """
 
 from __future__ import annotations
 
 import collections
 import dataclasses
-import os
 import sys
-import threading
 from collections.abc import Callable, Hashable, Sequence
 from operator import attrgetter, call, itemgetter
 from typing import Any
@@ -18,23 +16,22 @@ from weakref import ref
 
 from braze.backends import interrupts
 from braze.ir.evaluator import StepFailed
-from braze.runtime import completion, failures, plans, settings
-from braze.runtime.bounded import remember
+from braze.runtime import call_by_call, completion, failures, plans, settings, tiers
+from braze.runtime.bounded import Weighed
 from braze.runtime.callers import user_line
 from braze.runtime.executors import executor_for
-from braze.runtime.lazy import Node, Signature, TensorType, stored_node, this_thread
+from braze.runtime.lazy import Node, Pending, Signature, TensorType, stored_node, this_thread
 from braze.runtime.liveness import Key, scan, snapshot_of
+from braze.runtime.locks import lock as lock
 from braze.runtime.selection import Program, Selection, dependency_order, extract, select, wasteful
 
 # Past this many nodes, work is cut into chunks. Compile time grows with it; fusion barely does.
 PENDING_NODES = 512
 PINNED_BYTES = 256 << 20
 WATCHED_BYTES = 32 << 20
-CACHED_STEPS = 2048
-
-# One realize runs at a time: it reads reference counts, and it has the thread pool to itself.
-lock = threading.RLock()
-os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock._at_fork_reinit)  # type: ignore[attr-defined]
+# For the keys of realizes, and the launches that they lead to; and what a node adds to each.
+STEP_BYTES, KEY_BYTES, LAUNCH_BYTES = 24 << 20, 160, 400
+SELECTION_BYTES = 8 << 20
 
 
 def record(signature: Signature, operands: tuple[Node, ...], numbers: tuple[Any, ...]) -> Node:
@@ -52,7 +49,6 @@ def record(signature: Signature, operands: tuple[Node, ...], numbers: tuple[Any,
 
 def record_picks(parent: Node) -> list[Node]:
     """Return a node for each result of a call that has several."""
-    log = this_thread.pending.log
     nodes = []
     for signature in parent.signature.picks:
         node = Node()
@@ -60,8 +56,9 @@ def record_picks(parent: Node) -> list[Node]:
         node.operands = (parent,)
         node.numbers = ()
         node.buffer = None
-        log.append(ref(node))
         nodes.append(node)
+    parent.picks = references = [*map(ref, nodes)]
+    this_thread.pending.log += references
     return nodes
 
 
@@ -100,9 +97,12 @@ def _taker(positions: Sequence[int]) -> Callable[[Sequence[Node]], Sequence[Node
 class Job:
     """A launch, and where its operands and results lie among the scanned nodes."""
 
-    def __init__(self, program: Program, members: list[int]) -> None:
+    tier = "fused"
+
+    def __init__(self, program: Program, members: list[int], found: Any) -> None:
         self.program, self.members = program, members
-        self.launch = plans.launch_for(program)
+        self.variant, self.values = found or plans.variant_for(program)
+        self.launch = self.variant.plan.bind(self.values)
         self.overwrites = bool(program.donated)
         self.uninterruptible = self.overwrites and not executor_for(program.device).resumes
         pairs = list(zip(members, program.signatures))
@@ -120,28 +120,34 @@ class Step:
     staying: list[int]
     watched: list[int]
     watched_bytes: int
+    saving: int
+    reason: str
 
 
-_steps: dict[Hashable, Step] = {}
-_selections: dict[Hashable, Selection] = {}
+_steps: Weighed[Hashable, Step | tiers.Tally] = Weighed(STEP_BYTES)
+_selections: Weighed[Hashable, Selection] = Weighed(SELECTION_BYTES)
+plans.bindings.append(_steps)
 _error, _size_class = attrgetter("error"), attrgetter("size_class")
 run_job = completion.run  # Tracing swaps in its own.
+# Why the latest realize took its tier.
+reason = ""
 
 
 def forget_plans() -> None:
     """Drop every cached plan, after a setting that plans depend on has changed."""
     with lock:
-        _steps.clear()
         _selections.clear()
         plans.clear()
+        tiers.forget()
 
 
-def realize(targets: Sequence[Node], settling: bool = False) -> None:
-    """Compute `targets`, and whatever else is tied to them and worth keeping.
+def realize(targets: Sequence[Node], settling: bool = False, explicit: bool = False) -> None:
+    """Compute `targets`, and whatever else is tied to them and worth keeping. `explicit` asks for fusion.
 
     A signal handler or a finalizer may call this again at any point. The inner call finds the outer one's
     nodes held, so it overwrites none of their buffers, and the outer one at worst computes a value twice.
     """
+    global reason
     pending = this_thread.pending
     with lock:
         outer_depth = completion.depth
@@ -151,11 +157,28 @@ def realize(targets: Sequence[Node], settling: bool = False) -> None:
                 if completion.due:
                     completion.finish()
                 turn = completion.scans = completion.scans + 1
+                if len(targets) == 1 and not (explicit or settling) and _ran_few_calls(targets[0], pending):
+                    return
                 nodes, key = scan(pending.log, targets, settling, pending.extensions)
-                step = _steps.get(key) or _prepare(nodes, Key(*key), turn)
+                step = _steps.get(key)
+                if type(step) is not Step:
+                    step = _decide(nodes, Key(*key), step, turn, explicit)  # type: ignore[arg-type]
                 if step is None or turn != completion.scans:
                     del nodes
                     continue
+                if type(step) is not Step:
+                    order, staying = step.order  # type: ignore[union-attr, misc]
+                    passed_over = [ref(nodes[position]) for position in staying]
+                    nodes = [*map(nodes.__getitem__, order)]
+                    if settings.debug_level:
+                        print(
+                            f"braze: realize {len(nodes)} calls one by one at {user_line()}", file=sys.stderr
+                        )
+                    if call_by_call.run(nodes):
+                        break
+                    del nodes
+                    continue
+                reason = step.reason
                 if settings.debug_level:
                     _log(step.jobs, nodes)
                 job = None
@@ -168,26 +191,57 @@ def realize(targets: Sequence[Node], settling: bool = False) -> None:
                         for position in job.numbered:
                             numbers += nodes[position].numbers
                         run_job(job, nodes, inputs, numbers)
-                    break
                 except StepFailed as failure:
                     assert job is not None
                     failures.blame(nodes[job.members[failure.origin]], failure.error)
                     del nodes
+                    continue
+                if tiers.debt > 0:
+                    tiers.debt -= step.saving
+                passed_over = [ref(nodes[position]) for position in step.staying] if step.staying else []
+                if step.watched:
+                    pending.watched += [ref(nodes[position]) for position in step.watched]
+                    pending.watched_bytes += step.watched_bytes
+                break
         finally:
             completion.depth = outer_depth
         pending.log.clear()
         pending.cut_point = None
         pending.pinned_bytes = 0
-        if step.staying:
+        if passed_over:
             if not settling:
-                pending.passed_over += [ref(nodes[position]) for position in step.staying]
+                pending.passed_over += passed_over
                 del pending.passed_over[:-PENDING_NODES]
-            if step.watched:
-                pending.watched += [ref(nodes[position]) for position in step.watched]
-                pending.watched_bytes += step.watched_bytes
+            if pending.watched_bytes > WATCHED_BYTES or len(pending.watched) > PENDING_NODES:
                 del nodes
-                if pending.watched_bytes > WATCHED_BYTES or len(pending.watched) > PENDING_NODES:
-                    _free_wasted_memory()
+                _free_wasted_memory()
+
+
+def realize_if_cheap(node: Node) -> bool:
+    """Compute a node if that takes only a few small calls and no product. Say whether it has a value."""
+    order = call_by_call.few_calls_for(node)
+    if (
+        order is not None
+        and not any([call.signature.multiplies for call in order])
+        and settings.tier != "fused"
+    ):
+        del order
+        realize([node])
+    return node.buffer is not None
+
+
+def _ran_few_calls(target: Node, pending: Pending) -> bool:
+    """Compute a node with no scan, if it needs only a few small calls. All else stays as it is."""
+    global reason
+    if settings.tier == "fused" or pending.extensions or settings.debug_level:
+        return False
+    reason = "a few small calls have nothing to gain from fusion"
+    if (order := call_by_call.few_calls_for(target)) is None or not call_by_call.run(order):
+        return False
+    log = pending.log
+    while log and ((node := log[-1]()) is None or node.buffer is not None):
+        log.pop()
+    return True
 
 
 def _free_wasted_memory() -> None:
@@ -215,22 +269,59 @@ def settle() -> None:
         realize(list(dict.fromkeys(passed_over)), settling=True)
 
 
-def _prepare(nodes: Sequence[Node], key: Key, turn: int) -> Step | None:
-    """Return the step for a new key, or None if the nodes have changed and must be scanned again."""
-    # A handler that read a tensor from here on would enter the compiler a second time.
-    with interrupts.deferred(keeps_interrupt=True):
-        snapshot, signatures = snapshot_of(nodes, key), key.signatures
-        if turn != completion.scans or (any(map(_error, signatures)) and failures.propagate(nodes, snapshot)):
+def _decide(
+    nodes: Sequence[Node], key: Key, tally: tiers.Tally | None, turn: int, explicit: bool
+) -> Step | tiers.Tally | None:
+    """Return how a key that has no fused step runs, or None if its nodes must be scanned again."""
+    global reason
+    if tally is None:
+        if any(map(_error, key.signatures)):
+            with interrupts.deferred(keeps_interrupt=True):
+                if turn != completion.scans or failures.propagate(nodes, snapshot_of(nodes, key)):
+                    return None
+        tally = tiers.Tally(key.signatures)
+        _steps.add(key, tally, KEY_BYTES * (len(nodes) + 4))
+    tier, reason = tiers.forced(explicit, key.extensions) or (
+        None,
+        "fusing this work has not been earned yet",
+    )
+    if tier == "fused" or (tier is None and tally.pays_for_binding()):
+        with interrupts.deferred(keeps_interrupt=True):
+            if turn != completion.scans:
+                return None
+            step = _fused_step(nodes, key, tally, reason if tier else None)
+        if step is not None:
+            _steps.add(key, step, LAUNCH_BYTES * len(nodes))
+            return step
+    if tally.order is None:
+        order = call_by_call.choose(nodes, key)
+        if turn != completion.scans:
             return None
-        # A step that differs from an earlier one only a little in its sizes makes the same choices.
-        likeness = key._replace(signatures=(*map(_size_class, signatures),))
-        chosen = _selections.get(likeness) or remember(_selections, likeness, select(snapshot), CACHED_STEPS)
-        jobs = []
-        for program, members in chosen.programs:
-            own = (*map(signatures.__getitem__, members),)
-            jobs.append(Job(dataclasses.replace(program, signatures=own, extensions=key.extensions), members))
-        kept_bytes = sum(signatures[position].type.nbytes for position in chosen.kept_alive)
-        return remember(_steps, key, Step(jobs, chosen.staying, chosen.watched, kept_bytes), CACHED_STEPS)
+        tally.order = order
+    return tally
+
+
+def _fused_step(nodes: Sequence[Node], key: Key, tally: tiers.Tally, forced: str | None) -> Step | None:
+    """Return None if that needs a plan which is neither `forced`, for some reason, nor earned."""
+    signatures, weight = key.signatures, KEY_BYTES * (len(nodes) + 4)
+    # A step that differs from an earlier one only a little in its sizes makes the same choices.
+    likeness = key._replace(signatures=(*map(_size_class, signatures),))
+    chosen, allowed = _selections.get(likeness), forced is not None
+    if chosen is None:
+        if not (allowed := allowed or tally.pays_for_plan(likeness, weight)):
+            return None
+        _selections.add(likeness, chosen := select(snapshot_of(nodes, key)), 2 * weight)
+    jobs = []
+    for program, members in chosen.programs:
+        own = (*map(signatures.__getitem__, members),)
+        program = dataclasses.replace(program, signatures=own, extensions=key.extensions)
+        found = plans.found_for(program)
+        if found is None and not (allowed := allowed or tally.pays_for_plan(likeness, weight)):
+            return None
+        jobs.append(Job(program, members, found))
+    kept_bytes = sum(signatures[position].type.nbytes for position in chosen.kept_alive)
+    why = forced or f"this work {'is large' if tally.is_heavy else 'has repeated'} enough to pay for a plan"
+    return Step(jobs, chosen.staying, chosen.watched, kept_bytes, tally.saving, why)
 
 
 def program_for(targets: Sequence[Node]) -> Program | None:

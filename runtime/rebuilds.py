@@ -79,6 +79,15 @@ def note(program: Program, began: float) -> None:
         warnings.warn_explicit(message, RecompileWarning, *stack[0], frames[0].f_globals.get("__name__"))
 
 
+def note_call(call: Signature, began: float) -> None:
+    """Take note of the plan of one call, which serves all its sizes."""
+    ended, reason = time.perf_counter(), f"{call.name} runs on its own for the first time, on such operands"
+    for listener in () if excused.get() else listeners:
+        listener(Build(began, ended, reason))
+    if settings.debug_level and not excused.get():
+        print(f"braze: built a plan in {(ended - began) * 1e3:.0f} ms: {reason}", file=sys.stderr)
+
+
 def type_text(type: TensorType) -> str:
     return f"{type.dtype.name}{list(type.shape)}"
 

@@ -16,12 +16,16 @@ def _choice(variable: str, allowed: tuple[str, ...]) -> str:
 
 
 backend = _choice("BRAZE_BACKEND", BACKENDS)
+# The tier that all work takes, or None if fusion is to be earned.
+tier = {"earned": None, "calls": "calls", "fused": "fused"}[
+    _choice("BRAZE_TIER", ("earned", "calls", "fused"))
+]
 debug_level = int(_choice("BRAZE_DEBUG", ("0", "1", "2", "3")))
 # Which side of each host buffer touches a guard page, or None outside the checking mode.
 guarded_side = {"0": None, "1": "end", "start": "start"}[_choice("BRAZE_CHECK_MEMORY", ("0", "1", "start"))]
 # Whether the user allows less than full float32 precision: tf32 on a GPU, and Winograd's form on the CPU.
 allow_tf32 = False
-# Whether a scatter on a GPU must take colliding writes in order.
+# Whether all work runs call by call, and a scatter on a GPU takes colliding writes in order.
 deterministic = False
 
 

@@ -32,8 +32,9 @@ def get_float32_matmul_precision() -> str:
 
 
 def use_deterministic_algorithms(mode: bool, *, warn_only: bool = False) -> None:
-    """Have scatters on a GPU take colliding writes in order. All else repeats exactly in any case."""
+    """Make results independent of where values are read, and of the order of a GPU's colliding writes."""
     if settings.deterministic != mode:
+        realize.settle()
         settings.deterministic = mode
         realize.forget_plans()
 

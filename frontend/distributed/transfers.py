@@ -92,7 +92,7 @@ def _region(flat: Tensor | None) -> Region | None:
     if flat is None:
         return None
     if flat._cell.node.buffer is None:
-        realize([flat._cell.node])
+        realize([flat._cell.node], explicit=True)  # Fused, a bucket's gradients are written straight into it.
     return Region(flat._cell.node.buffer, flat._layout.type)
 
 

@@ -130,7 +130,7 @@ def realize(*tensors: Tensor) -> None:
         if node is not None and node.buffer is None:
             nodes.append(node)
     if nodes:
-        runtime.realize(nodes)
+        runtime.realize(nodes, explicit=True)
 
 
 def _realize_method(self: Tensor) -> Tensor:

@@ -53,6 +53,13 @@ def host(
     return several(HOST, operands, results, name=name, function=function)
 
 
+def unmarked(x: Value) -> Value:
+    """Return the value that `x` is, behind any overridden gradient or check."""
+    while x.primitive in (DETACH, AFTER) or (x.primitive is PICK and x.operands[0].primitive is OVERRIDE):
+        x = x.operands[0].operands[x.attributes["position"]] if x.primitive is PICK else x.operands[0]
+    return x
+
+
 def detach(x: Value) -> Value:
     """Return `x`, through which no gradient flows."""
     return Value(DETACH, (x,), x.shape, x.dtype)

@@ -18,9 +18,9 @@ from braze.ir.printer import graph_text
 from braze.ir.symbolic import evaluate
 from braze.runtime import completion, memory, plans, settings, threads
 from braze.runtime.bounded import remember
-from braze.runtime.cpu import kernels, plan_files
-from braze.runtime.cpu.pool import pool
-from braze.runtime.executors import Executor, Launch, Plan
+from braze.runtime.cpu import kernels, plan_files, single_calls
+from braze.runtime.cpu.pool import grain_for, pool
+from braze.runtime.executors import Binder, Executor, Launch, Plan
 from braze.runtime.frames import Frame
 from braze.runtime.host_steps import run_host_step
 from braze.runtime.kernel_plans import KernelPlan
@@ -28,10 +28,6 @@ from braze.runtime.memory import Buffer
 from braze.runtime.settings import counters
 from braze.runtime.stepping import Stepper
 
-# In element-instructions, of which a core does about 100 a nanosecond: the least work that pays for
-# waking other threads, and the work that a thread takes at a time.
-THREADED_WORK = 300_000
-GRAIN_WORK = 1_000_000
 LOADED_PREPARERS = 256
 KEPT_ARENA_BYTES = 1 << 30
 
@@ -139,9 +135,7 @@ class _Launch:
         """Return a kernel's work, and its words in a table."""
         code, sizes = self.plan.codes[kernel], self.frame.sizes
         items, work = evaluate(code.items, sizes), max(evaluate(code.item_work, sizes), 1)
-        grain = 0
-        if self.threads > 1 and items > 1 and items * work >= THREADED_WORK:
-            grain = max(min(GRAIN_WORK // work, -(-items // self.threads)), items // (16 * self.threads), 1)
+        grain = grain_for(items, work, self.threads)
         outcome = -1 if kernel.check is None else code.interface.storages.index(kernel.writes[0])
         arguments = self.frame.arguments(code.interface)
         words = [self.plan.loaded[kernel].addresses["kernel"], items, grain, outcome, len(arguments)]
@@ -187,13 +181,18 @@ class CpuExecutor(Executor):
     def plan(self, graph: Graph, donated: Sequence[int]) -> Plan:
         return _compile(graph, donated)
 
-    def kept_plan(self, name: str, build: Callable[[], Plan]) -> Plan:
+    def kept_plan(self, name: str, build: Callable[[], Plan], guards: dict[str, None]) -> Plan:
         if (found := plan_files.load(name)) is not None:
-            return CpuPlan(*found)
+            guards.update(found[2])
+            return CpuPlan(*found[:2])
         plan = build()
         assert isinstance(plan, CpuPlan)
-        plan_files.save(name, (plan.memory, plan.codes))
+        plan_files.save(name, (plan.memory, plan.codes, guards))
         return plan
+
+    def binder(self, plan: Plan, symbols: Sequence[str]) -> Binder | None:
+        assert isinstance(plan, CpuPlan)
+        return single_calls.binder(plan, symbols)
 
 
 def create_executor(device: str) -> Executor:

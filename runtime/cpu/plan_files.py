@@ -24,7 +24,9 @@ from braze.ir.symbolic import Atom, Expr
 from braze.ir.value import Kind, Primitive, Value
 from braze.runtime import settings, threads
 
-Compiled: TypeAlias = tuple[MemoryPlan, dict[Kernel, KernelCode]]
+Compiled: TypeAlias = tuple[
+    MemoryPlan, dict[Kernel, KernelCode], dict[str, None]
+]  # With the guards on its sizes.
 
 
 @functools.cache

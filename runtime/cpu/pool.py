@@ -15,6 +15,18 @@ from braze.backends.llvm import compiler, scheduler
 from braze.backends.llvm.target import host_target
 from braze.runtime import completion, memory, realize, threads
 
+# In element-instructions, of which a core does about 100 a nanosecond: the least work that pays for
+# waking other threads, and the work that a thread takes at a time.
+THREADED_WORK = 300_000
+GRAIN_WORK = 1_000_000
+
+
+def grain_for(items: int, work: int, count: int) -> int:
+    """Return how many items, each of that much work, one of `count` threads takes at a time; 0 for all."""
+    if count == 1 or items <= 1 or items * work < THREADED_WORK:
+        return 0
+    return max(min(GRAIN_WORK // work, -(-items // count)), items // (16 * count), 1)
+
 
 class Pool:
     def __init__(self) -> None:
@@ -23,6 +35,8 @@ class Pool:
         )
         # It takes two `bytes` and `pointer`. Declaring their types would double the cost of a call.
         self.run = ctypes.CFUNCTYPE(ctypes.c_int64)(self.code.addresses["run"])
+        # For work so short that releasing Python's lock would take longer.
+        self.run_briefly = ctypes.PYFUNCTYPE(ctypes.c_int64)(self.code.addresses["run"])
         self.libc = ctypes.CDLL(None)
         words = scheduler.SHARES + scheduler.SHARE_WORDS * threads.MOST_THREADS
         self.buffer = memory.allocate(8 * words)

@@ -38,6 +38,9 @@ class CudaExecutor(Executor):
         """Wait for every stream, as PyTorch does: other libraries may be writing memory that is shared."""
         self.gpu.call("cuCtxSynchronize")
 
+    def allocate(self, size: int) -> Buffer:
+        return self.memory.allocate(size)
+
     def copy(self, target: Buffer, source: Buffer, size: int) -> None:
         self.memory.copy(target.address, source.address, size)
 

@@ -7,14 +7,15 @@ import functools
 import linecache
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
-from braze.runtime import completion, plans, realize, rebuilds
+from braze.runtime import call_by_call, completion, plans, realize, rebuilds
+from braze.runtime.bounded import remember
 from braze.runtime.executors import Plan
-from braze.runtime.lazy import Node
+from braze.runtime.lazy import Node, Signature
 from braze.runtime.memory import Buffer
 from braze.runtime.stepping import Inspector
 from braze.runtime.tracing.compilation import Bound, Compilation
@@ -57,6 +58,7 @@ class Run:
     began: float = 0.0
     ended: float = 0.0
     spans: list[tuple[float, float]] = field(default_factory=list)  # Of each step.
+    tier: str = "fused"
     thread: int = field(default_factory=threading.get_native_id)
 
 
@@ -64,6 +66,13 @@ class Observer:
     """Its methods are called within the realize, on the thread that asked for it."""
 
     steps = True  # Whether it wants plans run a step at a time. Only then is it told of runs.
+
+    def watches(self, call: Signature) -> bool:
+        """Say whether to see a call that runs on its own as a job. If none wants to, it is only timed."""
+        return True
+
+    def timed(self, call: Signature, seconds: float, builds: Sequence[rebuilds.Build]) -> None:
+        """A call has run on its own, unwatched."""
 
     def starting(self, job: realize.Job, calls: Sequence[Node], numbers: Sequence[Any]) -> None:
         """`calls` are the nodes of the job's program, still pending."""
@@ -88,7 +97,7 @@ def add(observer: Observer) -> None:
     with realize.lock:
         if not _observers:
             rebuilds.listeners.append(_builds.append)
-            realize.run_job = _run_job
+            realize.run_job, call_by_call.observed = _run_job, _runner_for
         _observers.append(observer)
 
 
@@ -97,7 +106,7 @@ def remove(observer: Observer) -> None:
         _observers.remove(observer)
         if not _observers:
             rebuilds.listeners.remove(_builds.append)
-            realize.run_job = completion.run
+            realize.run_job, call_by_call.observed = completion.run, None
             _builds.clear()
 
 
@@ -107,11 +116,34 @@ def active() -> Sequence[Observer]:
 
 def _bound_for(job: realize.Job) -> Bound:
     if job not in _bound:
-        variant, sizes = plans.variant_for(job.program)
+        variant, sizes = job.variant, job.values
         if variant.plan not in _compilations:
-            _compilations[variant.plan] = Compilation(job.program, variant.pattern)
+            _compilations[variant.plan] = Compilation(job.program, variant.pattern.sizes)
         _bound[job] = Bound(_compilations[variant.plan], job.program, sizes)
     return _bound[job]
+
+
+_call_jobs: dict[Signature, call_by_call.CallJob] = {}
+plans.bindings.append(_call_jobs)
+
+
+def _runner_for(node: Node) -> Callable[[Node], None]:
+    """Return what runs one call as a job that observers see, or else merely times it for them."""
+    signature = node.signature
+    if not any(observer.watches(signature) for observer in _observers):
+        return functools.partial(_run_timed, call_by_call.runner_for(node))
+    job = _call_jobs.get(signature) or remember(_call_jobs, signature, call_by_call.CallJob(node))
+    runner = functools.partial(job.run, run_job=_run_job)
+    return functools.partial(call_by_call.with_own_base, runner) if job.overwrites else runner
+
+
+def _run_timed(runner: Callable[[Node], None], node: Node) -> None:
+    signature, began = node.signature, time.perf_counter()
+    runner(node)
+    seconds = time.perf_counter() - began
+    for observer in _observers:
+        observer.timed(signature, seconds, _builds)
+    _builds.clear()
 
 
 def _run_job(job: Any, nodes: Sequence[Node], inputs: list[Buffer], numbers: Sequence[Any]) -> None:
@@ -120,7 +152,7 @@ def _run_job(job: Any, nodes: Sequence[Node], inputs: list[Buffer], numbers: Seq
     for observer in observers:
         observer.starting(job, calls, numbers)
     if any(observer.steps for observer in observers):
-        run = Run(_bound_for(job), places_of(calls), list(_builds), entered)
+        run = Run(_bound_for(job), places_of(calls), list(_builds), entered, tier=job.tier)
         if run.bound.stepper is not None:
             inspectors = [x for observer in observers if (x := observer.inspector(run)) is not None]
             job = copy.copy(job)

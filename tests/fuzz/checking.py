@@ -15,7 +15,7 @@ from braze.core.recording import host_memory
 from braze.ir.passes import pipeline
 from braze.ir.passes.plan_memory import MemoryPlan
 from braze.runtime import executors, realize, settings, threads
-from braze.runtime.cpu import executor
+from braze.runtime.cpu import pool
 from tests.fuzz import scripts, state
 from tests.fuzz.memory_plans import checked_offsets
 from tests.fuzz.rounding import Judge
@@ -36,8 +36,8 @@ def configured(backend, script):
         patch.setattr(threads, "_count", script.threads)
         patch.setattr(MemoryPlan, "offsets", checked_offsets)
         # The tensors are small, so that threads would otherwise never share a kernel.
-        patch.setattr(executor, "THREADED_WORK", 0)
-        patch.setattr(executor, "GRAIN_WORK", 0)
+        patch.setattr(pool, "THREADED_WORK", 0)
+        patch.setattr(pool, "GRAIN_WORK", 0)
         if script.about_state:
             # Nor would they reach what is done for large memory.
             patch.setattr(host_memory, "SNAPSHOT_BYTES", 128)

@@ -52,7 +52,7 @@ def _typed_call(type: TensorType, name: str) -> Call:
         if name == "accumulate":
             call = Call(name, name, lambda values, *_: [values[0] + values[1]], [layout, layout])
         else:
-            family = (name, type.dtype, len(type.shape))
+            family = (name, type.dtype, type.shape)
             call = Call(name, family, lambda *_: [full(type.shape, 1, type.dtype)], [], device=type.device)
         layout.views[name] = call
     found: Call = layout.views[name]

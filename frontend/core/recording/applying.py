@@ -53,7 +53,7 @@ def apply(
     recorded = call if derivative is None else derivative.call
     if derivative is None and call.multiplies and (weights := _weights_among(tensors)):
         recorded = call.with_weights(weights)
-    if call.fallible:
+    if call.index_checks:
         host_memory.check_indices(call, tensors)
     node = record(recorded, tuple(operands), starts + numbers)
     if call.fallible:
@@ -199,9 +199,9 @@ def _apply_to_shared(call: Call, tensors: Sequence[Tensor], numbers: tuple[Any, 
     layouts = tuple(tensor._layout for tensor in copies)
     if layouts != call.layouts:
         if (call, layouts) not in _relaid_calls:
-            arguments = (call.body_number_types, call.body_sizes, call.keeps_layout)
+            arguments = (call.body_number_types, call.body_sizes, call.keeps_layout, None, call.saves)
             relaid = Call(call.name, call.body_family, call.body, layouts, *arguments)
-            relaid.pack, relaid.saves = call.pack, call.saves
+            relaid.pack = call.pack
             remember(_relaid_calls, (call, layouts), relaid)
         call = _relaid_calls[call, layouts]
     return apply(call, copies, numbers, tensors)

@@ -17,19 +17,20 @@ import functools
 import inspect
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, overload
+from typing import Any, NamedTuple, overload
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from braze.core.recording import overriding
 from braze.core.recording.applying import apply
-from braze.core.recording.calls import Call
+from braze.core.recording.calls import Body, Call, Results
 from braze.core.recording.overriding import PLAIN_TENSORS
 from braze.core.recording.result_strides import Rule
 from braze.core.recording.roles import OPERAND, SIZE, STATIC, TENSOR, as_users_see_it, parameters, roles_of
 from braze.core.recording.saving import Saves, Saving
 from braze.core.recording.writes import write_out
+from braze.core.tensor.layout import Layout
 from braze.core.tensor.modes import modes
 from braze.core.tensor.tensors import Tensor
 from braze.ir import Index, Value, dtypes
@@ -142,6 +143,21 @@ def _packer(result: Any) -> Callable[[list[Tensor]], Any] | None:
     return pack
 
 
+class _Form(NamedTuple):
+    """All that makes a `Call`, but for its tensors' layouts."""
+
+    family: Any
+    body: Body
+    number_types: tuple[dtypes.dtype, ...]
+    sizes: tuple[int, ...]
+    rule: bool | Rule
+    device: str | None
+
+
+def _unsized(shortcut: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple([(Layout, item.device) if type(item) is Layout else item for item in shortcut])
+
+
 class Composite:
     dispatch: Callable[..., Any]
 
@@ -168,7 +184,8 @@ class Composite:
         self.reads_numbers = function.__module__.startswith("braze.")
         self.calls: dict[Any, Call] = {}
         self.shortcuts: dict[Any, Call] = {}
-        _shortcuts.append(self.shortcuts)
+        self.forms: dict[Any, _Form] = {}
+        _shortcuts.extend((self.shortcuts, self.forms))
         # Filled by the first call, when the names in the annotations all exist.
         self.role_of: dict[str, str] = {}
         self.positional: list[str] = []
@@ -217,12 +234,19 @@ class Composite:
             return self.slow_call(tuple(given[: len(arguments)]), dict(zip(names, given[len(arguments) :])))
         key = (dtypes.default_float(), len(names), *key)
         call = self.calls.get(key)
-        if call is None:
-            call = self._trace(given, roles, names, tensors, numbers)
-            remember(self.calls, key, call, CALLS_PER_COMPOSITE)
-        if shortcut is not None:
-            remember(self.shortcuts, shortcut, call, CALLS_PER_COMPOSITE)
+        if call is None or shortcut is not None:
+            form = self._form(given, roles, names, tensors, numbers)
+            call = call or remember(self.calls, key, self._call_of(form, tensors), CALLS_PER_COMPOSITE)
+            if shortcut is not None:
+                remember(self.shortcuts, shortcut, call, CALLS_PER_COMPOSITE)
+                remember(self.forms, _unsized(shortcut), form, CALLS_PER_COMPOSITE)
         return apply(call, tensors, tuple(numbers))
+
+    def resized(self, shortcut: tuple[Any, ...], tensors: Sequence[Tensor]) -> Call | None:
+        """Return the call for plain arguments that differ from an earlier call's only in their layouts."""
+        if (form := self.forms.get(_unsized(shortcut))) is None:
+            return None
+        return remember(self.shortcuts, shortcut, self._call_of(form, tensors), CALLS_PER_COMPOSITE)
 
     def _with_scales_by_name(self, arguments: tuple[Any, ...]) -> tuple[Any, dict[str, Any]] | None:
         """Translate PyTorch's older forms, such as `add_(alpha, other)`, where scales precede tensors."""
@@ -261,42 +285,44 @@ class Composite:
 
         return [moved(argument) for argument in given]
 
-    def _trace(
+    def _form(
         self,
         given: list[Any],
         roles: list[str],
         names: tuple[str, ...],
         tensors: list[Tensor],
         numbers: list[Any],
-    ) -> Call:
+    ) -> _Form:
         own_sizes: list[int] = []
         template = tuple(_template(argument, role, own_sizes) for argument, role in zip(given, roles))
         count = len(template) - len(names)
-        packers: list[Any] = []
 
         def body(values: Sequence[Value], numbers: Sequence[Value], sizes: Sequence[Index]) -> list[Value]:
             filled = _filled(
                 template, {TENSOR_SLOT: iter(values), NUMBER_SLOT: iter(numbers), SIZE_SLOT: iter(sizes)}
             )
             result = self.function(*filled[:count], **dict(zip(names, filled[count:])))
-            if not packers:
-                packers.append(_packer(result))
-            return [result] if isinstance(result, Value) else [item for item in result if item is not None]
+            results = Results([result] if isinstance(result, Value) else [x for x in result if x is not None])
+            results.pack = _packer(result)
+            return results
 
         number_types = tuple(dtypes.OF_NUMBER[type(number)] for number in numbers)
         family = (self, _key(template, STATIC, [], []), names, number_types)
-        layouts = [tensor._layout for tensor in tensors]
         device = None if tensors else dict(zip(names, given[count:])).get("device", "cpu")
         rule = self._layout_rule(template[:count], dict(zip(names, template[count:])))
+        return _Form(family, body, number_types, tuple(own_sizes), rule, device)
+
+    def _call_of(self, form: _Form, tensors: Sequence[Tensor]) -> Call:
+        family, body, number_types, sizes, rule, device = form
+        layouts = [tensor._layout for tensor in tensors]
         try:
-            call = Call(self.name, family, body, layouts, number_types, own_sizes, rule, device)
+            call = Call(self.name, family, body, layouts, number_types, sizes, rule, device, self.saves)
         except (RuntimeError, IndexError, ValueError, TypeError) as error:
             if error.args and not str(error).startswith(self.name):
                 error.args = (f"{self.name}: {error}",)
             raise
-        if not tensors and device == "cpu":
+        if device == "cpu":
             require_room(call.type.nbytes, self.name)
-        call.pack, call.saves = packers[0], self.saves
         return call
 
     def _layout_rule(self, arguments: tuple[Any, ...], options: dict[str, Any]) -> bool | Rule:
@@ -307,7 +333,7 @@ class Composite:
         return functools.partial(self.keeps_layout, **{name: given[name] for name in wanted})
 
 
-_shortcuts: list[dict[Any, Call]] = []
+_shortcuts: list[dict[Any, Any]] = []
 
 
 def forget_shortcuts() -> None:
@@ -322,6 +348,18 @@ def _dispatcher(definition: Composite) -> Callable[..., Any]:
     roles, role_of, autocasts = definition.positional, definition.role_of, definition.autocast
 
     def dispatch(*arguments: Any, **options: Any) -> Any:
+        # Most calls are on a few tensors and nothing else, and need no loop over their arguments.
+        if not (options or (autocasts and modes.autocast)):
+            count, call = len(arguments), None
+            if count == 1:
+                if type(x := arguments[0]) in PLAIN_TENSORS:
+                    call = shortcuts.get((0, x._layout))
+            elif count == 3:
+                x, y, z = arguments
+                if type(z) in PLAIN_TENSORS and type(y) in PLAIN_TENSORS and type(x) in PLAIN_TENSORS:
+                    call = shortcuts.get((0, x._layout, y._layout, z._layout))
+            if call is not None:
+                return apply(call, arguments, ())
         key: list[Any] = []
         tensors = []
         numbers: tuple[Any, ...] = ()
@@ -350,10 +388,18 @@ def _dispatcher(definition: Composite) -> Callable[..., Any]:
                 key.append((kind, repr(argument)))
             elif isinstance(argument, tuple) and set(map(type, argument)) <= {int}:
                 key.append(argument)
+            elif role is TENSOR and (kind is list or kind is tuple):
+                if not all([item is None or type(item) in PLAIN_TENSORS for item in argument]):
+                    break
+                key.append((list, len(argument)))
+                for item in argument:
+                    key.append(None if item is None else item._layout)
+                    if item is not None:
+                        tensors.append(item)
             else:
                 break
         else:
-            call = shortcuts.get(whole := (len(options), *key))
+            call = shortcuts.get(whole := (len(options), *key)) or definition.resized(whole, tensors)
             if call is not None:
                 return apply(call, tensors, numbers)
             return definition.general_call(arguments, options, whole)

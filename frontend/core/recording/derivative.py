@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
+from typing import NamedTuple
 
 from braze import ir
-from braze.core.recording.calls import Call
+from braze.core.recording.calls import Call, is_differentiable
 from braze.core.recording.saving import Held, how_held
+from braze.core.recording.templates import traced
 from braze.core.tensor.layout import Layout, dense
 from braze.ir import Index, Value
 from braze.ir.graph import replace
@@ -25,6 +27,13 @@ def _costly(outputs: Sequence[Value]) -> list[Value]:
     ]
 
 
+class _Analysis(NamedTuple):
+    residuals: list[int]  # The costly values that the gradient reads, and that are not yet results.
+    saved: list[int]
+    unchanged: list[bool]  # For a single result: the inputs that get its gradient as it is, with no call.
+    failure: NotImplementedError | None
+
+
 class Derivative:
     """How to differentiate `call` by the inputs whose bits are set in `needs`.
 
@@ -37,19 +46,12 @@ class Derivative:
         self.call = original
         self.needed = [position for position in range(len(original.layouts)) if needs >> position & 1]
         self.input_count = len(original.layouts)
-        self.sizes = (*original.body_sizes, *(size for layout in original.layouts for size in layout.shape))
-        self.failure: NotImplementedError | None = None
-        self.saved: list[int] = []
+        self.sizes = original.seen_sizes
         self.backward_calls: dict[Hashable, Call] = {}
-        # For a single result: the inputs that get its gradient as it is, with no call.
-        self.unchanged = [False] * len(self.needed)
-        try:
-            residuals = self._analyse()
-            if residuals:
-                self.call = _with_residuals(original, residuals)
-                self._analyse()
-        except NotImplementedError as error:
-            self.failure = error
+        analysis: _Analysis = traced((original.kinds, needs), self.sizes, self._analyse)[0]
+        residuals, self.saved, self.unchanged, self.failure = analysis
+        if residuals:
+            self.call = _with_residuals(original, residuals)
         self.result_count = len(self.call.results)
         self.changed, self.passes_on = not all(self.unchanged), any(self.unchanged)
         every = (*self.call.layouts, *self.call.result_layouts)
@@ -65,9 +67,7 @@ class Derivative:
         self.usual: Call | None = None
 
     def _trace(self, numbers: Sequence[Value], sizes: Sequence[Index]) -> tuple[list[Value], list[Value]]:
-        remaining = iter(sizes)
-        own = [next(remaining) for _ in self.call.body_sizes]
-        inputs = [sources.parameter([next(remaining) for _ in x.shape], x.dtype) for x in self.call.layouts]
+        inputs, own = self.call.inputs_for(sizes)
         return inputs, self.call.run_body(inputs, numbers, own)
 
     def _gradients(
@@ -79,21 +79,28 @@ class Derivative:
             ir.full_like(x, 0) if gradient is None else gradient for x, gradient in zip(wanted, gradients)
         ]
 
-    def _analyse(self) -> list[int]:
-        """Find what the gradient reads. Return the costly values among that which are not yet results."""
-        inputs, results = self._trace([sources.number(x) for x in self.call.body_number_types], self.sizes)
-        cotangents = [
-            sources.parameter(result.shape, result.dtype) if differentiable else None
-            for result, differentiable in zip(results, self.call.differentiable)
-        ]
-        gradients = self._gradients(inputs, results, cotangents)
+    def _analyse(self, sizes: Sequence[Index]) -> tuple[_Analysis, tuple[()]]:
+        inputs, results = self._trace([sources.number(x) for x in self.call.body_number_types], sizes)
         costly = _costly(results)
+        try:
+            read, unchanged = self._read_by_gradient(inputs, results, costly)
+            residuals = [n for n, value in enumerate(costly) if value in read and value not in results]
+            if residuals:
+                results = results + [costly[number] for number in residuals]
+                read, unchanged = self._read_by_gradient(inputs, results, costly)
+        except NotImplementedError as error:
+            return _Analysis([], [], [False] * len(self.needed), error), ()
         positions = {value: position for position, value in reversed(list(enumerate(inputs + results)))}
-        boundary = {*positions, *costly}
-        read = set(in_order(gradients, boundary.__contains__))
-        self.saved = sorted(position for value, position in positions.items() if value in read)
-        self.unchanged = [len(results) == 1 and gradient is cotangents[0] for gradient in gradients]
-        return [number for number, value in enumerate(costly) if value in read and value not in positions]
+        saved = sorted(position for value, position in positions.items() if value in read)
+        return _Analysis(residuals, saved, unchanged, None), ()
+
+    def _read_by_gradient(
+        self, inputs: list[Value], results: list[Value], costly: list[Value]
+    ) -> tuple[set[Value], list[bool]]:
+        cotangents = [sources.parameter(x.shape, x.dtype) if is_differentiable(x) else None for x in results]
+        gradients = self._gradients(inputs, results, cotangents)
+        read = set(in_order(gradients, {*inputs, *results, *costly}.__contains__))
+        return read, [len(results) == 1 and gradient is cotangents[0] for gradient in gradients]
 
     def backward_call(self, present: tuple[bool, ...], layouts: tuple[Layout, ...]) -> Call:
         """Return the call from the results' gradients that are `present`, then the saved tensors."""
@@ -116,8 +123,7 @@ class Derivative:
             gradients = self._gradients(inputs, results, cotangents)
             return replace([x for x, same in zip(gradients, self.unchanged) if not same], replacements)
 
-        types = tuple((len(layout.shape), layout.dtype) for layout in forward.layouts)
-        family = (forward.body_family, types, tuple(self.needed), present, forward.default_float)
+        family = (forward.kinds, tuple(self.needed), present, tuple(self.saved), tuple(self.unchanged))
         call = Call(f"{self.name}_backward", family, body, layouts, forward.body_number_types, self.sizes)
         call.first_site = forward.first_site
         self.backward_calls[present, layouts] = call

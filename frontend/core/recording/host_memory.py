@@ -6,6 +6,7 @@ part it needs or runs at once. When the last exported array dies, the cell is pr
 
 from __future__ import annotations
 
+import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -22,13 +23,14 @@ from braze.runtime import memory
 from braze.runtime.executors import executor_for
 from braze.runtime.lazy import Node, TensorType, stored_node
 from braze.runtime.liveness import is_only_holder
-from braze.runtime.realize import lock, realize, record, record_array
+from braze.runtime.realize import lock, realize, realize_if_cheap, record, record_array
 
 # A read of shared memory up to this size is always copied, since running it at once costs more.
 SNAPSHOT_BYTES = 256 << 10
 # A small part of pending storage past this size is computed on its own when read.
 PARTIAL_READ_BYTES = 4 << 20
 GPU_ALIGNMENT = 16
+FEW_INDEX_BYTES = 128
 
 
 @dataclass
@@ -245,20 +247,30 @@ def import_array(array: NDArray[Any], device: str = "cpu") -> Tensor:
 
 
 def check_indices(call: Call, tensors: Sequence[Tensor]) -> None:
-    """Raise now for bad indices that are already in host memory. Kernels find the rest."""
-    for position, bounds, complaint in call.index_checks:
+    """Raise now for bad indices that are in host memory, or cheap to bring there. Kernels find the rest."""
+    for (position, exempt, complaint), (low, high, size) in call.index_checks:
         tensor = tensors[position]
-        buffer, root = tensor._cell.node.buffer, tensor._layout.root
-        if buffer is None or root.device != "cpu" or not tensor._layout.numel:
+        node, layout = tensor._cell.node, tensor._layout
+        root = layout.root
+        if root.device != "cpu" or not layout.numel or (node.buffer is None and not realize_if_cheap(node)):
             continue
+        buffer = node.buffer
         # Batches are usually slices of one array of labels, whose extremes then answer for all of them.
         extremes = buffer.facts and buffer.facts.get("extremes")
-        if not extremes and root.nbytes <= SNAPSHOT_BYTES + 64 * tensor._layout.type.nbytes:
-            whole = buffer.array(root.dtype.numpy, root.shape)
-            extremes = buffer.remember("extremes", (whole.min().item(), whole.max().item()))
-        if not extremes or extremes[0] < bounds.low or extremes[1] >= bounds.high:
+        if not extremes and root.nbytes <= SNAPSHOT_BYTES + 64 * layout.type.nbytes:
+            extremes = buffer.remember("extremes", _extremes(buffer, root))
+        if not extremes or extremes[0] < low or extremes[1] >= high:
             indices = _view(buffer, tensor).astype(np.int64, copy=False)
-            outside = (indices < int(bounds.low)) | (indices >= int(bounds.high))
-            bad = indices[outside & (indices != bounds.exempt)]
+            bad = indices[((indices < low) | (indices >= high)) & (indices != exempt)]
             if bad.size:
-                raise complaint.error(f"{call.name}: {complaint.about(bad[0], int(complaint.size))}")
+                raise complaint.error(f"{call.name}: {complaint.about(bad[0], size)}")
+
+
+def _extremes(buffer: memory.Buffer, type: TensorType) -> tuple[int, int]:
+    if type.nbytes <= FEW_INDEX_BYTES:  # NumPy takes microseconds to start a reduction.
+        values = struct.unpack_from(
+            f"{type.nbytes // type.dtype.itemsize}{type.dtype.numpy.char}", buffer.block[1]
+        )
+        return min(values), max(values)
+    whole = buffer.array(type.dtype.numpy, (type.nbytes // type.dtype.itemsize,))
+    return whole.item(whole.argmin()), whole.item(whole.argmax())

@@ -24,7 +24,7 @@ from braze.core.tensor.view_kinds import (
 )
 from braze.ir import Index, Value, dtypes
 from braze.ir.primitives.sources import parameter
-from braze.runtime.lazy import TensorType, tensor_type
+from braze.runtime.lazy import TensorType, find_type, tensor_type
 
 MAXIMUM_RANK = 64
 MAXIMUM_BYTES = 1 << 62
@@ -38,35 +38,48 @@ class Layout:
     def __init__(
         self, root: TensorType, type: TensorType, strides: Strides, parent: Layout | None, step: Step | None
     ) -> None:
+        shape = type.shape
         self.root = root
         self.type = type
-        self.shape = Size(type.shape)
+        self.shape = Size(shape)
         self.dtype = type.dtype
         self.device = type.device
+        self.kind = type.stored.family  # The dtype and the rank.
         self.strides = strides
-        self.numel = math.prod(type.shape)
+        self.numel = numel = math.prod(shape)
         self.parent = parent
+        self.views: dict[Hashable, Any] = {}
         self.steps: tuple[Step, ...] = ()
         self.start_strides: Strides = ()  # The storage offset is the sum of each start times its stride.
-        if parent is not None and step is not None:
-            kind, options, _ = step
-            self.steps = (*parent.steps, step)
-            own = (parent.strides[options[0]] if kind is NARROW else 1,)
-            self.start_strides = parent.start_strides + (own if kind.takes_start else ())
-        self.family = tuple((kind, options, len(sizes)) for kind, options, sizes in self.steps)
-        self.sizes = tuple(size for step in self.steps for size in step[2])
-        significant = [(extent, stride) for extent, stride in zip(self.shape, strides) if extent != 1]
-        wanted = contiguous_strides([extent for extent, _ in significant])
-        self.contiguous = self.numel == 0 or tuple(stride for _, stride in significant) == wanted
-        self.overlaps = self.numel > 0 and any(stride == 0 for _, stride in significant)
-        self.views: dict[Hashable, Any] = {}
+        self.family: tuple[Hashable, ...] = ()
+        self.sizes: tuple[int, ...] = ()
+        self.contiguous, self.overlaps = True, False
+        if parent is None or step is None:
+            return
+        kind, options, sizes = step
+        self.steps = (*parent.steps, step)
+        self.start_strides = parent.start_strides
+        if kind.takes_start:
+            self.start_strides += (parent.strides[options[0]] if kind is NARROW else 1,)
+        self.family = (*parent.family, (kind, options, len(sizes)))
+        self.sizes = parent.sizes + sizes
+        span = 1
+        for dim in range(len(shape) - 1, -1, -1) if numel else ():
+            if shape[dim] != 1:
+                if strides[dim] != span:
+                    self.contiguous = False
+                    self.overlaps = self.overlaps or strides[dim] == 0
+                span *= shape[dim]
 
     def stepped(self, step: Step) -> Layout | None:
         """Return the layout after one more view, or None if it would need a copy."""
         kind, options, sizes = step
-        result = kind.read(parameter(self.shape, self.dtype), 0, options, sizes)
-        type = checked_type(result.shape, result.dtype, self.device)
-        strides = kind.strides(self, Size(type.shape), options)
+        if (shape := kind.plain_shape(self, options, sizes)) is not None:
+            type = tensor_type(shape, self.dtype, self.device)
+        else:
+            result = kind.read(parameter(self.shape, self.dtype), 0, options, sizes)
+            type = checked_type(result.shape, result.dtype, self.device)
+        strides = kind.strides(self, type.shape, options)
         return None if strides is None else Layout(self.root, type, strides, self, step)
 
     def ancestors(self) -> Iterator[Layout]:
@@ -106,11 +119,13 @@ def write_through(root: Value, new: Value, steps: Sequence[tuple[ViewKind, tuple
 
 def checked_type(shape: Sequence[Index], dtype: dtypes.dtype, device: str) -> TensorType:
     extents = tuple(map(int, shape))
-    if min(extents, default=0) < 0:
+    if (known := find_type((extents, dtype, device))) is not None:
+        return known
+    if extents and min(extents) < 0:
         raise RuntimeError(f"Trying to create tensor with negative dimension: {list(extents)}")
     if len(extents) > MAXIMUM_RANK:
         raise RuntimeError(f"a tensor may have at most {MAXIMUM_RANK} dimensions, not {len(extents)}")
-    if math.prod(extent or 1 for extent in extents) * dtype.itemsize > MAXIMUM_BYTES:
+    if math.prod(filter(None, extents)) * dtype.itemsize > MAXIMUM_BYTES:
         raise RuntimeError(f"Storage size calculation overflowed with sizes={list(extents)}")
     return tensor_type(extents, dtype, device)
 

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from braze import ir
-from braze.core.tensor.size import Size
 from braze.ir import Value, dtypes
 
 if TYPE_CHECKING:
@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 # A view kind, its fixed options, and its sizes, which may become symbols.
 Step: TypeAlias = tuple["ViewKind", tuple[Any, ...], tuple[Any, ...]]
 Strides: TypeAlias = tuple[int, ...]
+
+PLAIN_RANK = 16
 
 
 class ViewKind:
@@ -25,11 +27,15 @@ class ViewKind:
     def read(self, x: Value, start: Any, options: Any, sizes: Any) -> Value:
         raise NotImplementedError
 
+    def plain_shape(self, parent: Layout, options: Any, sizes: Any) -> tuple[int, ...] | None:
+        """Return the shape that `read` gives, if it is plain to see that it raises no error."""
+        return None
+
     def write(self, old: Value, new: Value, start: Any, options: Any, sizes: Any) -> Value:
         """Return `old` with what `read` sees replaced by `new`."""
         raise NotImplementedError
 
-    def strides(self, parent: Layout, shape: Size, options: Any) -> Strides | None:
+    def strides(self, parent: Layout, shape: Strides, options: Any) -> Strides | None:
         """Return the view's strides, or None if no strides describe it."""
         raise NotImplementedError
 
@@ -40,15 +46,22 @@ class Reshape(ViewKind):
     def read(self, x: Value, start: Any, options: Any, sizes: Any) -> Value:
         return x.reshape(sizes)
 
+    def plain_shape(self, parent: Layout, options: Any, sizes: Any) -> tuple[int, ...] | None:
+        count, shape = math.prod(sizes), tuple(sizes)
+        if count < 0 and shape.count(-1) == 1 and not parent.numel % count:
+            shape = tuple([parent.numel // -count if size == -1 else size for size in shape])
+            count = parent.numel
+        return shape if count == parent.numel and 0 < len(shape) <= PLAIN_RANK and min(shape) > 0 else None
+
     def write(self, old: Value, new: Value, start: Any, options: Any, sizes: Any) -> Value:
         return new.reshape(old.shape)
 
-    def strides(self, parent: Layout, shape: Size, options: Any) -> Strides | None:
+    def strides(self, parent: Layout, shape: Strides, options: Any) -> Strides | None:
         if options:
             (dim,) = options
-            inserted = parent.shape[dim] * parent.strides[dim] if dim < len(parent.shape) else 1
+            inserted = parent.type.shape[dim] * parent.strides[dim] if dim < len(parent.shape) else 1
             return (*parent.strides[:dim], inserted, *parent.strides[dim:])
-        if parent.numel <= 1:
+        if parent.numel <= 1 or not parent.steps:
             return contiguous_strides(shape)
         # Each run of dimensions that is contiguous in itself can be cut anew, but not across its ends.
         runs: list[list[int]] = []
@@ -75,11 +88,15 @@ class Permute(ViewKind):
     def read(self, x: Value, start: Any, options: Any, sizes: Any) -> Value:
         return x.permute(options)
 
+    def plain_shape(self, parent: Layout, options: Any, sizes: Any) -> tuple[int, ...] | None:
+        shape = parent.type.shape
+        return tuple([shape[dim] for dim in options]) if sorted(options) == [*range(len(shape))] else None
+
     def write(self, old: Value, new: Value, start: Any, options: Any, sizes: Any) -> Value:
         return new.permute(ir.inverse_order([dim % new.ndim for dim in options]))
 
-    def strides(self, parent: Layout, shape: Size, options: Any) -> Strides:
-        return tuple(parent.strides[dim] for dim in options)
+    def strides(self, parent: Layout, shape: Strides, options: Any) -> Strides:
+        return tuple([parent.strides[dim] for dim in options])
 
 
 class Expand(ViewKind):
@@ -97,7 +114,7 @@ class Expand(ViewKind):
             new = new.narrow(dim, 0, extent)
         return new.reshape(old.shape)
 
-    def strides(self, parent: Layout, shape: Size, options: Any) -> Strides:
+    def strides(self, parent: Layout, shape: Strides, options: Any) -> Strides:
         extra = len(shape) - len(parent.shape)
         kept = zip(parent.shape, parent.strides, shape[extra:])
         return (0,) * extra + tuple(stride if old == new else 0 for old, stride, new in kept)
@@ -112,11 +129,15 @@ class Narrow(ViewKind):
         dim, step = options
         return x.narrow(dim, start, sizes[0], step) if sizes else x.select(dim, start)
 
+    def plain_shape(self, parent: Layout, options: Any, sizes: Any) -> tuple[int, ...] | None:
+        shape, dim = parent.type.shape, options[0]
+        return (*shape[:dim], *sizes, *shape[dim + 1 :])
+
     def write(self, old: Value, new: Value, start: Any, options: Any, sizes: Any) -> Value:
         dim, step = options
         return ir.update(old, new if sizes else new.unsqueeze(dim), dim, start, step)
 
-    def strides(self, parent: Layout, shape: Size, options: Any) -> Strides:
+    def strides(self, parent: Layout, shape: Strides, options: Any) -> Strides:
         dim, step = options
         own = (parent.strides[dim] * step,) if len(shape) == len(parent.shape) else ()
         return parent.strides[:dim] + own + parent.strides[dim + 1 :]
@@ -131,7 +152,7 @@ class Bitcast(ViewKind):
     def write(self, old: Value, new: Value, start: Any, options: Any, sizes: Any) -> Value:
         return ir.bitcast(new, old.dtype)
 
-    def strides(self, parent: Layout, shape: Size, options: Any) -> Strides:
+    def strides(self, parent: Layout, shape: Strides, options: Any) -> Strides:
         return parent.strides
 
 
@@ -156,7 +177,7 @@ class Diagonal(Indexed):
         *rest, along = ir.coordinates([*others, min(x.shape[dim] for dim in options)])
         return [along if dim in options else rest.pop(0) for dim in range(x.ndim)]
 
-    def strides(self, parent: Layout, shape: Size, options: Any) -> Strides:
+    def strides(self, parent: Layout, shape: Strides, options: Any) -> Strides:
         others = [stride for dim, stride in enumerate(parent.strides) if dim not in options]
         return (*others, sum(parent.strides[dim] for dim in options))
 
@@ -171,7 +192,7 @@ class Unfold(Indexed):
         at[dim] = at[dim] * step + within
         return at
 
-    def strides(self, parent: Layout, shape: Size, options: Any) -> Strides:
+    def strides(self, parent: Layout, shape: Strides, options: Any) -> Strides:
         dim, _, step = options
         old = parent.strides
         return (*old[:dim], old[dim] * step, *old[dim + 1 :], old[dim])
@@ -188,7 +209,7 @@ class Strided(Indexed):
             offset = offset + coordinate * stride
         return [offset]
 
-    def strides(self, parent: Layout, shape: Size, options: Any) -> Strides:
+    def strides(self, parent: Layout, shape: Strides, options: Any) -> Strides:
         return tuple(options)
 
 

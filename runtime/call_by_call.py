@@ -1,0 +1,180 @@
+"""The first tier: run pending calls one at a time, each on kernels that serve all its sizes."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from sys import getrefcount
+from typing import Any
+
+from braze.ir.evaluator import StepFailed
+from braze.runtime import call_plans, completion, failures, plans
+from braze.runtime.bounded import remember
+from braze.runtime.executors import executor_for
+from braze.runtime.lazy import Node, Signature, stored_node
+from braze.runtime.liveness import SOLE_OPERAND_COUNT, Key, operands_by_position
+from braze.runtime.selection import LEAST_WASTE, REUSED_BYTES, dependency_order
+
+BOUND_CALLS = 8192
+# A read that needs no more calls than this, each saving no more than this, could never earn a plan.
+FEW_CALLS, SMALL_SAVING = 6, 4000
+
+_runners: dict[Signature, Callable[[Node], None]] = {}
+plans.bindings.append(_runners)
+# Set while tracing: given a node, returns what runs it.
+observed: Callable[[Node], Callable[[Node], None]] | None = None
+
+
+class CallJob:
+    """One call as an ordinary launch. It has the attributes of a `realize.Job`."""
+
+    tier = "calls"
+
+    def __init__(self, node: Node) -> None:
+        call = node.signature.unpacked or node.signature
+        operands = [operand.signature.type for operand in node.operands]
+        self.variant, values = call_plans.plan_for(call, operands)
+        self.values = dict(zip(self.variant.pattern.sources, values))
+        self.program = call_plans.program_of(call, operands)
+        self.members = range(len(self.program.signatures))
+        self.launch = self.variant.plan.bind(self.values)
+        self.overwrites = call.overwrites is not None
+        self.uninterruptible = self.overwrites and not executor_for(call.type.device).resumes
+        self.stored = [result.stored for result in call.results]
+
+    def outputs(self, nodes: Sequence[Node]) -> Sequence[Node]:
+        return nodes[-len(self.stored) :]
+
+    def run(self, node: Node, run_job: Callable[..., None] = completion.run) -> None:
+        nodes = [*node.operands, node]
+        if node.signature.picks:
+            nodes += [x() or _stand_in(pick, node) for x, pick in zip(node.picks, node.signature.picks)]
+        run_job(self, nodes, [operand.buffer for operand in node.operands], node.numbers)
+
+
+def _stand_in(pick: Signature, parent: Node) -> Node:
+    """Return a node for a result that no one wants."""
+    node = Node()
+    node.signature, node.operands, node.numbers, node.buffer = pick, (parent,), (), None
+    return node
+
+
+def runner_for(node: Node) -> Callable[[Node], None]:
+    signature = node.signature
+    if (runner := _runners.get(signature)) is not None:
+        return runner
+    call = signature.unpacked or signature
+    plan, values = call_plans.plan_for(call, [operand.signature.type for operand in node.operands])
+    runner = (plan.binder and plan.binder(values, call.results)) or CallJob(node).run
+    if call.overwrites is not None:
+        runner = functools.partial(with_own_base, runner)
+    return remember(_runners, signature, runner, BOUND_CALLS)
+
+
+def with_own_base(runner: Callable[[Node], None], node: Node) -> None:
+    """Run a call whose plan writes over an operand. If anything else can read that, it gets a copy."""
+    position: Any = node.signature.overwrites
+    if (
+        getrefcount(node.operands[position]) > SOLE_OPERAND_COUNT
+        or not node.operands[position].signature.overwritable
+    ):
+        original = node.operands[position]
+        type, executor = original.signature.type, executor_for(original.signature.type.device)
+        copy = stored_node(executor.allocate(type.nbytes), type)
+        executor.copy(copy.buffer, original.buffer, type.nbytes)  # type: ignore[arg-type]
+        # The original comes back if the call fails, since a write then falls back to it.
+        operands, node.operands = (
+            node.operands,
+            (*node.operands[:position], copy, *node.operands[position + 1 :]),
+        )
+        try:
+            runner(node)
+        except (StepFailed, MemoryError, RuntimeError):
+            node.operands = operands
+            raise
+    else:
+        runner(node)
+
+
+def run(order: list[Node]) -> bool:
+    """Run nodes from the list's end, dropping each to free its memory. Return False if one fails."""
+    find = _runners.get if observed is None else {}.get
+    try:
+        while order:
+            node = order.pop()
+            if (runner := find(node.signature)) is not None:
+                runner(node)
+            elif _is_due(node):
+                runner = (observed or runner_for)(node)
+                if _is_due(node):  # Another thread may have run it while its plan was being built.
+                    runner(node)
+    except StepFailed as failure:
+        failures.blame(node, failure.error)
+        return False
+    return True
+
+
+def _is_due(node: Node) -> bool:
+    if node.signature.picks:
+        return any((pick := reference()) is not None and pick.operands for reference in node.picks)
+    return not node.signature.stored and node.signature.position is None
+
+
+def few_calls_for(target: Node) -> list[Node] | None:
+    """Return what `run` needs to compute a node, if that is only a few small calls."""
+    order = [target]
+    for node in order:
+        signature = node.signature
+        if signature.saving > SMALL_SAVING or signature.overwrites is not None or len(order) > FEW_CALLS:
+            return None
+        if signature.error is not None:
+            return None
+        for operand in node.operands:
+            if operand.buffer is None:
+                order.append(operand)  # If it comes twice, the later runs first, and the other is skipped.
+    return order
+
+
+def choose(nodes: Sequence[Node], key: Key) -> tuple[list[int], list[int]]:
+    """Return the positions of the nodes to run, last first, and of the fresh ones that stay pending."""
+    signatures, fresh = key.signatures, key.fresh
+    older = [p for p in range(fresh, len(nodes)) if not signatures[p].stored]
+    if key.settling and not older and all(x.type.nbytes <= REUSED_BYTES for x in signatures[:fresh]):
+        return [*range(fresh - 1, -1, -1)], []
+    operands = operands_by_position(nodes, key)
+    pending = [p for p in dependency_order(operands, older) if p >= fresh and not signatures[p].stored]
+    # An older node may read a fresh one only if another thread made it.
+    order = dependency_order(operands, [*pending, *range(fresh)]) if older else range(fresh)
+    order = [p for p in order if not signatures[p].stored]
+    used = set(key.wiring)
+
+    def may_wait(position: int) -> bool:
+        """A large value that is cheap to make takes no memory until something needs it."""
+        signature = signatures[position]
+        return signature.cheap and signature.position is None and signature.type.nbytes > REUSED_BYTES
+
+    if key.settling:
+        wanted = [p for p in order if not may_wait(p) or _frees_memory(p, signatures, operands)]
+    else:
+        needed = set(dependency_order(operands, key.roots))
+        # What reads a result, or an operand that is about to be overwritten, had better run now too.
+        touched = {p for p in needed if not signatures[p].stored}
+        touched |= {operands[p][x] for p in touched if (x := signatures[p].overwrites) is not None}
+        wanted = list(key.roots)
+        for position in order:
+            related = not touched.isdisjoint(operands[position]) and (
+                position in used or not may_wait(position)
+            )
+            if position not in needed and (related or _frees_memory(position, signatures, operands)):
+                touched.add(position)
+                wanted.append(position)
+    chosen = set(dependency_order(operands, wanted))
+    return [p for p in reversed(order) if p in chosen], [p for p in order if p not in chosen and p < fresh]
+
+
+def _frees_memory(position: int, signatures: Sequence[Signature], operands: Sequence[Sequence[int]]) -> bool:
+    """Whether a call can run now, and is smaller than a buffer that it would keep alive."""
+    signature, own = signatures[position], [signatures[x] for x in operands[position]]
+    if signature.multiplies or not all(operand.stored for operand in own):
+        return False
+    return any(operand.type.nbytes >= max(LEAST_WASTE, signature.type.nbytes + 1) for operand in own)

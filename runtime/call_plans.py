@@ -1,0 +1,102 @@
+"""The plan of one call on its own. All its sizes are symbols, so it is built once and serves any.
+
+A plan is tuned for a class of sizes, never for the sizes that happened to come first. So a call's bits depend
+on nothing but the call.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Hashable, Sequence
+
+from braze.ir import symbolic
+from braze.ir.graph import Graph
+from braze.ir.passes import pipeline
+from braze.ir.patterns import Pattern
+from braze.runtime import locks, plans, rebuilds
+from braze.runtime.bounded import Weighed
+from braze.runtime.executors import Binder, executor_for
+from braze.runtime.lazy import Signature, TensorType
+from braze.runtime.selection import Program
+
+CALL_PLAN_BYTES = 96 << 20
+VARIANTS_PER_CLASS = 32
+# A call on fewer elements than this takes about as long to launch as to run, and one tuning does for it.
+SMALL_ELEMENTS, SMALL_HINT = 1 << 15, 64
+# In a larger call, sizes below this are constants, as a few rows or channels had better be.
+LEAST_SYMBOL = 9
+
+
+class CallPlan(plans.Variant):
+    binder: Binder | None
+
+
+_plans: Weighed[Hashable, list[CallPlan]] = Weighed(CALL_PLAN_BYTES)
+plans.caches.append(_plans)
+
+
+def program_of(call: Signature, operands: Sequence[TensorType]) -> Program:
+    count = len(operands)
+    return Program(
+        (*[type.stored for type in operands], call, *call.picks),
+        (*[()] * count, tuple(range(count)), *[(count,)] * len(call.picks)),
+        tuple(range(count + 1, count + 1 + len(call.picks))) or (count,),
+        () if call.overwrites is None else (call.overwrites,),
+    )
+
+
+def _typical(size: int) -> int:
+    """Return the size that stands for all those within the same power of 8."""
+    return size if size < LEAST_SYMBOL else 4 << ((size - 1).bit_length() - 1) // 3 * 3
+
+
+def plan_for(call: Signature, operands: Sequence[TensorType]) -> tuple[CallPlan, tuple[int, ...]]:
+    """Return the plan, built if need be, and the values of its symbols."""
+    sizes: tuple[int, ...] = ()
+    key: tuple[Hashable, ...] = (call.family, call.type.device)
+    for type in operands:
+        sizes += type.shape
+        key += type.stored.family  # type: ignore[operator]
+    sizes += call.sizes
+    if call.elements >= SMALL_ELEMENTS:
+        key += tuple(map(_typical, sizes))
+    for plan in _plans.get(key, ()):
+        if (values := plan.match(sizes)) is not None:
+            return plan, values
+    program, began = program_of(call, operands), time.perf_counter()
+    executor = executor_for(program.device)
+    with locks.compiling():
+        variant = _built(program, sizes, call.elements < SMALL_ELEMENTS)
+        plan = CallPlan(variant.plan, variant.pattern, variant.match)
+        plan.binder = executor.binder(plan.plan, list(plan.pattern.sources))
+    plans.keep(_plans, key, [*_plans.get(key, [])[1 - VARIANTS_PER_CLASS :], plan], plan.plan)
+    rebuilds.note_call(call, began)
+    return plan, plan.match(sizes)
+
+
+def _built(program: Program, sizes: tuple[int, ...], small: bool) -> plans.Variant:
+    def retune(graph: Graph) -> None:
+        """Take the class's typical sizes as hints, if the trace holds for them too."""
+        hints = pattern.scope.hints
+        typical = {name: SMALL_HINT if small else _typical(size) for name, size in hints.items()}
+        extents = {x for node in graph.nodes for x in node.shape if not isinstance(x, int)}
+        try:
+            own = tuple([symbolic.evaluate(size, typical) for size in pattern.sizes])
+            fits = pattern.matcher()(own) is not None
+        except ZeroDivisionError:
+            return
+        if fits and all(symbolic.evaluate(extent, typical) >= 2 for extent in extents):
+            hints.update(typical)
+
+    for tuning in (retune, None) if executor_for(program.device).takes_symbols else ():
+        pattern = Pattern.of_all(sizes, 2 if small else LEAST_SYMBOL)
+        try:
+            variant = plans.build(program, pattern, tuning)
+        except (TypeError, AttributeError):
+            if pipeline.verifying:
+                raise
+            break  # A user's composite may treat its sizes as nothing but ints can be treated.
+        # A pass may have made a choice that holds for the typical sizes and not for these.
+        if variant.match(sizes) is not None:
+            return variant
+    return plans.build(program, Pattern(sizes, {}))
