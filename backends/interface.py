@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 
 from braze.ir import symbolic
-from braze.ir.kernel import Indirect, Kernel, Scalar, Storage
+from braze.ir.kernel import Indirect, Kernel, RoutineStep, Scalar, Storage
 from braze.ir.symbolic import Atom, Index, Symbol
 
 ALIGNED_ELEMENTS = 16
@@ -36,6 +36,16 @@ class Interface:
                 atom for index in indices for atom in symbolic.atoms(index) if isinstance(atom, Symbol)
             )
         )
+
+
+class RoutineInterface(Interface):
+    """A routine takes whole buffers, and the symbols of its `sizes`."""
+
+    def __init__(self, step: RoutineStep, sizes: Sequence[Index]) -> None:
+        self.storages = list(dict.fromkeys(step.reads + step.writes))
+        self.offsets, self.numbers = dict.fromkeys(self.storages, 0), []
+        atoms = [atom for size in sizes for atom in symbolic.atoms(size)]
+        self.symbols = [atom for atom in dict.fromkeys(atoms) if isinstance(atom, Symbol)]
 
 
 def structure(kernel: Kernel, interface: Interface) -> Hashable:

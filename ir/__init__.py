@@ -73,6 +73,7 @@ from braze.ir.primitives.markers import (
 )
 from braze.ir.primitives.movement import concat, gather, gather_along, pad, scatter, scatter_along, update
 from braze.ir.primitives.reductions import matmul, reduce, scan
+from braze.ir.primitives.routines import compact, order, ranked
 from braze.ir.primitives.sources import as_value, constant, coordinates, full, full_like, iota
 from braze.ir.primitives.views import (
     broadcast,
@@ -96,6 +97,7 @@ __all__ = [
     "Complaint", "Dims", "Index", "Operand", "Shape", "Value", "Windows", "abs", "acos", "acosh", "add",
     "as_value", "asin", "asinh", "atan", "atan2", "atanh", "bitcast", "bitwise_and", "bitwise_not",
     "bitwise_or", "bitwise_xor", "broadcast", "broadcast_shapes", "cast", "ceil", "check", "checked_index",
+    "compact", "order", "ranked",
     "concat", "constant", "convolve", "convolve_transposed", "coordinates", "copysign", "cos", "cosh",
     "detach", "div", "dtypes", "eq", "erf", "erfc", "exp", "exp2", "expand", "expm1", "flip", "floor", "fmod",
     "full", "full_like", "gather", "gather_along", "host", "hypot", "infer_shape", "inverse_order", "iota",

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from braze.ir.kernel import Form, HostStep, Kernel, Scalar, Storage, Store
 from braze.ir.primitives.convolution import CONVOLVE, CONVOLVE_TRANSPOSED
 from braze.ir.symbolic import Axis, Index, evaluate, product, varies
-from braze.ir.value import Kind, Value
+from braze.ir.value import Kind, Value, in_order
 
 
 def _points(axes: Iterable[Axis], sizes: Mapping[str, int]) -> int | None:
@@ -31,6 +31,9 @@ def multiply_adds(node: Value) -> Index:
             else (node.operands[0], node, node.operands[1])
         )  # fmt: skip
         return response.numel() * product(weight.shape[1:])
+    if "body" in node.attributes:
+        each: Index = sum(map(multiply_adds, in_order(node.attributes["body"].outputs)))
+        return each * node.attributes["results"][0][0][0]  # type: ignore[no-any-return]
     return 0
 
 

@@ -26,7 +26,7 @@ def run_host(node: Value, arrays: Sequence[Any]) -> Sequence[Any]:
         with np.errstate(all="ignore"):
             results: Sequence[Any] = node.attributes["function"](*arrays)
     except Exception as error:
-        raise StepFailed(node.attributes["origin"], error) from error
+        raise StepFailed(node.attributes.get("origin", -1), error) from error
     return results
 
 

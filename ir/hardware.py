@@ -14,3 +14,4 @@ class Hardware:
     multiplies_halves: bool  # If not, half-precision images are best widened once, as they are padded.
     uses_winograd: bool
     panel: int | None  # The columns in a panel of its matmul, if that can read weights packed ahead.
+    has_routines: bool = False  # Whether it has code for loops and for the primitives of `routines`.

@@ -333,6 +333,20 @@ class HostStep:
     writes: list[Storage]
 
 
+class RoutineStep(HostStep):
+    """Likewise a step over whole buffers, but in generated code."""
+
+    check = None
+
+
+class LoopStep(HostStep):
+    """Runs the plan of its node's body once for each row."""
+
+
+def title_of(step: Kernel | HostStep) -> str:
+    return {Kernel: "kernel", HostStep: "host", RoutineStep: "routine", LoopStep: "loop"}[type(step)]
+
+
 @dataclass(frozen=True)
 class Schedule:
     """A graph as kernels and host steps, in an order that respects their dependencies."""
@@ -361,4 +375,5 @@ class Schedule:
 
 
 def is_fallible(step: Kernel | HostStep) -> bool:
-    return isinstance(step, HostStep) or step.check is not None
+    """A loop cannot fail, but it can be interrupted, and so must come before any input is overwritten."""
+    return step.check is not None if isinstance(step, (Kernel, RoutineStep)) else True

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 
-from braze.ir.kernel import HostStep, Kernel, Storage
+from braze.ir.kernel import HostStep, Kernel, Storage, title_of
 from braze.ir.passes.plan_memory import MemoryPlan
 
 
@@ -62,6 +62,5 @@ def buffer_names(plan: MemoryPlan) -> dict[Storage, str]:
 def kernels_text(plan: MemoryPlan) -> str:
     buffers = buffer_names(plan)
     return "\n".join(
-        f"{'kernel' if isinstance(step, Kernel) else 'host'} {position}: {step_text(step, buffers)}"
-        for position, step in enumerate(plan.steps)
+        f"{title_of(step)} {position}: {step_text(step, buffers)}" for position, step in enumerate(plan.steps)
     )

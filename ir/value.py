@@ -34,6 +34,9 @@ class Kind(enum.Enum):
     ATTENTION = enum.auto()
     SCORES = enum.auto()  # Exists only within an attention kernel, a tile at a time.
     HOST = enum.auto()
+    ROUTINE = (
+        enum.auto()
+    )  # A step of its own over whole buffers, like a sort or a loop, which a backend supplies.
     CHECK = enum.auto()
     MARKER = enum.auto()  # Structure that is gone before lowering.
 

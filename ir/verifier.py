@@ -77,7 +77,7 @@ SHAPE_RULES: dict[Primitive, Callable[..., bool]] = {
         (out, start) == (x, ()) and _is_slice(new, x, dim, step)
     ),
     movement.GATHER: lambda out, x, *indices: len(x) > 0 and indices == (out,) * len(x),
-    movement.SCATTER: lambda out, x, new, *indices, combine: (
+    movement.SCATTER: lambda out, x, new, *indices, combine, **promises: (
         out == x and indices == (new,) * len(x) and combine in (None, *reductions.COMBINERS)
     ),
     reductions.REDUCE: lambda out, x, *, combine, dims: (

@@ -9,10 +9,12 @@ from __future__ import annotations
 import time
 from collections.abc import Hashable, Sequence
 
-from braze.ir import symbolic
+from braze.ir import Index, Value, symbolic
 from braze.ir.graph import Graph
 from braze.ir.passes import pipeline
 from braze.ir.patterns import Pattern
+from braze.ir.primitives.movement import UPDATE
+from braze.ir.primitives.views import NARROW
 from braze.runtime import locks, plans, rebuilds
 from braze.runtime.bounded import Weighed
 from braze.runtime.executors import Binder, executor_for
@@ -74,18 +76,25 @@ def plan_for(call: Signature, operands: Sequence[TensorType]) -> tuple[CallPlan,
     return plan, plan.match(sizes)
 
 
+def _room_left(node: Value) -> Index:
+    """A slice must fit, though no trace has had to ask whether it does."""
+    dim, part = node.attributes["dim"], node if node.primitive is NARROW else node.operands[1]
+    return node.operands[0].shape[dim] - 1 - (part.shape[dim] - 1) * node.attributes["step"]
+
+
 def _built(program: Program, sizes: tuple[int, ...], small: bool) -> plans.Variant:
     def retune(graph: Graph) -> None:
         """Take the class's typical sizes as hints, if the trace holds for them too."""
         hints = pattern.scope.hints
         typical = {name: SMALL_HINT if small else _typical(size) for name, size in hints.items()}
-        extents = {x for node in graph.nodes for x in node.shape if not isinstance(x, int)}
+        margins = [x - 2 for node in graph.nodes for x in node.shape if not isinstance(x, int)]
+        margins += [_room_left(node) for node in graph.nodes if node.primitive in (NARROW, UPDATE)]
         try:
             own = tuple([symbolic.evaluate(size, typical) for size in pattern.sizes])
             fits = pattern.matcher()(own) is not None
         except ZeroDivisionError:
             return
-        if fits and all(symbolic.evaluate(extent, typical) >= 2 for extent in extents):
+        if fits and all(symbolic.evaluate(margin, typical) >= 0 for margin in set(margins)):
             hints.update(typical)
 
     for tuning in (retune, None) if executor_for(program.device).takes_symbols else ():

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from braze.backends import interrupts
-from braze.ir.kernel import HostStep, Kernel, is_fallible
+from braze.ir.kernel import HostStep, Kernel, RoutineStep, is_fallible
 from braze.runtime import failures
 from braze.runtime.lazy import Node, Signature
 from braze.runtime.memory import Buffer, OutOfMemoryError
@@ -40,7 +40,10 @@ def batches(
     parts: tuple[list[list[Any]], list[list[Any]]] = ([], [])
     room = 0
     for position, step in enumerate(steps):
-        part, needed = parts[position >= end], BATCH_WORK + 1 if isinstance(step, HostStep) else work(step)
+        part, needed = (
+            parts[position >= end],
+            work(step) if isinstance(step, (Kernel, RoutineStep)) else BATCH_WORK + 1,
+        )
         if not part or needed > room:
             part.append([])
             room = BATCH_WORK

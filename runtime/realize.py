@@ -64,11 +64,16 @@ def record_picks(parent: Node) -> list[Node]:
 
 def record_array(array: Any, type: TensorType) -> Node:
     """Return a node that holds a copy of a NumPy array."""
+    note_stored(type.nbytes)
+    return stored_node(executor_for(type.device).upload(array, type), type)
+
+
+def note_stored(size: int) -> None:
+    """Count the bytes of a value that is made at the call, which pending work may then keep alive."""
     pending = this_thread.pending
-    pending.pinned_bytes += type.nbytes
+    pending.pinned_bytes += size
     if pending.pinned_bytes > PINNED_BYTES:
         settle()
-    return stored_node(executor_for(type.device).upload(array, type), type)
 
 
 def _cut_before(signature: Signature) -> None:

@@ -34,7 +34,7 @@ class Inspector(Protocol):
 class Stepper:
     plan: MemoryPlan
     layout: Frame
-    launch: Callable[[Kernel, bytes], object]  # Runs a kernel on a frame, and waits for it.
+    launch: Callable[[Any, bytes], object]  # Runs a kernel on a frame, and waits for it.
     prepare: Callable[[list[Buffer]], None] = lambda inputs: None  # May add to the inputs.
     allocate: Callable[[int], Buffer] = memory.allocate
     read: Callable[[int, int], NDArray[np.uint8]] = read_host_memory
@@ -63,7 +63,7 @@ class Stepper:
             inspector.before(read, numbers)
         for position, step in enumerate(self.plan.steps):
             began = time.perf_counter()
-            if isinstance(step, HostStep):
+            if type(step) is HostStep:
                 run_host_step(step, layout, frame, self.read, self.write)
             else:
                 self.launch(step, frame)

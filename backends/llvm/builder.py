@@ -302,6 +302,13 @@ class Builder:
             lanes = lanes & self.hidden(True)
         self.call(f"llvm.masked.{name}", "void", [value, _unaligned(pointer), lanes])
 
+    def read(self, array: Register, element: str, offset: Operand) -> Register:
+        return self.load(self.at(array, element, offset), element)
+
+    def write(self, array: Register, offset: Operand, value: Operand) -> None:
+        value = self.integer(value)
+        self.store(value, self.at(array, value.element, offset))
+
     def prefetch(self, pointer: Register, locality: int = 3) -> None:
         flags = [self.constant(flag, "i32") for flag in (0, locality, 1)]
         self.call("llvm.prefetch.p0", "void", [pointer, *flags])

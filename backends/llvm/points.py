@@ -5,8 +5,9 @@ from __future__ import annotations
 import contextlib
 import copy
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from braze.backends.interface import Interface
 from braze.backends.llvm import operations
@@ -128,7 +129,7 @@ class Point:
         elif symbolic.nonnegative(atom.parts[0]):
             result = first // second
         else:
-            result = builder.binary("sdiv", builder.select(first < 0, first - second + 1, first), second)
+            result = _floor_divided(first, second)
         if self.lane not in self.kernel.axes_of(atom.index):
             self.atoms[atom] = result
         return result
@@ -224,6 +225,26 @@ class Point:
             )
         else:
             self.builder.store(bits, address, self.mask)
+
+
+def evaluated(builder: Builder, size: Index, symbols: Mapping[Any, Register]) -> Register:
+    """Return a size, outside any kernel."""
+    total = builder.integer(0)
+    for monomial, factor in symbolic.terms_of(size).items():
+        term = builder.integer(factor)
+        for atom in monomial:
+            parts = [evaluated(builder, part, symbols) for part in atom.parts]
+            if isinstance(atom, Quotient):
+                term *= _floor_divided(*parts)
+            else:
+                term *= builder.minimum(*parts) if parts else symbols[atom]
+        total += term
+    return total
+
+
+def _floor_divided(first: Register, second: Register) -> Register:
+    builder = first.builder
+    return builder.binary("sdiv", builder.select(first < 0, first - second + 1, first), second)
 
 
 @contextlib.contextmanager

@@ -57,7 +57,7 @@ class _Pool:
 
 def library(target: Target) -> str:
     builder = Builder(target)
-    for define in (_work, _worker, _share_out, _run, _peak):
+    for define in (_work, _worker, _share_out, _run, _repeat, _join, _peak):
         define(builder)
     return builder.text()
 
@@ -164,6 +164,35 @@ def _run(builder: Builder) -> None:
                 failed.set(number)
             cursor.set(builder.at(step, "i64", count * 2 + 5))
         builder.line(f"ret {failed.get()}")
+
+
+def _repeat(builder: Builder) -> None:
+    """Define `repeat(table, frame, pool, rounds, moves)`, which runs a loop's body and changes its frame.
+
+    `moves` is a count of slots, and for each the slot that it takes its next value from, and what to add.
+    """
+    with builder.function("repeat", "void", ["ptr", "ptr", "ptr", "i64", "ptr"]) as arguments:
+        table, frame, address, rounds, moves = arguments
+        with builder.loop(0, rounds):
+            builder.call("run", "i64", [table, frame, address])
+            with builder.loop(0, builder.read(moves, "i64", 0)) as slot:
+                source, stride = (builder.read(moves, "i64", slot * 2 + word) for word in (1, 2))
+                builder.write(frame, slot, builder.read(frame, "i64", source) + stride)
+
+
+def _join(builder: Builder) -> None:
+    """Define `join(sources, widths, pieces, rows, target)`: lay each row of every piece side by side."""
+    with builder.function("join", "void", ["ptr", "ptr", "i64", "i64", "ptr"]) as arguments:
+        sources, widths, pieces, rows, target = arguments
+        cursor = Variable(target)
+        with builder.loop(0, rows) as row, builder.loop(0, pieces) as piece:
+            width, here = builder.read(widths, "i64", piece), cursor.get()
+            source = builder.at(builder.read(sources, "ptr", piece), "i8", row * width)
+            with builder.when(width.equals(4)):
+                builder.store(builder.load(source, "i32"), here)
+            with builder.when(width.differs(4)):
+                builder.call("memcpy", "ptr", [here, source, width])
+            cursor.set(builder.at(here, "i8", width))
 
 
 def _peak(builder: Builder) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 from braze.autograd import detector
 from braze.core.backward import engine, watchers
-from braze.core.recording import applying, host_memory
+from braze.core.recording import applying, host_memory, pieces
 from braze.ops import reading
 from braze.optim import optimizer
 from braze.runtime import realize
@@ -17,7 +17,7 @@ from braze.runtime.callers import own_frames
 # the function that the user called.
 CAUSES: dict[Any, str] = {
     realize._cut_before.__code__: "many calls were pending, so the work was cut here",
-    realize.record_array.__code__: "pending work held many bytes of copied arrays",
+    realize.note_stored.__code__: "pending work held many bytes of copied arrays",
     engine.run_backward.__code__: "backward() first computes the previous backward pass",
     detector: "anomaly detection reads each gradient",
     optimizer: "an optimizer's step computes all that is pending",
@@ -26,6 +26,9 @@ CAUSES: dict[Any, str] = {
     host_memory.replace_shared.__code__: "a write to shared memory cannot wait",
     host_memory.export.__code__: "{} hands out the tensor's memory",
     host_memory.read.__code__: "{} reads the values",
+    host_memory.read_number.__code__: "{} reads the values",
+    host_memory.check_indices.__code__: "a bad index that is cheap to compute is refused at the call",
+    pieces: "{} joins many pieces at once",
     reading.realize.__code__: "{} asks for the values",
     watchers.compute_pending.__code__: "the measured block ends",
 }

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from braze.debug.timings import PlanTimings, call_names, short
-from braze.ir.kernel import HostStep, Storage
+from braze.ir.kernel import Storage, title_of
 from braze.ir.provenance import Calls
 
 
 def step_title(plan: PlanTimings, position: int) -> str:
-    return f"{'host' if isinstance(plan.compilation.steps[position], HostStep) else 'kernel'} {position}"
+    return f"{title_of(plan.compilation.steps[position])} {position}"
 
 
 def part_lines(plan: PlanTimings, part: Calls) -> str:

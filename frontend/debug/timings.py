@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from braze.ir.kernel import HostStep
+from braze.ir.kernel import HostStep, title_of
 from braze.runtime.tracing.compilation import Bound
 from braze.runtime.tracing.observers import Place, Run
 
@@ -101,7 +101,11 @@ class PlanTimings:
         self.kernels = [
             KernelTiming(
                 call_names(bound, self.compilation.attribution.work[position].calls),
-                "host" if isinstance(step, HostStep) else step.form.value if step.check is None else "check",
+                title_of(step)
+                if isinstance(step, HostStep)
+                else step.form.value
+                if step.check is None
+                else "check",
                 bound.shape(step.writes[0]),
             )
             for position, step in enumerate(self.compilation.steps)

@@ -45,7 +45,7 @@ def check_pivots(packed: Value, pivots: Value) -> None:
 
 def raise_failures(name: str, info: Tensor, message: str) -> None:
     """Raise for the first matrix whose status is not zero. It is read now, so that a caller can catch it."""
-    for position, status in enumerate(info.reshape(-1).tolist()):
+    for position, status in enumerate(info.reshape(-1).tolist() if info.any() else ()):
         if status:
             where = f"(Batch element {position}): " if info.ndim else ""
             raise LinAlgError(f"{name}: {where}{message.format(status)}")

@@ -12,6 +12,7 @@ from braze.core.recording.registry import takes_out
 from braze.core.recording.saving import Saves
 from braze.core.tensor.tensors import Tensor
 from braze.ir import Value, dtypes
+from braze.ir.primitives import routines
 from braze.linalg.matrices import (
     SINGULAR,
     check_matrices,
@@ -40,7 +41,12 @@ def _cholesky(A: Value, upper: bool) -> Any:
 
     check_matrices(A, square=True)
     a = A.mT if upper else A
-    factor, info = per_matrix("cholesky", run, [a], lambda m, n: [(m, n), ()], [a.dtype, dtypes.int32])
+    if routines.is_small(a):
+        factor, info = routines.on_matrices(
+            routines.CHOLESKY, [a], [(a.shape[-2:], a.dtype), ((), dtypes.int32)]
+        )
+    else:
+        factor, info = per_matrix("cholesky", run, [a], lambda m, n: [(m, n), ()], [a.dtype, dtypes.int32])
     factor = ir.with_gradient(factor, [a], gradient)
     return return_types.linalg_cholesky_ex(factor.mT if upper else factor, info)
 

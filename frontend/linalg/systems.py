@@ -14,6 +14,7 @@ from braze.core.recording.registry import takes_out
 from braze.core.recording.saving import Saves
 from braze.core.tensor.tensors import Tensor
 from braze.ir import Value, dtypes
+from braze.ir.primitives import routines
 from braze.linalg.matrices import (
     SINGULAR,
     broadcast_batches,
@@ -42,7 +43,12 @@ def substitute(a: Value, b: Value, upper: bool, unit: bool = False) -> Value:
         by_b = substitute(a.mT, grad, not upper, unit)
         return [(upper_part if upper else lower_part)(-by_b @ out.mT, unit), by_b]
 
-    (result,) = per_matrix("solve_triangular", run, [a, b], lambda n, _, rows, k: [(rows, k)], [a.dtype])
+    if routines.is_small(a, b):
+        options = {"upper": bool(upper), "unit": bool(unit)}
+        types = [(b.shape[-2:], a.dtype)]
+        (result,) = routines.on_matrices(routines.SUBSTITUTE, broadcast_batches(a, b), types, **options)
+    else:
+        (result,) = per_matrix("solve_triangular", run, [a, b], lambda n, _, rows, k: [(rows, k)], [a.dtype])
     return ir.with_gradient(result, [a, b], gradient)
 
 
@@ -61,18 +67,8 @@ def solve_triangular(
 
 def _row_order(pivots: Value, rows: ir.Index) -> Value:
     """Apply LAPACK's row swaps. Return, for each row of the factors, the row of the input."""
-
-    def run(swaps: Any, start: Any) -> list[Any]:
-        order = np.array(start)
-        for row in range(swaps.shape[-1]):
-            other, held = swaps[..., row : row + 1], order[..., row : row + 1].copy()
-            order[..., row : row + 1] = np.take_along_axis(order, other, -1)
-            np.put_along_axis(order, other, held, -1)
-        return [order]
-
-    start = ir.iota((*pivots.shape[:-1], rows), -1)
     swaps = ir.checked_index(pivots - 1, rows, RuntimeError, "pivots must be between 1 and {size}")
-    return ir.host("lu_pivots", run, [swaps, start], [(start.shape, dtypes.int64)])[0]
+    return routines.swapped_rows(swaps, rows)
 
 
 def _reordered(x: Value, pivots: Value, undo: bool) -> Value:
@@ -117,7 +113,14 @@ def _factor(a: Value) -> list[Value]:
 
     check_matrices(a)
     types = [a.dtype, dtypes.int32, dtypes.int32]
-    results = per_matrix("lu_factor", run, [a], lambda m, n: [(m, n), (min(m, n),), ()], types)
+
+    def shapes(m: ir.Index, n: ir.Index) -> list[ir.Shape]:
+        return [(m, n), (min(m, n),), ()]
+
+    if routines.is_small(a):
+        results = routines.on_matrices(routines.LU_FACTOR, [a], list(zip(shapes(*a.shape[-2:]), types)))
+    else:
+        results = per_matrix("lu_factor", run, [a], shapes, types)
     return ir.with_gradients(results, [a], _lu_gradient)
 
 

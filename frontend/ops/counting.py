@@ -13,7 +13,7 @@ from braze.core.tensor.tensors import Tensor
 from braze.ir import Index, Operand, Value, dtypes
 from braze.ops.indexing import true_positions
 from braze.ops.scatter import gather, index_select
-from braze.ops.sorting import order_of, sort
+from braze.ops.sorting import sort
 from braze.ops.values import flat, is_nan, require_floating
 
 
@@ -86,16 +86,18 @@ def isin(
 
 
 @composite(name="unique")
-def _runs(rows: Value, sorts: bool) -> list[Value]:
+def _runs(rows: Value, sorts: bool, groups: bool) -> list[Value | None]:
     """Order a matrix's rows. Return the order, where a new row begins in it, and each row's group."""
     order = position = ir.iota(rows.shape[:1])
     for column in reversed(range(rows.shape[1] if sorts else 0)):
-        order = ir.gather(order, [order_of(ir.gather(rows.select(1, column), [order]), 0)])
+        order = ir.gather(order, [ir.order(ir.gather(rows.select(1, column), [order]), 0)])
     ordered, earlier = (
-        index_select(rows, 0, ir.gather(order, [at])) for at in (position, ir.maximum(position - 1, 0))
+        ir.gather_along(rows, 0, ir.gather(order, [at]).unsqueeze(1).expand(rows.shape))
+        for at in (position, ir.maximum(position - 1, 0))
     )
     begins = ir.ne(ordered, earlier).amax(1) | ir.eq(position, 0)
-    return [order, begins, ir.scatter(position, ir.scan("sum", begins.to(dtypes.int64), 0) - 1, [order])]
+    group = ir.scan("sum", begins.to(dtypes.int64), 0) - 1
+    return [order, begins, ir.scatter(position, group, [order]) if groups else None]
 
 
 @composite(name="bincount")
@@ -108,10 +110,12 @@ def _tally(bins: Value, weights: Value | None, length: Index) -> Value:
 def _distinct(input: Tensor, sorts: bool, with_inverse: bool, with_counts: bool, dim: int | None) -> Any:
     x, axis = (input.detach().reshape(-1), 0) if dim is None else (input.detach(), dim)
     rows = x.movedim(axis, 0)
-    order, begins, group = _runs(rows.reshape(len(rows), math.prod(rows.shape[1:])), sorts)
+    order, begins, group = _runs(
+        rows.reshape(len(rows), math.prod(rows.shape[1:])), sorts, bool(with_inverse or with_counts)
+    )
     (first,) = true_positions(begins)
     results = [index_select(x, axis, index_select(order, 0, first))]
-    results += [group.reshape(input.shape) if dim is None else group] * with_inverse
+    results += [group.reshape(input.shape) if dim is None else group] if with_inverse else []
     results += [_tally(group, None, len(first))] if with_counts else []
     return tuple(results) if len(results) > 1 else results[0]
 

@@ -14,15 +14,16 @@ from braze.core.recording.composite import composite
 from braze.core.recording.registry import method, publish
 from braze.core.tensor.tensors import Tensor
 from braze.core.tensor.view_kinds import NARROW, RESHAPE
-from braze.ir import Value, dtypes
+from braze.ir import Index, Shape, Value, dtypes
 from braze.ops.creation import filled
 from braze.ops.from_data import tensor as make_tensor
-from braze.ops.views import select, unsqueeze
-from braze.runtime.memory import allocating
-from braze.runtime.settings import counters
+from braze.ops.views import unsqueeze
 
 MASK_TYPES = (dtypes.bool_, dtypes.uint8)
+FIRST_POSITION = (NARROW, (0, 1), ())
 SHORT_LIST = 32
+# Up to this size a mask's positions get room for all, which saves a pass to count them.
+ROOM_FOR_ALL = 4096
 PLAIN_KEYS = frozenset((int, slice, type(None), type(Ellipsis)))
 
 
@@ -39,7 +40,7 @@ def _as_key(item: Any, device: str) -> Any:
     """Return one item of a key as None, Ellipsis, a slice, an int, or a tensor of indices or of truths."""
     if item is None or item is Ellipsis or type(item) in (slice, int):
         return item
-    if isinstance(item, (bool, np.bool_, list, tuple, range, np.ndarray)):
+    if type(item) is not Tensor and isinstance(item, (bool, np.bool_, list, tuple, range, np.ndarray)):
         item = make_tensor(item, dtype=dtypes.int64 if isinstance(item, (list, tuple)) and not item else None)
     if not isinstance(item, Tensor):
         if not hasattr(item, "__index__"):
@@ -47,13 +48,14 @@ def _as_key(item: Any, device: str) -> Any:
                 f"only integers, slices, ..., None and index tensors are valid indices, not {item!r}"
             )
         return operator.index(item)
-    if item.dtype.is_floating_point:
+    layout = item._layout
+    if layout.dtype.is_floating_point:
         raise IndexError(f"tensors used as indices must be long, int, byte or bool tensors, not {item.dtype}")
-    if item.dtype not in MASK_TYPES and not item.ndim:
-        return item.item()
-    if item._layout.device not in ("cpu", device):
+    if not layout.shape and layout.dtype not in MASK_TYPES:
+        return host_memory.read_number(item)
+    if layout.device not in ("cpu", device):
         raise RuntimeError(f"indices on {item.device} cannot index a tensor on {device}")
-    return item.to(device)
+    return item if layout.device == device else item.to(device)
 
 
 def _split_key(tensor: Tensor, key: Any) -> tuple[Any, dict[int, Tensor]]:
@@ -72,7 +74,10 @@ def _split_key(tensor: Tensor, key: Any) -> tuple[Any, dict[int, Tensor]]:
     advanced: dict[int, Tensor] = {}
     for item in items:
         if type(item) is int:
-            tensor = select(tensor, dim, item)
+            size = tensor._layout.type.shape[dim]
+            if not -size <= item < size:
+                raise IndexError(f"index {item} is out of bounds for dimension {dim} with size {size}")
+            tensor = viewing.view(tensor, "select", (NARROW, (dim, 1), ()), item % size)
         elif type(item) is slice:
             tensor, dim = _sliced(tensor, dim, item), dim + 1
         elif item is Ellipsis:
@@ -105,15 +110,34 @@ def _is_axis(item: Any) -> bool:
 
 
 def _is_mask(item: Any) -> bool:
-    return isinstance(item, Tensor) and item.dtype in MASK_TYPES
+    return isinstance(item, Tensor) and item._layout.dtype in MASK_TYPES
 
 
-@allocating
+@composite(name="nonzero")
+def _compacted(mask: Value, room: Index | None) -> list[Value]:
+    return ir.compact(
+        ir.ne(mask, 0) if mask.dtype is not dtypes.bool_ else mask, mask.numel() if room is None else room
+    )
+
+
+@composite(name="nonzero")
+def _unravelled(positions: Value, shape: Shape) -> list[Value]:
+    coordinates = []
+    for extent in reversed(shape[1:]):
+        coordinates.append(ir.fmod(positions, ir.maximum(extent, 1)))
+        positions = ir.quotient(positions, ir.maximum(extent, 1))
+    return [positions, *reversed(coordinates)]
+
+
 def true_positions(mask: Tensor) -> list[Tensor]:
     """Return the coordinates of the non-zero elements. Their count depends on data, so this runs at once."""
-    counters.host_calls += 1
-    found = np.nonzero(np.atleast_1d(host_memory.read(mask)))
-    return [host_memory.from_array(axis, dtypes.int64, mask._layout.device) for axis in found]
+    layout = mask._layout
+    if layout.numel > ROOM_FOR_ALL or layout.device != "cpu":
+        positions = _compacted(mask, mask.count_nonzero().item())[0]
+    else:
+        everything, count = _compacted(mask, None)
+        positions = host_memory.leading(everything, count.item())
+    return _unravelled(positions, layout.type.shape) if len(layout.shape) > 1 else [positions]
 
 
 def _per_dimension(advanced: dict[int, Tensor]) -> list[Tensor | None]:
@@ -187,7 +211,18 @@ def index_put(input: Tensor, indices: Sequence[Tensor], values: Tensor, accumula
 
 @method
 def __getitem__(self: Tensor, key: Any) -> Tensor:
-    if type(key) is slice and self._layout.shape:
+    shape = self._layout.type.shape
+    if (
+        type(key) is Tensor
+        and key._layout.dtype is dtypes.int64
+        and key._layout.device == self._layout.device
+    ):
+        if shape and key._layout.type.shape:
+            return _index(self, [key])
+        key = key if key._layout.type.shape else host_memory.read_number(key)
+    if type(key) is int and shape and -shape[0] <= key < shape[0]:
+        return viewing.view(self, "select", FIRST_POSITION, key % shape[0])
+    if type(key) is slice and shape:
         result = _sliced(self, 0, key)
     else:
         result, advanced = _split_key(self, key)

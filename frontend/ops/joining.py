@@ -9,7 +9,9 @@ from typing import Any
 from braze import ir
 from braze.core.recording import result_strides
 from braze.core.recording.composite import composite
+from braze.core.recording.pieces import FEW, joined
 from braze.core.recording.registry import described, publish
+from braze.core.recording.writes import write_out
 from braze.core.tensor.tensors import Tensor
 from braze.ir import Value, dtypes
 from braze.ops.creation import arange
@@ -27,9 +29,31 @@ def _of_one_type(tensors: Sequence[Value]) -> list[Value]:
 
 
 @publish("cat", "concat", "concatenate", method=False)
-@composite(keeps_layout=result_strides.joined)
-def cat(tensors: Sequence[Value], dim: int = 0) -> Value:
+def cat(
+    tensors: Sequence[Tensor], dim: int = 0, *, axis: int | None = None, out: Tensor | None = None
+) -> Tensor:
     """Join tensors along a dimension that they have."""
+    dim = dim if axis is None else axis
+    if out is not None:
+        return write_out(out, cat(tensors, dim), "cat")
+    many = isinstance(tensors, (list, tuple)) and len(tensors) > FEW
+    return result if many and (result := joined(tensors, dim, False)) is not None else _cat(tensors, dim)
+
+
+@publish(method=False)
+def stack(
+    tensors: Sequence[Tensor], dim: int = 0, *, axis: int | None = None, out: Tensor | None = None
+) -> Tensor:
+    """Join tensors of one shape along a new dimension."""
+    dim = dim if axis is None else axis
+    if out is not None:
+        return write_out(out, stack(tensors, dim), "stack")
+    many = isinstance(tensors, (list, tuple)) and len(tensors) > FEW
+    return result if many and (result := joined(tensors, dim, True)) is not None else _stack(tensors, dim)
+
+
+@composite(keeps_layout=result_strides.joined)
+def _cat(tensors: Sequence[Value], dim: int = 0) -> Value:
     pieces = _of_one_type(tensors)
     if any(piece.ndim == 0 for piece in pieces):
         raise RuntimeError("a zero-dimensional tensor cannot be concatenated")
@@ -38,10 +62,8 @@ def cat(tensors: Sequence[Value], dim: int = 0) -> Value:
     return ir.concat(kept, ir.wrap_dim(dim, kept[0].ndim)) if kept else pieces[0]
 
 
-@publish(method=False)
 @composite(keeps_layout=result_strides.stacked)
-def stack(tensors: Sequence[Value], dim: int = 0) -> Value:
-    """Join tensors of one shape along a new dimension."""
+def _stack(tensors: Sequence[Value], dim: int = 0) -> Value:
     if isinstance(tensors, Sequence) and not tensors:
         raise RuntimeError("expects a non-empty list of tensors")
     pieces = _of_one_type(tensors)

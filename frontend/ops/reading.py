@@ -20,7 +20,7 @@ def item(self: Tensor) -> Any:
     """Return the only element as a Python number."""
     if self._layout.numel != 1:
         raise RuntimeError(f"a Tensor with {self._layout.numel} elements cannot be converted to Scalar")
-    return host_memory.read(self).item()
+    return host_memory.read_number(self)
 
 
 @method
@@ -60,7 +60,7 @@ def _only_element(tensor: Tensor) -> Any:
         raise ValueError(
             f"only one element tensors can be converted to Python scalars, not shape {list(tensor.shape)}"
         )
-    return host_memory.read(tensor).item()
+    return host_memory.read_number(tensor)
 
 
 @method
@@ -82,7 +82,7 @@ def __complex__(self: Tensor) -> complex:
 def __index__(self: Tensor) -> int:
     if self._layout.numel != 1 or self._layout.dtype.is_floating_point:
         raise TypeError("only integer tensors of a single element can be converted to an index")
-    return int(host_memory.read(self).item())
+    return int(host_memory.read_number(self))
 
 
 @method
@@ -91,7 +91,7 @@ def __bool__(self: Tensor) -> bool:
     if self._layout.numel != 1:
         amount = "more than one value" if self._layout.numel else "no values"
         raise RuntimeError(f"Boolean value of Tensor with {amount} is ambiguous")
-    return bool(host_memory.read(self).item())
+    return bool(host_memory.read_number(self))
 
 
 @publish()

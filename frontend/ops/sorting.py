@@ -1,11 +1,9 @@
-"""Sorting and order statistics. The host finds the order; kernels gather the values, so gradients follow."""
+"""Sorting and order statistics. A routine finds the order; kernels gather the values, so gradients follow."""
 
 from __future__ import annotations
 
+import math
 from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
 
 from braze import ir, return_types
 from braze.core.recording.composite import composite
@@ -14,19 +12,6 @@ from braze.core.recording.saving import Saves
 from braze.ir import Index, Operand, Value, dtypes
 from braze.ops.reductions import first_extreme, require_elements
 from braze.ops.values import at_least_1d, dropped, flat, is_nan
-
-
-def _stable_order(x: NDArray[Any], dim: int, descending: bool) -> NDArray[Any]:
-    if not descending:
-        return np.argsort(x, dim, kind="stable")
-    # Reversing before and after keeps equal elements in order, and puts NaN first.
-    return np.asarray(np.flip(x.shape[dim] - 1 - np.argsort(np.flip(x, dim), dim, kind="stable"), dim))
-
-
-def order_of(x: Value, dim: int, descending: bool = False) -> Value:
-    """Return the stable order along `dim`, in which NaN is the largest value."""
-    results = [(x.shape, dtypes.int64)]
-    return ir.host("sort", lambda x: [_stable_order(x, dim, descending)], [x.widened()], results)[0]
 
 
 def _picked(input: Value, dim: int, index: Value, keepdim: bool = True) -> list[Value]:
@@ -42,14 +27,14 @@ def sort(
 ) -> return_types.sort:
     """Sort along a dimension, keeping ties in order, and give the indices too."""
     dim = ir.wrap_dim(dim, input.ndim)
-    return return_types.sort(*_picked(input, dim, order_of(at_least_1d(input), dim, descending)))
+    return return_types.sort(*_picked(input, dim, ir.order(at_least_1d(input), dim, descending)))
 
 
 @publish()
 @composite(keeps_layout=True)
 def argsort(input: Value, dim: int = -1, descending: bool = False, *, stable: bool = False) -> Value:
     """Find the indices that would sort along a dimension."""
-    return order_of(at_least_1d(input), ir.wrap_dim(dim, input.ndim), descending).reshape(input.shape)
+    return ir.order(at_least_1d(input), ir.wrap_dim(dim, input.ndim), descending).reshape(input.shape)
 
 
 @publish()
@@ -57,16 +42,6 @@ def argsort(input: Value, dim: int = -1, descending: bool = False, *, stable: bo
 def msort(input: Value) -> Value:
     """Sort along the first dimension."""
     return sort(input, 0).values
-
-
-def _leading(x: NDArray[Any], count: Any, dim: int, largest: bool) -> NDArray[Any]:
-    """Return the positions of the first `count` elements in order, sorting no others."""
-    count, length = int(count), x.shape[dim]
-    if not 0 < 8 * count < length:
-        return _stable_order(x, dim, largest).take(range(count), dim)
-    kept = range(length - count, length) if largest else range(count)
-    chosen = np.sort(np.argpartition(x, kept[0 if largest else -1], dim).take(kept, dim), dim)
-    return np.take_along_axis(chosen, _stable_order(np.take_along_axis(x, chosen, dim), dim, largest), dim)
 
 
 @publish()
@@ -81,9 +56,7 @@ def topk(
     if k == 1:
         index = first_extreme("max", x, dim)[1] if largest else _first_smallest(x, dim)
     else:
-        operands = [x.widened(), ir.full((), k, dtypes.int64)]
-        results = [((*x.shape[:dim], k, *x.shape[dim + 1 :]), dtypes.int64)]
-        (index,) = ir.host("topk", lambda x, k: [_leading(x, k, dim, largest)], operands, results)
+        index = ir.order(x, dim, largest, k)
     return return_types.topk(*_picked(input, dim, index))
 
 
@@ -102,7 +75,8 @@ def kthvalue(input: Value, k: Index, dim: int = -1, keepdim: bool = False) -> re
     require_elements(x, dim)
     if not 1 <= k <= x.shape[dim]:
         raise RuntimeError(f"k = {k} is out of range for a dimension of size {x.shape[dim]}")
-    return return_types.kthvalue(*_picked(input, dim, order_of(x, dim).narrow(dim, k - 1, 1), keepdim))
+    ranks = ir.full(x.narrow(dim, 0, 1).shape, k - 1, dtypes.int64)
+    return return_types.kthvalue(*_picked(input, dim, ir.ranked(x, dim, ranks), keepdim))
 
 
 def _count_numbers(x: Value, dim: int) -> Value:
@@ -112,14 +86,14 @@ def _count_numbers(x: Value, dim: int) -> Value:
 def _middle(input: Value, dim: int | None, keepdim: bool, skips_nan: bool) -> Any:
     if dim is None:
         if input.numel() == 0:
-            return ir.full((), np.nan if input.dtype.is_floating_point else input.dtype.lowest, input.dtype)
+            return ir.full((), math.nan if input.dtype.is_floating_point else input.dtype.lowest, input.dtype)
         return ir.with_gradient(_middle(flat(input), 0, False, skips_nan)[0], [input], _shared_among_equals)
     x, dim = at_least_1d(input), ir.wrap_dim(dim, input.ndim)
     require_elements(x, dim)
     count = _count_numbers(x, dim)
     rank = ir.shift_right(ir.maximum(count - 1, 0), 1)
     rank = rank if skips_nan else ir.where(count < x.shape[dim], count, rank)
-    pair = _picked(input, dim, ir.gather_along(order_of(x, dim), dim, rank), keepdim)
+    pair = _picked(input, dim, ir.ranked(x, dim, rank), keepdim)
     return (return_types.nanmedian if skips_nan else return_types.median)(*pair)
 
 
@@ -148,7 +122,7 @@ def mode(input: Value, dim: int = -1, keepdim: bool = False) -> return_types.mod
     """Find the commonest element along a dimension, and its index."""
     x, dim = at_least_1d(input), ir.wrap_dim(dim, input.ndim)
     require_elements(x, dim)
-    order, position = order_of(x, dim), ir.iota(x.shape, dim)
+    order, position = ir.order(x, dim), ir.iota(x.shape, dim)
     ordered = ir.gather_along(x, dim, order)
     begins = ir.ne(ordered, ir.gather_along(ordered, dim, ir.maximum(position - 1, 0)))
     run = position - ir.scan("max", ir.where(begins, position, 0), dim)

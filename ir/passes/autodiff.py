@@ -39,10 +39,10 @@ def vector_jacobian_product(
             results = [picks[node].get(position, pick(node, position)) for position in range(count)]
             if not any(result in gradients for result in results):
                 continue
-            if node.primitive is not OVERRIDE:
+            if (rule := node.attributes.get("rule") or node.primitive.rule) is None:
                 raise NotImplementedError(f"the derivative of {node.attributes['name']} is not implemented")
-            operands = operands[count:]
-            flowing = node.attributes["rule"]([gradients.get(x) for x in results], results, *operands)
+            operands = operands[count:] if node.primitive is OVERRIDE else operands
+            flowing = rule([gradients.get(x) for x in results], results, *operands)
         elif node in gradients and operands and node.primitive is not PICK:
             if node.primitive.rule is None:
                 raise NotImplementedError(f"the derivative of {node.primitive.name} is not implemented")

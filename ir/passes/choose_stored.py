@@ -54,7 +54,7 @@ def choose_stored(graph: Graph, outputs: list[Value]) -> dict[Value, bool]:
             source, free = _strided_source(factor, stored)
             stored.add(source)
             row_major.update([] if free else [source])
-        if node.kind is Kind.HOST:
+        if node.kind in (Kind.HOST, Kind.ROUTINE):
             stored.update(node.operands)
             row_major.update(node.operands)
     uses: dict[Value, int] = {}

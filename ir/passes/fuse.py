@@ -23,6 +23,7 @@ from braze.ir.kernel import (
     Storage,
     count,
     new_axis,
+    title_of,
 )
 from braze.ir.symbolic import Axis, Index, exact_quotient, hint, same
 
@@ -87,7 +88,11 @@ def fuse(schedule: Schedule) -> Schedule:
 
 def _why_alone(step: Kernel | HostStep) -> str | None:
     if isinstance(step, HostStep):
-        return "a host step runs in NumPy, between kernels"
+        return (
+            "a host step runs in NumPy, between kernels"
+            if type(step) is HostStep
+            else f"a {title_of(step)} has loops of its own"
+        )
     if step.check is not None:
         return "a check must pass before the kernels after it run"
     if step.form not in FUSABLE_FORMS:

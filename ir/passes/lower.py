@@ -16,6 +16,8 @@ from braze.ir.kernel import (
     HostStep,
     Indirect,
     Kernel,
+    LoopStep,
+    RoutineStep,
     Scalar,
     Scalars,
     Schedule,
@@ -24,6 +26,7 @@ from braze.ir.kernel import (
     new_axis,
     scalars_in_order,
 )
+from braze.ir.loops import LOOP
 from braze.ir.passes.choose_stored import choose_stored
 from braze.ir.primitives.attention import SCORES
 from braze.ir.primitives.markers import PICK
@@ -208,8 +211,9 @@ class _Lowering:
         ]
 
     def steps_for(self, node: Value) -> Iterator[Kernel | HostStep]:
-        if node.kind is Kind.HOST:
-            yield HostStep(node, [self.storage(operand) for operand in node.operands], self.results(node))
+        if node.kind in (Kind.HOST, Kind.ROUTINE):
+            kind = HostStep if node.kind is Kind.HOST else LoopStep if node.primitive is LOOP else RoutineStep
+            yield kind(node, [self.storage(operand) for operand in node.operands], self.results(node))
         elif node.kind is Kind.ATTENTION:
             yield self.attention(node)
         elif node.primitive in (PARAMETER, PICK) or _is_empty(
@@ -328,13 +332,21 @@ class _Lowering:
         _, new, *indices = node.operands
         at, axes = _space(new.shape)
         target = self.coordinates(indices, node.shape, at, None)
-        # Points that differ along an axis which is itself a coordinate never write the same element.
-        outer = tuple(axis for axis in _present(axes) if any(same(axis.index, x) for x in target))
-        inner = tuple(axis for axis in _present(axes) if axis not in outer)
         store = Store(
             self.storage(node), ravel(target, node.shape), self.element(new, at), node.attributes["combine"]
         )
+        if node.attributes.get("distinct"):
+            return Kernel(Form.MAP, _present(axes), (), (store,), overwrites=True)
+        # Points that differ along an axis which is itself a coordinate never write the same element.
+        outer = tuple(axis for axis in _present(axes) if any(_is_shifted(axis, x) for x in target))
+        inner = tuple(axis for axis in _present(axes) if axis not in outer)
         return Kernel(Form.SCATTER, outer, inner, (store,), overwrites=True)
+
+
+def _is_shifted(axis: Axis, index: Index) -> bool:
+    """Whether an index is the axis plus something that is the same at every point."""
+    atoms = [x for x in symbolic.atoms(index - axis.index) if x.varies]
+    return all(isinstance(x, Indirect) and x.scalar.op == "number" for x in atoms)
 
 
 def _folded(scalar: Scalar) -> Index | None:

@@ -65,7 +65,7 @@ def _sole_origins(graph: Graph) -> dict[Value, Value | None]:
         sized = not all(isinstance(x, int) for x in node.shape) or isinstance(
             node.attributes.get("value"), ir.symbolic.Expr
         )
-        if sized or node.primitive is NUMBER or node.kind is Kind.HOST or len(found) > 1:
+        if sized or node.primitive is NUMBER or node.kind in (Kind.HOST, Kind.ROUTINE) or len(found) > 1:
             origins[node] = None
         elif found or node.primitive is PARAMETER:
             origins[node] = found.pop() if found else node

@@ -13,6 +13,7 @@ from braze.ir.kernel_verifier import verify_kernels
 from braze.ir.passes.apply_extensions import Extension, apply_extensions
 from braze.ir.passes.arrange import arrange
 from braze.ir.passes.expand_convolutions import expand_convolutions
+from braze.ir.passes.expand_routines import expand_routines
 from braze.ir.passes.find_attention import find_attention
 from braze.ir.passes.fuse import fuse
 from braze.ir.passes.inline import inline
@@ -49,6 +50,7 @@ PASSES: dict[str, Callable[[Any, Options], Any]] = {
     "simplify": lambda graph, _: simplify(graph),
     "apply_extensions": lambda graph, options: apply_extensions(graph, options.extensions),
     # From a `Graph` to a `Graph`, for one device.
+    "expand_routines": lambda graph, options: expand_routines(graph, options.hardware),
     "expand_convolutions": lambda graph, options: expand_convolutions(graph, options.hardware),
     "find_attention": lambda graph, _: find_attention(graph),
     "merge_products": lambda graph, _: merge_products(graph),
@@ -61,7 +63,7 @@ PASSES: dict[str, Callable[[Any, Options], Any]] = {
     "order": lambda schedule, _: order(schedule),
     "plan_memory": lambda schedule, _: plan_memory(schedule),
 }
-FIRST_FOR_DEVICE = "expand_convolutions"
+FIRST_FOR_DEVICE = "expand_routines"
 
 
 def run(subject: Any, options: Options, start: str = "inline", stop: str | None = None) -> Any:

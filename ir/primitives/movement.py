@@ -135,13 +135,17 @@ def _scatter_reference(node: Value, base: Any, new: Any, *indices: Any) -> Any:
 SCATTER = Primitive("scatter", Kind.SCATTER, _scatter_reference)
 
 
-def scatter(base: Value, new: Value, indices: Sequence[Value], combine: str | None = None) -> Value:
+def scatter(
+    base: Value, new: Value, indices: Sequence[Value], combine: str | None = None, distinct: bool = False
+) -> Value:
     """Write `new` into `base` (of one dimension or more) at indices given as for `gather`.
 
     `combine` is "sum", "prod", "max" or "min" to merge with what is there. With None the last write wins.
+    `distinct` promises that no element is written twice, as in a slice along several dimensions.
     """
     new, *indices = broadcast(new.to(base.dtype), *(index.to(dtypes.int64) for index in indices))
-    return Value(SCATTER, (base, new, *indices), base.shape, base.dtype, combine=combine)
+    promises = {"distinct": True} if distinct else {}
+    return Value(SCATTER, (base, new, *indices), base.shape, base.dtype, combine=combine, **promises)
 
 
 @SCATTER.gradient

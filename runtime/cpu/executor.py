@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import itertools
+import operator
 import struct
 from collections.abc import Callable, Mapping, Sequence
 from itertools import repeat
 from operator import attrgetter
 from typing import Any
 
-from braze.backends.llvm.points import KernelCode
+from braze.ir import notes
 from braze.ir.graph import Graph
-from braze.ir.kernel import HostStep, Kernel
-from braze.ir.passes.plan_memory import MemoryPlan
+from braze.ir.kernel import HostStep, Kernel, LoopStep, RoutineStep
 from braze.ir.printer import graph_text
 from braze.ir.symbolic import evaluate
 from braze.runtime import completion, memory, plans, settings, threads
 from braze.runtime.bounded import remember
 from braze.runtime.cpu import kernels, plan_files, single_calls
+from braze.runtime.cpu.plan_files import Compiled
 from braze.runtime.cpu.pool import grain_for, pool
 from braze.runtime.executors import Binder, Executor, Launch, Plan
 from braze.runtime.frames import Frame
@@ -57,13 +59,14 @@ def _preparer(graph: Graph) -> tuple[str, Launch]:
     """Return a name for what `graph` computes from a weight, and its launch. Like layers share both."""
     name = graph_text(graph)
     if name not in _preparers:
-        remember(_preparers, name, _compile(graph.copy(), ()).bind({}), LOADED_PREPARERS)
+        remember(_preparers, name, CpuPlan(_compile(graph.copy(), ())).bind({}), LOADED_PREPARERS)
     return name, _preparers[name]
 
 
 class CpuPlan(KernelPlan):
-    def __init__(self, memory: MemoryPlan, codes: dict[Kernel, KernelCode]) -> None:
-        self.memory, self.codes = memory, codes
+    def __init__(self, compiled: Compiled) -> None:
+        self.compiled, self.memory, self.codes = compiled, compiled.memory, compiled.codes
+        self.bodies = {step: CpuPlan(body) for step, body in compiled.bodies.items()}
         self.log()
         self.loaded = {step: kernels.load(code.text, code.routines) for step, code in self.codes.items()}
         self.fixed_entries: dict[Kernel, tuple[int, bytes]] = {}
@@ -96,14 +99,58 @@ class CpuPlan(KernelPlan):
         return Stepper(
             self.memory,
             launch.frame,
-            lambda kernel, frame: pool.run(tables[kernel], frame, pool.pointer),
+            lambda x, frame: (
+                pool.run(tables[x], frame, pool.pointer) if x in tables else launch.apart(x)(frame)
+            ),
             prepare,
         )
 
 
-def _compile(graph: Graph, donated: Sequence[int]) -> CpuPlan:
+def _compile(graph: Graph, donated: Sequence[int]) -> Compiled:
     plan = kernels.kernels_for(graph, donated)
-    return CpuPlan(plan, {x: kernels.kernel_code(x, plan) for x in plan.steps if isinstance(x, Kernel)})
+    codes = {x: kernels.kernel_code(x, plan) for x in plan.steps if isinstance(x, (Kernel, RoutineStep))}
+    token = notes.listener.set(None)  # A body's passes are no part of this plan's story.
+    try:
+        loops = [step for step in plan.steps if isinstance(step, LoopStep)]
+        return Compiled(plan, codes, {x: _compile(x.node.attributes["body"].graph(), ()) for x in loops})
+    finally:
+        notes.listener.reset(token)
+
+
+class _Rounds:
+    """A loop with its sizes known. Each round finds its rows by the addresses in its body's frame."""
+
+    def __init__(self, step: LoopStep, plan: CpuPlan, outer: Frame) -> None:
+        body, sizes = step.node.attributes["body"], outer.sizes
+        self.step, self.outer, self.launch = step, outer, _Launch(plan, sizes)
+        self.count = count = evaluate(step.node.attributes["results"][0][0][0], sizes)
+        self.table = self.launch.table(plan.memory.steps)
+        schedule, slots = plan.memory.schedule, range(2, self.launch.frame.first_number)
+        results, direction = slots[len(schedule.inputs) :], -1 if body.reverse else 1
+        moving = {*slots[len(body.states) :][: len(body.rows)], *results}
+        widths = [evaluate(x.nbytes, sizes) for x in schedule.inputs + schedule.outputs]
+        self.widths = widths[: len(step.reads)]
+        self.starts = [(count - 1) * body.reverse * width * (x in moving) for x, width in zip(slots, widths)]
+        # A state is the row that the round before wrote.
+        sources = [0, 1, *results[: len(body.states)], *slots[len(body.states) :]]
+        strides = [0, 0, *(direction * width * (x in moving) for x, width in zip(slots, widths))]
+        self.moves = struct.pack(
+            f"{1 + 2 * len(sources)}q", len(sources), *itertools.chain(*zip(sources, strides))
+        )
+
+    def run(self, frame: bytes) -> None:
+        launch, locate = self.launch, functools.partial(self.outer.address, frame)
+        inputs = [memory.borrow(locate(x), width, None) for x, width in zip(self.step.reads, self.widths)]
+        launch.plan.prepare(inputs)
+        arena, addresses = (
+            memory.allocate(launch.frame.arena_bytes),
+            [*map(_address, inputs), *map(locate, self.step.writes)],
+        )
+        words = launch.frame.pack(0, arena.address, *map(operator.add, addresses, self.starts))
+        launch.pool.repeat(
+            self.table, ctypes.create_string_buffer(words), launch.pool.address, self.count, self.moves
+        )
+        counters.kernels_launched += self.count * len(launch.plan.memory.steps)
 
 
 class _Launch:
@@ -127,9 +174,15 @@ class _Launch:
             plan.fixed_entries, plan.latest_layout = fixed, layout
         checked, rest = completion.batches(plan.memory.steps, lambda kernel: self.entries[kernel][0])
         self.actions: list[tuple[bytes | None, Any]] = [
-            (None, s[0]) if isinstance(s[0], HostStep) else (self.table(s), s) for s in checked
+            (self.table(s), s) if s[0] in plan.codes else (None, self.apart(s[0])) for s in checked
         ]
         self.rest, self.rest_kernels = list(map(self.table, rest)), sum(map(len, rest))
+
+    def apart(self, step: HostStep) -> Callable[[bytes], None]:
+        """Return what runs a step that has no entry in a table, given a frame."""
+        if isinstance(step, LoopStep):
+            return _Rounds(step, self.plan.bodies[step], self.frame).run
+        return functools.partial(run_host_step, step, self.frame)
 
     def _entry(self, kernel: Kernel) -> tuple[int, bytes]:
         """Return a kernel's work, and its words in a table."""
@@ -142,7 +195,7 @@ class _Launch:
         words += itertools.chain.from_iterable(arguments)
         return items * work, struct.pack(f"{len(words)}q", *words)
 
-    def table(self, steps: Sequence[Kernel]) -> bytes:
+    def table(self, steps: Sequence[Any]) -> bytes:
         return struct.pack("2q", len(steps), self.scratch) + b"".join([self.entries[x][1] for x in steps])
 
     def run(self, inputs: list[Buffer], numbers: Sequence[Any]) -> list[Buffer]:
@@ -160,7 +213,7 @@ class _Launch:
         frame = layout.pack(0, arena.address, *map(_address, inputs), *numbers)
         for table, steps in self.actions:
             if table is None:
-                run_host_step(steps, layout, frame)
+                steps(frame)
                 continue
             failed = pool.run(table, frame, pool.pointer)
             counters.kernels_launched += len(steps)
@@ -179,15 +232,15 @@ class CpuExecutor(Executor):
     keeps_plans = True
 
     def plan(self, graph: Graph, donated: Sequence[int]) -> Plan:
-        return _compile(graph, donated)
+        return CpuPlan(_compile(graph, donated))
 
     def kept_plan(self, name: str, build: Callable[[], Plan], guards: dict[str, None]) -> Plan:
         if (found := plan_files.load(name)) is not None:
-            guards.update(found[2])
-            return CpuPlan(*found[:2])
+            guards.update(found[1])
+            return CpuPlan(found[0])
         plan = build()
         assert isinstance(plan, CpuPlan)
-        plan_files.save(name, (plan.memory, plan.codes, guards))
+        plan_files.save(name, plan.compiled, guards)
         return plan
 
     def binder(self, plan: Plan, symbols: Sequence[str]) -> Binder | None:

@@ -7,15 +7,15 @@ import functools
 from collections.abc import Hashable, Sequence
 
 from braze.backends.interface import Interface, structure
-from braze.backends.llvm import compiler, microkernels, scheduler
+from braze.backends.llvm import compiler, microkernels, routines, scheduler
 from braze.backends.llvm.attention import attention_kernel
 from braze.backends.llvm.loops import loop_kernel
 from braze.backends.llvm.matmul import matmul_kernel
-from braze.backends.llvm.points import KernelCode
+from braze.backends.llvm.points import ROUTINES, KernelCode
 from braze.backends.llvm.target import host_target
 from braze.ir.graph import Graph
 from braze.ir.hardware import Hardware
-from braze.ir.kernel import Form, Kernel
+from braze.ir.kernel import Form, Kernel, RoutineStep
 from braze.ir.passes.pipeline import to_kernels
 from braze.ir.passes.plan_memory import MemoryPlan
 from braze.runtime import plans, settings, threads
@@ -25,6 +25,7 @@ from braze.runtime.settings import counters
 HARDWARE = Hardware(
     tasks=32, task_elements=1 << 15, task_columns=4096, task_rows=64,
     multiplies_halves=False, uses_winograd=False, panel=microkernels.tiles_for(host_target(), "float").panel,
+    has_routines=True,
 )  # fmt: skip
 LOADED_KERNELS = 4096
 GENERATED_KERNELS = 512
@@ -42,7 +43,9 @@ def kernels_for(graph: Graph, donated: Sequence[int]) -> MemoryPlan:
     return to_kernels(graph, donated, hardware())
 
 
-def kernel_code(kernel: Kernel, plan: MemoryPlan) -> KernelCode:
+def kernel_code(kernel: Kernel | RoutineStep, plan: MemoryPlan) -> KernelCode:
+    if isinstance(kernel, RoutineStep):
+        return routines.routine_kernel(kernel, host_target())
     interface = Interface(kernel)
     count = len(interface.storages) + len(interface.numbers) + len(interface.symbols)
     if count > scheduler.MOST_ARGUMENTS:
@@ -71,12 +74,13 @@ def listing(kernel: Kernel, plan: MemoryPlan, title: str, assembled: bool) -> st
 
 @functools.cache
 def _microkernel(routine: str) -> compiler.Loaded:
-    return compiler.load(microkernels.library(host_target(), routine), host_target(), [routine], {})
+    library = microkernels.library if routine.startswith(ROUTINES) else routines.library
+    return compiler.load(library(host_target(), routine), host_target(), [routine], {})
 
 
 @functools.lru_cache(LOADED_KERNELS)
-def load(text: str, routines: tuple[str, ...]) -> compiler.Loaded:
-    imports = {routine: _microkernel(routine).addresses[routine] for routine in routines}
+def load(text: str, called: tuple[str, ...]) -> compiler.Loaded:
+    imports = {routine: _microkernel(routine).addresses[routine] for routine in called}
     loaded = compiler.load(text, host_target(), ["kernel"], imports)
     counters.kernels_compiled += loaded.compiled
     return loaded

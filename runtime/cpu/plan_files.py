@@ -10,7 +10,7 @@ import io
 import pickle
 import sys
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple
 
 import braze.backends as backends
 import braze.ir as ir
@@ -18,15 +18,18 @@ import braze.runtime as runtime
 from braze.backends import disk_cache
 from braze.backends.llvm.points import KernelCode
 from braze.backends.llvm.target import host_target
-from braze.ir.kernel import Kernel, Scalars
+from braze.ir.kernel import Kernel, LoopStep, Scalars
+from braze.ir.loops import Body
 from braze.ir.passes.plan_memory import MemoryPlan
 from braze.ir.symbolic import Atom, Expr
 from braze.ir.value import Kind, Primitive, Value
 from braze.runtime import settings, threads
 
-Compiled: TypeAlias = tuple[
-    MemoryPlan, dict[Kernel, KernelCode], dict[str, None]
-]  # With the guards on its sizes.
+
+class Compiled(NamedTuple):
+    memory: MemoryPlan
+    codes: dict[Any, KernelCode]
+    bodies: dict[LoopStep, Compiled]
 
 
 @functools.cache
@@ -57,8 +60,14 @@ class _Pickler(pickle.Pickler):
             return Kernel, tuple(getattr(item, field.name) for field in dataclasses.fields(item))
         if isinstance(item, Primitive):
             return Primitive.named, (item.name,)
-        if kind is Value and item.kind is Kind.CHECK:
+        if kind is Value and item.kind in (Kind.CHECK, Kind.ROUTINE):
             return copyreg.__newobj__, (Value,), (None, {"attributes": item.attributes})  # type: ignore[attr-defined]
+        if kind is Body:  # Its plan is kept, and a launch needs only the kinds of its inputs.
+            return Body, (
+                *([None] * len(x) for x in (item.states, item.rows, item.constants)),
+                [],
+                item.reverse,
+            )
         return (Scalars, ()) if kind is Scalars else NotImplemented
 
 
@@ -68,13 +77,15 @@ class _Unpickler(pickle.Unpickler):
         return super().find_class("braze" if module == "torch" else module, name)
 
 
-def save(name: str, compiled: Compiled) -> None:
-    file = io.BytesIO()
+def save(name: str, compiled: Compiled, guards: dict[str, None]) -> None:
+    file, codes = io.BytesIO(), [compiled.codes, *(body.codes for body in compiled.bodies.values())]
     # Scalars go first, each after those it needs, which keeps pickle's recursion shallow.
-    _Pickler(file).dump(([kernel.scalars for kernel in compiled[1]], compiled))
+    scalars = [step.scalars for own in codes for step in own if isinstance(step, Kernel)]
+    _Pickler(file).dump((scalars, compiled, guards))
     disk_cache.save(_key(name), file.getvalue())
 
 
-def load(name: str) -> Compiled | None:
+def load(name: str) -> tuple[Compiled, dict[str, None]] | None:
+    """Return a plan, and the guards on its sizes."""
     content = disk_cache.load(_key(name))
-    return None if content is None else _Unpickler(io.BytesIO(content)).load()[1]
+    return None if content is None else _Unpickler(io.BytesIO(content)).load()[1:]

@@ -31,12 +31,15 @@ def grain_for(items: int, work: int, count: int) -> int:
 class Pool:
     def __init__(self) -> None:
         self.code = compiler.load(
-            scheduler.library(host_target()), host_target(), ["run", "worker", "peak"], {}
+            scheduler.library(host_target()), host_target(), ["run", "repeat", "join", "worker", "peak"], {}
         )
         # It takes two `bytes` and `pointer`. Declaring their types would double the cost of a call.
         self.run = ctypes.CFUNCTYPE(ctypes.c_int64)(self.code.addresses["run"])
         # For work so short that releasing Python's lock would take longer.
         self.run_briefly = ctypes.PYFUNCTYPE(ctypes.c_int64)(self.code.addresses["run"])
+        text, word = ctypes.c_char_p, ctypes.c_int64
+        self.repeat = ctypes.CFUNCTYPE(None, text, text, word, word, text)(self.code.addresses["repeat"])
+        self.join = ctypes.PYFUNCTYPE(None, text, text, word, word, word)(self.code.addresses["join"])
         self.libc = ctypes.CDLL(None)
         words = scheduler.SHARES + scheduler.SHARE_WORDS * threads.MOST_THREADS
         self.buffer = memory.allocate(8 * words)

@@ -1,29 +1,32 @@
-"""Long draws from one of NumPy's Mersenne Twisters, in generated code that is ten times as quick."""
+"""Draws from a Mersenne Twister's state, in generated code."""
 
 from __future__ import annotations
 
 import ctypes
 import functools
-from typing import Any
+import struct
+from collections.abc import Callable
 
-import numpy as np
-
-from braze.backends.llvm import compiler, twister
+from braze.backends.llvm import compiler
+from braze.backends.llvm.routines import draws, twister
 from braze.backends.llvm.target import host_target
-from braze.runtime import realize
+from braze.runtime import locks
+
+record = struct.Struct(draws.RECORD).pack
 
 
 @functools.cache
-def _code() -> compiler.Loaded:
-    with realize.lock:
-        return compiler.load(twister.library(host_target()), host_target(), ["words", "below"], {})
+def _twister() -> compiler.Loaded:
+    return compiler.load(twister.library(host_target()), host_target(), ["twist", "words"], {})
 
 
-def draw(stream: Any, routine: str, address: int, count: int, *parameters: int) -> None:
-    """Write `count` results of "words" or "below" at `address`, and move `stream` past the words used."""
-    function = ctypes.CFUNCTYPE(*[ctypes.c_int64] * (5 + len(parameters)))(_code().addresses[routine])
-    with stream.lock:
-        state = stream.state
-        key = np.array(state["state"]["key"], np.uint32)
-        position = function(key.ctypes.data, state["state"]["pos"], address, count, *parameters)
-        stream.state = state | {"state": {"key": key, "pos": position}}
+@functools.cache
+def routine(name: str) -> Callable[[bytes], None]:
+    """Return a function of a `record`. It keeps Python's lock, so that threads may share a generator."""
+    with locks.compiling():
+        code = compiler.load(
+            draws.library(host_target(), name), host_target(), ["draw"], _twister().addresses
+        )
+    function = ctypes.PYFUNCTYPE(None)(code.addresses["draw"])
+    function.code = code  # type: ignore[attr-defined]
+    return function

@@ -113,6 +113,7 @@ class Call(Signature):
 
     def _weigh(self, traits: Traits, multiply_adds: int) -> None:
         seen, written = [*self.layouts, *self.result_layouts], traits.written
+        self.written = written
         if written is not None and not self.layouts[written].steps and self.orders == [None]:
             self.overwrites = written
             del seen[-1], seen[written]

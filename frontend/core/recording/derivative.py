@@ -23,7 +23,7 @@ def _costly(outputs: Sequence[Value]) -> list[Value]:
         node
         for node in in_order(outputs)
         if (node.kind in (Kind.MATMUL, Kind.CONVOLUTION) and not node.attributes.get("recomputed"))
-        or (node.primitive is markers.PICK and node.operands[0].kind is Kind.HOST)
+        or (node.primitive is markers.PICK and node.operands[0].kind in (Kind.HOST, Kind.ROUTINE))
     ]
 
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
+from operator import mul
 from typing import Any
 from weakref import ref
 
@@ -21,7 +22,7 @@ from braze.core.tensor.tensors import Cell, Tensor, from_node
 from braze.ir import dtypes
 from braze.runtime import memory
 from braze.runtime.executors import executor_for
-from braze.runtime.lazy import Node, TensorType, stored_node
+from braze.runtime.lazy import Node, TensorType, stored_node, tensor_type
 from braze.runtime.liveness import is_only_holder
 from braze.runtime.realize import lock, realize, realize_if_cheap, record, record_array
 
@@ -31,6 +32,7 @@ SNAPSHOT_BYTES = 256 << 10
 PARTIAL_READ_BYTES = 4 << 20
 GPU_ALIGNMENT = 16
 FEW_INDEX_BYTES = 128
+_UNPACKERS = {x: struct.Struct(x.numpy.char).unpack_from for x in dtypes.ALL if x is not dtypes.bfloat16}
 
 
 @dataclass
@@ -104,6 +106,28 @@ def read(tensor: Tensor) -> NDArray[Any]:
             return read(part).copy()
         realize([node])
     return _view(node.buffer, tensor)
+
+
+def read_number(tensor: Tensor) -> Any:
+    """Return the only element of a tensor, as `read(tensor).item()` does, but in a fraction of the time."""
+    node, layout = tensor._cell.node, tensor._layout
+    unpack = _UNPACKERS.get(layout.dtype)
+    if node is None or unpack is None or layout.device != "cpu":
+        return read(tensor).item()
+    if node.buffer is None:
+        if layout.root.nbytes > PARTIAL_READ_BYTES:
+            return read(tensor).item()
+        realize((node,))
+    offset = (
+        sum(map(mul, tensor._starts, layout.start_strides)) * layout.dtype.itemsize if tensor._starts else 0
+    )
+    return unpack(node.buffer.block[1], offset)[0]
+
+
+def leading(vector: Tensor, count: int) -> Tensor:
+    """Return the first elements of a computed vector that nothing else uses, in the same buffer."""
+    type = tensor_type((count,), vector._layout.dtype, vector._layout.device)
+    return from_node(stored_node(vector._cell.node.buffer, type), dense(type))
 
 
 def dense_node(tensor: Tensor) -> Node:

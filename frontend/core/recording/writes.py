@@ -6,16 +6,20 @@ from collections.abc import Callable, Sequence
 from typing import Any
 from weakref import ref
 
+from braze import ir
 from braze.core.recording import host_memory
 from braze.core.recording.applying import edge_of, frozen, storage_call, track_only
 from braze.core.recording.calls import Call
 from braze.core.recording.partial_writes import PartialWrite
-from braze.core.tensor.layout import Layout, dense, write_through
+from braze.core.tensor.layout import Layout, coordinates_through, dense, read_through, write_through
 from braze.core.tensor.modes import modes
 from braze.core.tensor.tape import Entry, Leaf, Output
-from braze.core.tensor.tensors import Tensor, alias
+from braze.core.tensor.tensors import Tensor, alias, from_node
 from braze.ir import Index, Value, dtypes
+from braze.ir.primitives.markers import unmarked
+from braze.ir.value import Kind
 from braze.runtime.bounded import remember
+from braze.runtime.lazy import Node
 from braze.runtime.realize import record
 
 _write_calls: dict[Any, Call] = {}
@@ -38,6 +42,49 @@ def _write_call(target: Layout, source: Layout, name: str) -> Call:
         raise RuntimeError(f"{name}: {error}") from None
     remember(_write_calls, (target, source), call, 4096)
     return call
+
+
+def _scattering_call(call: Call, target: Layout) -> Call:
+    """Return a call that scatters into a view as one from the view's whole storage to the new storage."""
+    count, own_count = len(call.body_number_types), len(call.body_sizes)
+
+    def body(values: Sequence[Value], numbers: Sequence[Value], sizes: Sequence[Index]) -> list[Value]:
+        root, steps = values[0], target.bound(iter(numbers[count:]), iter(sizes[own_count:]))
+        view = read_through(root, steps)
+        (result,) = call.run_body([view, *values[1:]], numbers[:count], sizes[:own_count])
+        written, at = unmarked(result), coordinates_through(root, steps)
+        if written.kind is not Kind.SCATTER or unmarked(written.operands[0]) is not view or not at:
+            return [write_through(root, result, steps)]
+        _, new, *indices = written.operands
+        return [ir.scatter(root, new, [ir.gather(x, indices) for x in at], written.attributes["combine"])]
+
+    number_types = call.body_number_types + (dtypes.int64,) * len(target.start_strides)
+    layouts, family = (dense(target.root), *call.layouts[1:]), (call.body_family, "through", target.family)
+    scattering = Call(call.name, family, body, layouts, number_types, call.body_sizes + target.sizes)
+    return remember(_write_calls, (call, target), scattering, 4096)
+
+
+def _written_through(target: Tensor, result: Tensor) -> Node | None:
+    """Return a view's new storage, if `result` is that view with a few elements changed by one call."""
+    node, layout = result._cell.node, target._layout
+    call = node.signature
+    if (
+        not isinstance(call, Call)
+        or call.written != 0
+        or call.layouts[0] is not layout
+        or node.operands[0] is not target._cell.node
+        or result.dtype is not layout.dtype
+    ):
+        return None
+    scattering = _write_calls.get((call, layout)) or _scattering_call(call, layout)
+    written = record(
+        scattering,
+        (*node.operands[:1], *node.operands[1:]),
+        node.numbers[len(target._starts) :] + target._starts,
+    )
+    if hasattr(node, "site"):
+        written.site = node.site
+    return written
 
 
 def check_writable(target: Tensor, name: str) -> None:
@@ -68,8 +115,12 @@ def assign(target: Tensor, source: Tensor, name: str = "copy_", fresh: bool = Fa
             value._cell.node.previous = ref(cell.node)
         cell.node = value._cell.node
     else:
-        call = _write_calls.get((layout, value._layout)) or _write_call(layout, value._layout, name)
-        node = record(call, (cell.node, value._cell.node), value._starts + target._starts)
+        if not (fresh and layout.steps and value is source and (node := _written_through(target, value))):
+            if value._cell.node is cell.node and layout.steps:
+                # A call that read the storage while it wrote would have to copy all of it.
+                value = from_node(host_memory.dense_node(value), dense(value._layout.type))
+            call = _write_calls.get((layout, value._layout)) or _write_call(layout, value._layout, name)
+            node = record(call, (cell.node, value._cell.node), value._starts + target._starts)
         node.previous = ref(cell.node)
         cell.node = node
     target._counter.version += 1

@@ -7,16 +7,19 @@ from __future__ import annotations
 
 import collections
 import math
+import operator
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 from braze import ir
 from braze.core.tensor.size import Size
 from braze.core.tensor.view_kinds import (
+    BITCAST,
     NARROW,
     PERMUTE,
     RESHAPE,
     STRIDED,
+    UNFOLD,
     Step,
     Strides,
     ViewKind,
@@ -89,7 +92,7 @@ class Layout:
             layout = layout.parent
 
     def offset(self, starts: Sequence[int]) -> int:
-        return sum(start * stride for start, stride in zip(starts, self.start_strides))
+        return sum(map(operator.mul, starts, self.start_strides))
 
     def bound(self, starts: Iterator[Any], sizes: Iterator[Index]) -> list[tuple[ViewKind, tuple[Any, ...]]]:
         """Pair each step with its arguments, taking its start and sizes from the iterators."""
@@ -107,6 +110,9 @@ def read_through(root: Value, steps: Sequence[tuple[ViewKind, tuple[Any, ...]]])
 
 def write_through(root: Value, new: Value, steps: Sequence[tuple[ViewKind, tuple[Any, ...]]]) -> Value:
     """Return the storage after `new`, broadcast and cast as needed, is written through a view of it."""
+    if sum(kind.is_partial for kind, _ in steps) > 1 and (at := coordinates_through(root, steps)):
+        distinct = not any(kind in (UNFOLD, STRIDED) for kind, _ in steps)
+        return ir.scatter(root, new.to(root.dtype).expand(at[0].shape), at, distinct=distinct)
     olds = [root]
     for kind, arguments in steps:
         olds.append(kind.read(olds[-1], *arguments))
@@ -115,6 +121,13 @@ def write_through(root: Value, new: Value, steps: Sequence[tuple[ViewKind, tuple
     for kind, arguments in reversed(steps):
         new = kind.write(olds.pop(), new, *arguments)
     return new
+
+
+def coordinates_through(root: Value, steps: Sequence[tuple[ViewKind, tuple[Any, ...]]]) -> list[Value]:
+    """Return where in the storage each element of a view lies, or nothing if it is seen as another dtype."""
+    if any(kind is BITCAST for kind, _ in steps):
+        return []
+    return [read_through(axis, steps) for axis in ir.coordinates(root.shape)]
 
 
 def checked_type(shape: Sequence[Index], dtype: dtypes.dtype, device: str) -> TensorType:

@@ -23,6 +23,7 @@ class ViewKind:
     """One kind of view. If it `takes_start`, a run-time number places it."""
 
     takes_start = False
+    is_partial = False  # Whether it may leave elements out.
 
     def read(self, x: Value, start: Any, options: Any, sizes: Any) -> Value:
         raise NotImplementedError
@@ -123,7 +124,7 @@ class Expand(ViewKind):
 class Narrow(ViewKind):
     """Options: the dimension and step. Sizes: the length; with none, one element and no dimension."""
 
-    takes_start = True
+    takes_start = is_partial = True
 
     def read(self, x: Value, start: Any, options: Any, sizes: Any) -> Value:
         dim, step = options
@@ -158,6 +159,8 @@ class Bitcast(ViewKind):
 
 class Indexed(ViewKind):
     """A view given by the coordinates that it reads."""
+
+    is_partial = True
 
     def coordinates(self, x: Value, start: Any, options: Any, sizes: Any) -> list[Value]:
         raise NotImplementedError

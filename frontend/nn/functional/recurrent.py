@@ -1,16 +1,20 @@
-"""One step of each recurrent cell, as one composite."""
+"""One step of each recurrent cell, and a layer's loop over such steps, each as one composite."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
+import braze
 from braze import ir
 from braze.core.recording.composite import composite
 from braze.core.tensor.modes import modes
 from braze.core.tensor.tensors import Tensor
 from braze.ir import Value, dtypes
+from braze.ir.loops import last_of, loop
 from braze.nn.functional.affine import linear
 from braze.nn.functional.common import same_dtype
+from braze.ops.elementwise import where
 from braze.ops.mathematics import relu, sigmoid
 
 GATES = {"RNN_TANH": 1, "RNN_RELU": 1, "GRU": 3, "LSTM": 4}
@@ -62,6 +66,59 @@ def step(
         candidate = ir.tanh(fed_new + sigmoid(fed_reset + reset) * new)
         return ((hidden - candidate) * sigmoid(fed_keep + keep) + candidate).to(dtype), None
     return (ir.tanh if mode == "RNN_TANH" else relu)(fed + recalled).to(dtype), None
+
+
+def _advanced(
+    mode: str, projected: Any, active: Any, states: list[Any], weights: Sequence[Any], *precision: Any
+) -> list[Any]:
+    """Return the states after one step. A sequence that is not `active` keeps its own."""
+    following = step(mode, projected, states[0], states[1] if mode == "LSTM" else None, *weights, *precision)
+    pairs = zip(following, states)
+    return [new if active is None else where(active, new, old.to(new.dtype)) for new, old in pairs]
+
+
+@composite(name="rnn_layer")
+def _looped(
+    mode: str, projected: Value, active: Value | None, states: Sequence[Value],
+    weights: Sequence[Value | None], reverse: bool, low: dtypes.dtype | None, keeps_state: bool,
+) -> list[Value]:  # fmt: skip
+    def advance(
+        carried: list[Value], rows: list[Value], given: list[Value]
+    ) -> tuple[list[Value], list[Value]]:
+        remaining = iter(given)
+        own = [None if weight is None else next(remaining) for weight in weights]
+        return _advanced(mode, rows[0], rows[1] if rows[1:] else None, carried, own, low, keeps_state), []
+
+    for size in weights[0].shape + (weights[2].shape if weights[2] is not None else ()):  # type: ignore[union-attr]
+        int(size)  # Fixed, so that the weights can be packed once for all rounds.
+    sequences, constants = (
+        [projected, *[active] * (active is not None)],
+        [x for x in weights if x is not None],
+    )
+    # Under autocast, the first step may change the states' dtypes.
+    trial, _ = advance(list(states), [x.select(0, 0) for x in sequences], constants)  # type: ignore[union-attr]
+    first = [state.to(later.dtype) for state, later in zip(states, trial)]
+    stacks, _ = loop(advance, first, sequences, constants, reverse)  # type: ignore[arg-type]
+    return [stacks[0], *(last_of(stack, reverse) for stack in stacks)]
+
+
+def sweep(
+    mode: str, projected: Tensor, active: Tensor | None, states: list[Tensor], weights: list[Any],
+    reverse: bool, *precision: Any,
+) -> list[Tensor]:  # fmt: skip
+    """Run one layer in one direction. Return its outputs, and then its final states.
+
+    `weights` are the hidden state's weight and bias, and the projection.
+    """
+    if projected._layout.device == "cpu" and len(projected) > 1:
+        return _looped(mode, projected, active, states, weights, reverse, *precision)
+    # On a GPU a step's kernels replay as a graph, which beats a loop that the host drives.
+    steps = [*zip(projected.unbind(0), [None] * len(projected) if active is None else active.unbind(0))]
+    outputs = []
+    for fed, own in reversed(steps) if reverse else steps:
+        states = _advanced(mode, fed, own, states, weights, *precision)
+        outputs.append(states[0])
+    return [braze.stack(outputs[::-1] if reverse else outputs), *states]
 
 
 @composite(name="rnn_cell")

@@ -11,9 +11,9 @@ from braze.core.tensor.tensors import Tensor
 from braze.nn import init
 from braze.nn.functional.affine import linear
 from braze.nn.functional.dropouts import dropout as drop_out
-from braze.nn.functional.recurrent import GATES, cell_step, precision_for, step
+from braze.nn.functional.recurrent import GATES, cell_step, precision_for, sweep
 from braze.nn.modules.layer import Layer
-from braze.nn.utils.rnn import PackedSequence
+from braze.nn.utils.rnn import PackedSequence, Packing, packing_of
 
 
 def _plain_mode(nonlinearity: str) -> str:
@@ -35,16 +35,6 @@ class _Recurrent(Layer):
             f"{name}={x}" for name, usual in self._defaults if (x := getattr(self, name, usual)) != usual
         ]
         return ", ".join([str(self.input_size), str(self.hidden_size), *changed])
-
-
-def _resized(state: Any, initial: Any, rows: int, finished: list[Tensor]) -> Any:
-    """Follow a packed batch: set aside the sequences that have ended, or admit those that begin."""
-    if state is None:
-        return None
-    if rows > len(state):
-        return braze.cat([state, initial[len(state) : rows]])
-    finished.append(state[rows:])
-    return state[:rows]
 
 
 class RNNBase(_Recurrent):
@@ -136,38 +126,19 @@ class RNNBase(_Recurrent):
         """Do nothing: no kernel here needs the weights in one block."""
 
     def _sweep(
-        self,
-        x: Tensor,
-        hidden: Any,
-        cell: Any,
-        weights: list[Any],
-        backward: bool,
-        batch_sizes: list[int] | None,
-    ) -> tuple[Any, Any, Any]:
+        self, x: Tensor, states: list[Tensor], weights: list[Any], backward: bool, packing: Packing | None
+    ) -> list[Tensor]:
         """Run one layer in one direction, and return its outputs and final states."""
         bias_ih, bias_hh = weights[2:4] if self.bias else (None, None)
-        mode, weight, projection = self.mode, weights[1], weights[-1] if self.proj_size else None
-        projected = linear(x, weights[0], bias_ih)
-        steps = projected.unbind(0) if batch_sizes is None else projected.split(batch_sizes)
-        first_hidden, first_cell = hidden, cell
-        ended_hidden: list[Tensor] = []
-        ended_cell: list[Tensor] = []
-        if backward and batch_sizes is not None:
-            hidden, cell = (_resized(state, None, batch_sizes[-1], []) for state in (hidden, cell))
-        outputs, (low, keeps_state) = [], precision_for(x)
+        own = [weights[1], bias_hh, weights[-1] if self.proj_size else None]
+        projected, (low, keeps_state) = linear(x, weights[0], bias_ih), precision_for(x)
         # PyTorch hands a plain LSTM to oneDNN as one operation, all of whose inputs autocast rounds.
-        keeps_state &= mode != "LSTM" or projection is not None or batch_sizes is not None
-        for fed in reversed(steps) if backward else steps:
-            if batch_sizes is not None and len(fed) != len(hidden):
-                hidden = _resized(hidden, first_hidden, len(fed), ended_hidden)
-                cell = _resized(cell, first_cell, len(fed), ended_cell)
-            hidden, cell = step(mode, fed, hidden, cell, weight, bias_hh, projection, low, keeps_state)
-            outputs.append(hidden)
-        if ended_hidden:
-            hidden = braze.cat([hidden, *reversed(ended_hidden)])
-            cell = None if cell is None else braze.cat([cell, *reversed(ended_cell)])
-        join = braze.stack if batch_sizes is None else braze.cat
-        return join(outputs[::-1] if backward else outputs), hidden, cell
+        keeps_state &= self.mode != "LSTM" or own[2] is not None or packing is not None
+        if packing is None:
+            return sweep(self.mode, projected, None, states, own, backward, low, keeps_state)
+        padded = projected.index_select(0, packing.sources).unflatten(0, packing.active.shape[:2])
+        outputs, *finals = sweep(self.mode, padded, packing.active, states, own, backward, low, keeps_state)
+        return [outputs.flatten(0, 1).index_select(0, packing.places), *finals]
 
     def _initial_states(self, hx: Any, x: Tensor, batch: tuple[int, ...]) -> list[Any]:
         widths = [self.proj_size or self.hidden_size, self.hidden_size][: 1 + (self.mode == "LSTM")]
@@ -199,15 +170,17 @@ class RNNBase(_Recurrent):
         flat = iter(self._flat_weights)
         weights = [[next(flat) for _ in names] for names in self._all_weights]
         directions, finals = 1 + self.bidirectional, []
+        packing = packing_of(batch_sizes, len(x), x.device) if batch_sizes else None
         for first in range(0, len(weights), directions):
             if first and self.dropout:
                 x = drop_out(x, self.dropout, self.training)
             outputs = []
             for at in range(first, first + directions):
-                cell = states[1][at] if len(states) > 1 else None
-                output, *final = self._sweep(x, states[0][at], cell, weights[at], at > first, batch_sizes)
+                output, *final = self._sweep(
+                    x, [state[at] for state in states], weights[at], at > first, packing
+                )
                 outputs.append(output)
-                finals.append(final[: len(states)])
+                finals.append(final)
             x = braze.cat(outputs, -1) if self.bidirectional else outputs[0]
         states = [braze.stack(parts) for parts in zip(*finals)]
         if packed and input.unsorted_indices is not None:

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import bisect
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, Self
 
 import braze
+from braze import ir
+from braze.core.recording.composite import composite
 from braze.core.tensor.tensors import Tensor
-from braze.nn.functional.rearranging import pad
+from braze.ir import Index, Operand, Value, dtypes
 
 
 class _PackedFields(NamedTuple):
@@ -42,6 +45,28 @@ class PackedSequence(_PackedFields):
         return self.to("cuda")
 
 
+class Packing(NamedTuple):
+    """How the rows of a packed sequence lie in its padded form, which has time first and is flattened."""
+
+    active: Tensor  # [time, batch, 1]
+    sources: Tensor  # The packed row for each padded one; any row where there is none.
+    places: Tensor  # The padded row for each packed one.
+
+
+@composite(name="packing")
+def _packing(batch_sizes: Value, batch: Index, rows: Index) -> list[Value]:
+    active = ir.iota((batch,)) < batch_sizes.unsqueeze(1)
+    flat = active.reshape((active.numel(),))
+    sources = ir.maximum(ir.scan("sum", flat.to(dtypes.int64), 0) - 1, 0)
+    return [active.unsqueeze(2), sources, ir.compact(flat, rows)[0]]
+
+
+def packing_of(batch_sizes: list[int], rows: int, device: Any) -> Packing:
+    if sum(batch_sizes) != rows or batch_sizes != sorted(batch_sizes, reverse=True):
+        raise RuntimeError(f"a packed sequence of {rows} rows cannot have the batch sizes {batch_sizes}")
+    return Packing(*_packing(braze.tensor(batch_sizes, device=device), batch_sizes[0], rows))
+
+
 def invert_permutation(permutation: Tensor | None) -> Any:
     """Return the order that undoes a permutation, or None for None."""
     return None if permutation is None else permutation.argsort()
@@ -63,11 +88,12 @@ def pack_padded_sequence(
         raise RuntimeError(
             f"pack_padded_sequence: lengths {counts} must decrease unless enforce_sorted=False"
         )
-    steps = [[time * len(counts) + at for at in order if counts[at] > time] for time in range(max(counts))]
-    rows = braze.tensor([row for step in steps for row in step], device=x.device)
+    ascending = sorted(counts)
+    sizes = [len(counts) - bisect.bisect(ascending, time) for time in range(ascending[-1])]
     indices = None if enforce_sorted else braze.tensor(order, device=x.device)
-    sizes = braze.tensor([len(step) for step in steps], device="cpu")
-    return PackedSequence(x.flatten(0, 1).index_select(0, rows), sizes, indices)
+    ordered = x[: len(sizes)] if indices is None else x[: len(sizes)].index_select(1, indices)
+    data = ordered.flatten(0, 1).index_select(0, packing_of(sizes, sum(counts), x.device).places)
+    return PackedSequence(data, braze.tensor(sizes, device="cpu"), indices)
 
 
 def pad_packed_sequence(
@@ -83,16 +109,16 @@ def pad_packed_sequence(
             f"pad_packed_sequence: total_length {total_length} is below the longest, {len(sizes)}"
         )
     sizes += [0] * ((total_length or 0) - len(sizes))
-    ranks = range(sizes[0]) if sequence.unsorted_indices is None else sequence.unsorted_indices.tolist()
-    rows, start, spare = [], 0, len(data)
-    for size in sizes:
-        rows += [start + rank if rank < size else spare for rank in ranks]
-        start += size
-    extended = pad(data, (0, 0) * (data.ndim - 1) + (0, 1), "constant", padding_value)
-    padded = extended.index_select(0, braze.tensor(rows, device=data.device)).unflatten(
-        0, (len(sizes), sizes[0])
-    )
-    lengths = braze.tensor([sum(size > rank for size in sizes) for rank in ranks], device="cpu")
+    active, sources, _ = packing_of(sizes, len(data), data.device)
+    padded = data.index_select(0, sources).unflatten(0, active.shape[:2])
+    padded = padded.masked_fill(~active.view(*active.shape[:2], *[1] * (data.ndim - 1)), padding_value)
+    lengths = active.sum((0, 2))
+    if sequence.unsorted_indices is not None:
+        padded, lengths = (
+            padded.index_select(1, sequence.unsorted_indices),
+            lengths[sequence.unsorted_indices],
+        )
+    lengths = lengths.cpu()
     return padded.transpose(0, 1) if batch_first else padded, lengths
 
 
@@ -106,17 +132,30 @@ def pad_sequence(
     items = list(sequences)
     if not items or padding_side not in ("left", "right"):
         raise RuntimeError(f"pad_sequence: got {len(items)} sequences and padding_side {padding_side!r}")
-    # One gather, so that the work recorded does not depend on each length.
-    lengths = [len(item) for item in items]
-    longest, spare, start, rows = max(lengths), sum(lengths), 0, []
-    for length in lengths:
-        own, filler = list(range(start, start + length)), [spare] * (longest - length)
-        rows.append(own + filler if padding_side == "right" else filler + own)
-        start += length
-    first = items[0]
-    data = braze.cat([*items, first.new_full((1, *first.shape[1:]), padding_value)]).to(first.dtype)
-    index = braze.tensor(rows, dtype=braze.int64, device=first.device)
-    return data[index if batch_first else index.t()].contiguous()
+    lengths, first = [*map(len, items)], items[0]
+    given = braze.cat(items).to(first.dtype), braze.tensor(lengths, device=first.device)
+    return _padded(*given, max(lengths), padding_value, batch_first, padding_side == "left")
+
+
+@composite(name="pad_sequence")
+def _padded(
+    rows: Value, lengths: Value, longest: Index, fill: Operand, batch_first: bool, left: bool
+) -> Value:
+    shape = (lengths.shape[0], longest) if batch_first else (longest, lengths.shape[0])
+    starts = ir.scan("sum", lengths, 0) - lengths
+    own, first = (x.unsqueeze(int(batch_first)) for x in (lengths, starts))
+    time = ir.iota(shape, int(batch_first)) - ((longest - own) if left else 0)
+    inside, whole = (time >= 0) & (time < own), (*shape, *rows.shape[1:])
+    if rows.shape[0] == 0:
+        return ir.full(whole, fill, rows.dtype)
+    inside, row = (
+        x.reshape(shape + (1,) * (rows.ndim - 1)) for x in (inside, ir.where(inside, first + time, 0))
+    )
+    return ir.where(
+        inside,
+        ir.gather(rows, [row.expand(whole), *ir.coordinates(whole)[2:]]),
+        ir.as_value(fill).to(rows.dtype),
+    )
 
 
 def unpad_sequence(padded_sequences: Tensor, lengths: Tensor, batch_first: bool = False) -> list[Tensor]:

@@ -1,22 +1,47 @@
-"""Drawing categories, from weights that are read at the call."""
+"""Drawing categories."""
 
 from __future__ import annotations
 
-import numpy as np
+import math
 
-from braze.core.recording import host_memory
+from braze import ir
+from braze.core.recording.composite import composite
 from braze.core.recording.registry import publish, takes_out
 from braze.core.tensor.layout import memory_order
 from braze.core.tensor.tensors import Tensor
-from braze.ir import dtypes
-from braze.ops.random.streams import Source, uniforms
-from braze.runtime.memory import allocating
-from braze.runtime.settings import counters
+from braze.ir import Index, Value, dtypes
+from braze.ops.counting import insertion_points
+from braze.ops.random.streams import Source, computed, uniforms, waiting_times
+from braze.ops.reductions import first_extreme
+
+BAD_WEIGHT = ir.Complaint(RuntimeError, "probability tensor contains either `inf`, `nan` or element < 0")
+NO_WEIGHT = ir.Complaint(RuntimeError, "invalid multinomial distribution (sum of probabilities <= 0)")
+
+
+def _checked(given: Value) -> Value:
+    weights = given.widened()
+    weights = ir.check(weights, ~((weights >= 0) & (weights < math.inf)), BAD_WEIGHT)
+    return ir.check(weights, ~(weights.amax(-1) > 0), NO_WEIGHT)
+
+
+@composite(name="multinomial")
+def _by_totals(given: Value, targets: Value) -> Value:
+    totals = ir.scan("sum", _checked(given), -1)
+    shares = totals / totals.narrow(-1, totals.shape[-1] - 1, 1)
+    return insertion_points(shares.to(dtypes.float64), targets, False)
+
+
+@composite(name="multinomial")
+def _by_race(given: Value, uniform: Value, count: Index) -> Value:
+    """Each category waits for a time whose rate is its weight, and the first to finish are drawn."""
+    scores = _checked(given) / waiting_times(uniform, given.dtype)
+    return (
+        first_extreme("max", scores, scores.ndim - 1)[1] if count == 1 else ir.order(scores, -1, True, count)
+    )
 
 
 @publish()
 @takes_out
-@allocating
 def multinomial(
     input: Tensor, num_samples: int, replacement: bool = False, *, generator: Source = None
 ) -> Tensor:
@@ -30,25 +55,11 @@ def multinomial(
         raise RuntimeError(
             f"multinomial: cannot draw {num_samples} of {categories} with replacement={replacement}"
         )
-    counters.host_calls += 1
-    weights = np.array(host_memory.read(input), dtypes.computed_in(input.dtype).numpy, ndmin=2)
-    if weights.size and not (weights.min() >= 0 and weights.max() < np.inf):
-        raise RuntimeError("multinomial: probability tensor contains either `inf`, `nan` or element < 0")
-    if not weights.any(1).all():
-        raise RuntimeError("multinomial: invalid multinomial distribution (sum of probabilities <= 0)")
     if replacement and num_samples > 1:
-        totals = weights.cumsum(1)
-        totals /= totals[:, -1:].copy()
-        targets = uniforms(len(weights) * num_samples, dtypes.float64, device, generator).reshape(
-            -1, num_samples
-        )
-        chosen = np.array([row.searchsorted(target) for row, target in zip(totals, targets)], np.int64)
+        targets = uniforms((*input.shape[:-1], num_samples), dtypes.float64, device, generator)
+        return computed(_by_totals(input, targets))
+    if memory_order(input._layout) == (1, 0):
+        uniform = uniforms(input.shape[::-1], dtypes.float64, device, generator).t()
     else:
-        waits = -np.log1p(-uniforms(weights.size, dtypes.float64, device, generator))
-        if memory_order(input._layout) == (1, 0):
-            waits = waits.reshape(weights.shape[::-1]).T
-        scores = weights / waits.reshape(weights.shape).astype(weights.dtype)
-        chosen = (
-            scores.argmax(1) if num_samples == 1 else np.argsort(-scores, 1, kind="stable")[:, :num_samples]
-        )
-    return host_memory.from_array(chosen.reshape(*input.shape[:-1], num_samples), dtypes.int64, device)
+        uniform = uniforms(input._layout.type.shape, dtypes.float64, device, generator)
+    return computed(_by_race(input, uniform, num_samples))

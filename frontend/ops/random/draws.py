@@ -2,39 +2,39 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from braze import ir
-from braze.core.recording import host_memory
+from braze.core.recording.composite import composite
 from braze.core.recording.registry import described, export, method, publish, takes_out
 from braze.core.tensor.devices import DeviceLike
 from braze.core.tensor.layout import memory_order
 from braze.core.tensor.tensors import Tensor
-from braze.ir import dtypes
+from braze.ir import Operand, Value, dtypes
 from braze.ops.creation import empty, full_like
 from braze.ops.factory_arguments import element_type, finish, placement, plain_number, shape_from
 from braze.ops.random import generators, philox
-from braze.ops.random.generators import Generator, draw_chances, draw_double_words, draw_words
+from braze.ops.random.generators import Generator
 from braze.ops.random.streams import (
-    Array,
     Draw,
+    Routine,
     Source,
-    drawn,
+    computed,
+    delivered,
+    in_kernel,
     normals,
-    normals_in_turn,
-    on_gpu,
+    on_host,
     refill,
     require_floating_draw,
     uniforms,
+    waiting_times,
     with_zero_gradient,
 )
 from braze.ops.values import DIGITS
-from braze.runtime.memory import allocating
 
 export(
     Generator=Generator,
@@ -47,23 +47,6 @@ export(
 )
 
 
-def _uniform(low: float, high: float) -> Draw:
-    def draw(count: int, dtype: dtypes.dtype, device: str, generator: Source) -> Array:
-        require_floating_draw(dtype, "uniform")
-        numbers = uniforms(count, dtype, device, generator)
-        if low == 0 and high == 1 and not dtype.is_half:
-            return numbers
-        first, last = np.array([low, high]).astype(dtype.numpy).astype(numbers.dtype)
-        # One rounding, as a fused multiply-add gives. The upper bound itself is never drawn.
-        numbers = (numbers * np.float64(last - first) + first).astype(numbers.dtype).astype(dtype.numpy)
-        return np.asarray(np.where(numbers == last, first, numbers))
-
-    return on_gpu(draw, philox.uniform, float(low), float(high))
-
-
-_unit_uniform = _uniform(0.0, 1.0)
-
-
 def _define_factory(name: str, draw: Draw, in_place: str, what: str) -> Callable[..., Any]:
     @described(f"Make a tensor of a shape, with {what}.")
     def create(
@@ -71,7 +54,7 @@ def _define_factory(name: str, draw: Draw, in_place: str, what: str) -> Callable
     ) -> Tensor:
         shape, dtype = shape_from(size, options), element_type(dtype, dtypes.default_float(), options)
         require_floating_draw(dtype, name)
-        return finish(drawn(draw, shape, dtype, placement(device, options), generator), name, options)
+        return finish(draw(shape, dtype, placement(device, options), generator), name, options)
 
     @described(f"Make a tensor like another, with {what}.")
     def like(
@@ -90,7 +73,7 @@ def _define_factory(name: str, draw: Draw, in_place: str, what: str) -> Callable
     return publish(name, method=False)(create)
 
 
-rand = _define_factory("rand", _unit_uniform, "uniform_", "draws spread evenly from 0 to below 1")
+rand = _define_factory("rand", uniforms, "uniform_", "draws spread evenly from 0 to below 1")
 randn = _define_factory("randn", normals, "normal_", "standard normal draws")
 
 
@@ -104,7 +87,8 @@ def uniform_(
         raise TypeError(f"uniform_() got an unexpected keyword argument {next(iter(bound))!r}")
     if not -math.inf < low <= high < math.inf:
         raise RuntimeError(f"uniform_ expects a finite range [from, to), but found from={low} and to={high}")
-    return refill(self, _uniform(low, high), generator, "uniform_")
+    require_floating_draw(self.dtype, "uniform")
+    return refill(self, functools.partial(uniforms, low=float(low), high=float(high)), generator, "uniform_")
 
 
 @method
@@ -114,17 +98,8 @@ def normal_(self: Tensor, mean: float = 0.0, std: float = 1.0, *, generator: Sou
     require_floating_draw(self.dtype, "normal_")
     if not std >= 0:
         raise RuntimeError(f"normal expects std >= 0.0, but found std {std}")
-
-    def draw(count: int, dtype: dtypes.dtype, device: str, generator: Source) -> Array:
-        in_blocks = self._layout.contiguous
-        numbers = (
-            normals(count, dtype, device, generator)
-            if in_blocks
-            else normals_in_turn(count, device, generator)
-        )
-        return numbers if mean == 0 and std == 1 else numbers * std + mean
-
-    return refill(self, on_gpu(draw, philox.normal, float(mean), float(std)), generator, "normal_")
+    draw = functools.partial(normals, mean=float(mean), std=float(std), in_blocks=self._layout.contiguous)
+    return refill(self, draw, generator, "normal_")
 
 
 @publish(method=False)
@@ -148,26 +123,25 @@ def normal(
     return finish(with_zero_gradient(result, given), "normal", options)
 
 
-def _integers(low: int, high: int, name: str) -> Draw:
+def _integers(low: int, high: int, name: str, one_word: bool = False) -> Draw:
     low, high = operator.index(low), operator.index(high)
     if low >= high:
         raise RuntimeError(f"{name} expects 'from' to be less than 'to', but got from={low} >= to={high}")
 
-    def draw(count: int, dtype: dtypes.dtype, device: str, generator: Source) -> Array:
+    def draw(shape: Sequence[int], dtype: dtypes.dtype, device: str, generator: Source) -> Tensor:
         if low < dtype.lowest or high - 1 > dtype.highest:
             raise RuntimeError(f"{name}: the range [{low}, {high}) is out of bounds for {dtype}")
         span = high - low
-        words = (
-            draw_words(count, device, generator)
-            if span < 1 << 28
-            else draw_double_words(count, device, generator)
+        if device != "cpu" and span < 1 << 62:
+            return in_kernel(philox.integers, shape, dtype, device, generator, low, span)
+        # As 64 bits, in which the whole range is a span of zero.
+        bounds = (0 if span == 1 << 64 else low, (span + (1 << 63)) % (1 << 64) - (1 << 63))
+        words = "integers_i32" if one_word or span < 1 << 28 else "integers_i64"
+        return delivered(
+            on_host(Routine(words, dtypes.int64, integers=bounds), shape, device, generator), dtype, device
         )
-        if span == 1 << 64:
-            return words.view(np.int64)
-        result: Array = (words % span).astype(np.int64) + low
-        return result
 
-    return on_gpu(draw, philox.integers, low, high - low) if high - low < 1 << 62 else draw
+    return draw
 
 
 @publish(method=False)
@@ -182,7 +156,7 @@ def randint(
         raise TypeError("randint takes (high, size) or (low, high, size), where size is a tuple")
     low, high, size = [0, *given][-3:]
     dtype, where = element_type(dtype, dtypes.int64, options), placement(device, options)
-    result = drawn(_integers(low, high, "randint"), shape_from((size,), {}), dtype, where, generator)
+    result = _integers(low, high, "randint")(shape_from((size,), {}), dtype, where, generator)
     return finish(result, "randint", options)
 
 
@@ -216,23 +190,8 @@ def random_(self: Tensor, *bounds: Any, generator: Source = None, **named: Any) 
     dtype = self.dtype
     if high is None:
         high = 1 + (1 << DIGITS[dtype] if dtype.is_floating_point else int(dtype.highest))
-    draw = _integers(low, high, "random_")
-    if not given and dtype is dtypes.int32:
-        return refill(
-            self, lambda count, _, *source: draw_words(count, *source) % np.int64(high), generator, "random_"
-        )
+    draw = _integers(low, high, "random_", one_word=not given and dtype is dtypes.int32)
     return refill(self, draw, generator, "random_")
-
-
-def _permutation(count: int, dtype: dtypes.dtype, device: str, generator: Source) -> Array:
-    swaps = max(count - 1, 0)
-    partners = draw_words(swaps, device, generator).astype(np.int64) % np.arange(count, 1, -1) + np.arange(
-        swaps
-    )
-    order = list(range(count))
-    for position, partner in enumerate(partners.tolist()):
-        order[position], order[partner] = order[partner], order[position]
-    return np.array(order, np.int64)
 
 
 @publish(method=False)
@@ -243,30 +202,36 @@ def randperm(
     shape, dtype = shape_from((n,), {}), element_type(dtype, dtypes.int64, options)
     if shape[0] - 1 > (1 << DIGITS[dtype] if dtype.is_floating_point else dtype.highest):
         raise RuntimeError(f"randperm: n={n} is too large for {dtype}")
-    return finish(
-        drawn(_permutation, shape, dtype, placement(device, options), generator), "randperm", options
-    )
+    where = placement(device, options)
+    order = on_host(Routine("permutation_i64", dtypes.int64), shape, where, generator)
+    return finish(delivered(order, dtype, where), "randperm", options)
+
+
+@composite(name="bernoulli_")
+def _with_chances(uniform: Value, chances: Value, dtype: dtypes.dtype) -> Value:
+    complaint = ir.Complaint(RuntimeError, "expects all probabilities to be in [0, 1]")
+    return ir.detach(ir.check(uniform < chances, ~((chances >= 0) & (chances <= 1)), complaint).to(dtype))
 
 
 @method
-@allocating
 def bernoulli_(self: Tensor, p: Any = 0.5, *, generator: Source = None) -> Tensor:
     """Fill with 1 with probability `p`, and otherwise 0."""
     if isinstance(p, Tensor):
         require_floating_draw(p.dtype, "bernoulli_")
-        chances = host_memory.read(p.expand(self.shape).permute(memory_order(self._layout))).flatten()
-        if not ((chances >= 0) & (chances <= 1)).all():
-            raise RuntimeError("bernoulli_ expects all probabilities to be in [0, 1]")
-        return refill(
-            self, lambda n, _, *source: uniforms(n, p.dtype, *source) < chances, generator, "bernoulli_"
-        )
-    if not 0 <= p <= 1:
+    elif not 0 <= p <= 1:
         raise RuntimeError(f"bernoulli_ expects p to be in [0, 1], but got p={p}")
 
-    def draw(count: int, dtype: dtypes.dtype, device: str, generator: Source) -> Array:
-        return draw_chances(count, p, device, generator)
+    def draw(shape: Sequence[int], dtype: dtypes.dtype, device: str, generator: Source) -> Tensor:
+        if isinstance(p, Tensor):
+            chances = p.detach().to(device).expand(self.shape).permute(memory_order(self._layout))
+            uniform = uniforms(shape, dtypes.computed_in(p.dtype), device, generator)
+            return computed(_with_chances(uniform, chances, dtype))
+        if device != "cpu":
+            return in_kernel(philox.bernoulli, shape, dtype, device, generator, float(p))
+        below = Routine("below_i8", dtypes.bool_, integers=(math.ceil(p * 2.0**53), 0))
+        return on_host(below, shape, device, generator).to(dtype)
 
-    return refill(self, on_gpu(draw, philox.bernoulli, float(p)), generator, "bernoulli_")
+    return refill(self, draw, generator, "bernoulli_")
 
 
 @publish()
@@ -277,8 +242,29 @@ def bernoulli(input: Tensor, p: float | None = None, *, generator: Source = None
     return with_zero_gradient(result, [input])
 
 
-def _transformed(tensor: Tensor, rule: Callable[[Array], Array], generator: Source, name: str) -> Tensor:
-    return refill(tensor, lambda n, _, *source: rule(uniforms(n, dtypes.float64, *source)), generator, name)
+@composite(name="draw")
+def _transform(source: Value, rule: str, first: Operand, second: Operand, dtype: dtypes.dtype) -> Value:
+    """`source` is float64: uniform in [0, 1), or for "log_normal_" standard normal."""
+    match rule:
+        case "exponential_":
+            result = waiting_times(source, dtype) / first
+        case "cauchy_":
+            result = first + second * ir.tan(math.pi * (source - 0.5))
+        case "geometric_":
+            result = ir.ceil(ir.log(source) / first)
+        case _:
+            result = ir.exp(source * second + first)
+    return result.to(dtype)
+
+
+def _transformed(tensor: Tensor, name: str, generator: Source, first: float, second: float = 0.0) -> Tensor:
+    source: Any = functools.partial(normals, in_blocks=False) if name == "log_normal_" else uniforms
+
+    def draw(shape: Sequence[int], dtype: dtypes.dtype, device: str, generator: Source) -> Tensor:
+        numbers = source(shape, dtypes.float64, device, generator)
+        return computed(_transform(numbers, name, float(first), float(second), dtype))
+
+    return refill(tensor, draw, generator, name)
 
 
 @method
@@ -288,7 +274,7 @@ def exponential_(self: Tensor, lambd: float = 1.0, *, generator: Source = None) 
         raise RuntimeError(
             f"exponential_ expects lambda > 0 and a floating dtype, not {lambd} and {self.dtype}"
         )
-    return _transformed(self, lambda u: -1 / lambd * np.log1p(-u), generator, "exponential_")
+    return _transformed(self, "exponential_", generator, lambd)
 
 
 @method
@@ -296,7 +282,7 @@ def cauchy_(self: Tensor, median: float = 0.0, sigma: float = 1.0, *, generator:
     """Fill with Cauchy draws."""
     if not sigma > 0 or not self.dtype.is_floating_point:
         raise RuntimeError(f"cauchy_ expects sigma > 0 and a floating dtype, not {sigma} and {self.dtype}")
-    return _transformed(self, lambda u: median + sigma * np.tan(math.pi * (u - 0.5)), generator, "cauchy_")
+    return _transformed(self, "cauchy_", generator, median, sigma)
 
 
 @method
@@ -304,7 +290,7 @@ def geometric_(self: Tensor, p: float, *, generator: Source = None) -> Tensor:
     """Fill with the numbers of trials up to a first success."""
     if not 0 < p < 1:
         raise RuntimeError(f"geometric_ expects p to be in (0, 1), but got p={p}")
-    return _transformed(self, lambda u: np.ceil(np.log(u) / math.log1p(-p)), generator, "geometric_")
+    return _transformed(self, "geometric_", generator, math.log1p(-p))
 
 
 @method
@@ -313,9 +299,4 @@ def log_normal_(self: Tensor, mean: float = 1.0, std: float = 2.0, *, generator:
     require_floating_draw(self.dtype, "log_normal_")
     if not std > 0:
         raise RuntimeError(f"log_normal_ expects std > 0.0, but found std={std}")
-    return refill(
-        self,
-        lambda n, _, *source: np.exp(normals_in_turn(n, *source) * std + mean),
-        generator,
-        "log_normal_",
-    )
+    return _transformed(self, "log_normal_", generator, mean, std)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import math
 import operator
 import os
 import struct
@@ -12,7 +11,6 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from braze.core.recording import host_memory
 from braze.core.tensor.devices import DeviceLike, device_name
@@ -21,12 +19,19 @@ from braze.core.tensor.modes import modes
 from braze.core.tensor.pickled_names import shared_with_torch
 from braze.core.tensor.tensors import Tensor
 from braze.ir import dtypes
+from braze.runtime.memory import Buffer, allocate
 
 STATE_WORDS = 624
-# From this many words on, the generated twister makes up for the copying of its state.
-LONG_DRAW = 1 << 14
+# The twister's own state, as the generated code keeps it: see `backends/llvm/routines/twister.py`.
+_TWISTER = struct.Struct(f"{STATE_WORDS}Iqdq")
 # PyTorch's record: the seed, words left, a flag, the position, the words, and a normal draw held in reserve.
 _STATE = struct.Struct(f"<QiiQ{STATE_WORDS}Q8xd8xi12x")
+
+
+def _twister_of(words: list[int], position: int, spare: float, has_spare: int) -> Buffer:
+    buffer = allocate(_TWISTER.size)
+    _TWISTER.pack_into(buffer.block[1], 0, *words, position, spare, bool(has_spare))
+    return buffer
 
 
 @shared_with_torch
@@ -44,16 +49,13 @@ class Generator:
         if not -(1 << 63) <= seed < 1 << 64:
             raise ValueError(f"manual_seed: the seed {seed} overflows 64 bits")
         self._seed = seed % (1 << 64)
-        # Box-Muller makes two numbers at a time.
-        self.spare_normal: float | None = None
         vars(self).pop("twister", None)
         return self
 
     @functools.cached_property
-    def twister(self) -> Any:
-        twister: Any = np.random.MT19937(0)
-        twister.state = np.random.RandomState(self._seed & 0xFFFFFFFF).get_state(legacy=False)
-        return twister
+    def twister(self) -> Buffer:
+        words = np.random.RandomState(self._seed & 0xFFFFFFFF).get_state(legacy=False)["state"]["key"]
+        return _twister_of(words.tolist(), STATE_WORDS, 0.0, False)
 
     def seed(self) -> int:
         """Reseed from the operating system's entropy."""
@@ -64,11 +66,11 @@ class Generator:
         return self._seed
 
     def _packed(self) -> bytes:
-        state, spare = self.twister.state["state"], self.spare_normal
-        # Before the first draw PyTorch is at position 0, and NumPy at the end.
-        unused = state["pos"] == STATE_WORDS and state["key"][0] == self._seed & 0xFFFFFFFF
-        head = (self._seed, STATE_WORDS + 1 - state["pos"], 1, 0 if unused else state["pos"])
-        return _STATE.pack(*head, *state["key"].tolist(), spare or 0.0, spare is not None)
+        *words, position, spare, has_spare = _TWISTER.unpack_from(self.twister.block[1])
+        # Before the first draw PyTorch is at position 0, and this twister at the end.
+        unused = position == STATE_WORDS and words[0] == self._seed & 0xFFFFFFFF
+        head = (self._seed, STATE_WORDS + 1 - position, 1, 0 if unused else position)
+        return _STATE.pack(*head, *words, spare if has_spare else 0.0, has_spare)
 
     def _unpack(self, packed: bytes) -> None:
         if len(packed) != _STATE.size:
@@ -76,12 +78,10 @@ class Generator:
         seed, left, seeded, _, *words, spare, has_spare = _STATE.unpack(packed)
         if not seeded or not 1 <= left <= STATE_WORDS + 1:
             raise RuntimeError("invalid mt19937 state")
-        self._seed, self.spare_normal = seed, spare if has_spare else None
-        key = np.array(words, np.uint64).astype(np.uint32)
-        self.twister.state = {
-            "bit_generator": "MT19937",
-            "state": {"key": key, "pos": STATE_WORDS + 1 - left},
-        }
+        self._seed = seed
+        self.twister = _twister_of(
+            [word & 0xFFFFFFFF for word in words], STATE_WORDS + 1 - left, spare, has_spare
+        )
 
     def get_state(self) -> Tensor:
         """Return the generator's state, as bytes in a tensor."""
@@ -155,37 +155,6 @@ def forked(devices: Iterable[str] | None) -> Iterator[None]:
             # These start again from the restored seed. Saving their states would have opened every GPU.
             for device in _device_generators.keys() - states.keys():
                 del _device_generators[device]
-
-
-def draw_words(count: int, device: str, generator: Generator | None) -> NDArray[Any]:
-    """Return the next `count` random 32-bit words, in an unsigned type of that width or more."""
-    stream = drawing_from(device, generator).twister
-    if count < LONG_DRAW:
-        return np.asarray(stream.random_raw(count))
-    from braze.runtime.cpu import twister
-
-    words = np.empty(count, np.uint32)
-    twister.draw(stream, "words", words.ctypes.data, count)
-    return words
-
-
-def draw_double_words(count: int, device: str, generator: Generator | None) -> NDArray[np.uint64]:
-    words = draw_words(2 * count, device, generator)
-    result: NDArray[np.uint64] = words[::2].astype(np.uint64) << np.uint64(32)
-    result |= words[1::2]
-    return result
-
-
-def draw_chances(count: int, chance: float, device: str, generator: Generator | None) -> NDArray[np.bool_]:
-    """Return `count` booleans, each true with that chance."""
-    limit = math.ceil(chance * 2.0**53)
-    if 2 * count < LONG_DRAW:
-        return np.asarray(draw_double_words(count, device, generator) & np.uint64((1 << 53) - 1) < limit)
-    from braze.runtime.cpu import twister
-
-    result = np.empty(count, np.bool_)
-    twister.draw(drawing_from(device, generator).twister, "below", result.ctypes.data, count, limit)
-    return result
 
 
 def manual_seed(seed: Any) -> Generator:

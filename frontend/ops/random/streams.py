@@ -1,108 +1,141 @@
-"""Turning a generator's words into numbers, and those into tensors.
-
-Each draw uses the words that PyTorch's CPU kernel would, in its order, so one seed gives the same values.
-"""
+"""From a generator to a tensor: generated code draws on the host, and Philox draws within a GPU's kernels."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeAlias
-
-import numpy as np
-from numpy.typing import NDArray
+import functools
+import importlib
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 from braze import ir
 from braze.core.recording import host_memory
 from braze.core.recording.composite import composite
 from braze.core.recording.writes import assign, check_writable
-from braze.core.tensor.layout import checked_type, memory_order, permuted_layout
-from braze.core.tensor.tensors import Tensor
-from braze.ir import Value, dtypes
+from braze.core.tensor.layout import checked_type, dense, memory_order, permuted_layout
+from braze.core.tensor.tensors import Tensor, from_node
+from braze.ir import Operand, Value, dtypes
 from braze.ops.random import philox
-from braze.ops.random.generators import Generator, draw_double_words, draw_words, drawing_from
-from braze.runtime.memory import allocating, require_room
-from braze.runtime.settings import counters
+from braze.ops.random.generators import Generator, drawing_from
+from braze.runtime import memory
+from braze.runtime.lazy import stored_node
+from braze.runtime.realize import note_stored, realize
 
-Array: TypeAlias = NDArray[Any]
 Source: TypeAlias = Generator | None
-# Takes a count, a dtype, a device and a generator, and gives that many numbers.
-Draw: TypeAlias = Callable[[int, dtypes.dtype, str, Source], Array]
+# Takes a shape, a dtype, a device and a generator.
+Draw: TypeAlias = Callable[[Sequence[int], dtypes.dtype, str, Source], Tensor]
 
-# PyTorch applies the Box-Muller transform to this many uniforms at a time, and to pairs if there are fewer.
+# PyTorch draws normal numbers this many at a time, and in pairs if there are fewer.
 NORMAL_BLOCK = 16
 
 
-def uniforms(count: int, dtype: dtypes.dtype, device: str, generator: Source) -> Array:
-    """Return numbers in [0, 1): float64 ones for that dtype, and otherwise float32."""
-    if dtype is dtypes.float64:
-        result: Array = (draw_double_words(count, device, generator) & (1 << 53) - 1).view(
-            np.int64
-        ) * 2.0**-53
-        return result
-    words = draw_words(count, device, generator).astype(np.int32)
-    words &= (1 << 24) - 1
-    return np.multiply(words, 2.0**-24, dtype=np.float32)
+class Routine(NamedTuple):
+    """One of `backends/llvm/routines/draws.py`, with its parameters and the dtype that it writes."""
+
+    name: str
+    dtype: dtypes.dtype
+    reals: tuple[float, float] = (0.0, 0.0)
+    integers: tuple[int, int] = (0, 0)
 
 
-def _few_uniforms(count: int, device: str, generator: Source) -> Iterator[float]:
-    """`uniforms` in float64 for a Python loop, which a handful of NumPy calls would slow."""
-    words = iter(draw_words(2 * count, device, generator).tolist())
-    return (((high & (1 << 21) - 1) << 32 | low) * 2.0**-53 for high, low in zip(words, words))
+_KEY = Routine("integers_i64", dtypes.int64)
 
 
-def normals_in_turn(count: int, device: str, generator: Source) -> Array:
-    stream = drawing_from(device, generator)
-    numbers = [] if stream.spare_normal is None else [stream.spare_normal]
-    pairs = _few_uniforms((count - len(numbers) + 1) // 2 * 2, device, generator)
-    for turn, length in zip(pairs, pairs):
-        radius, angle = math.sqrt(-2 * math.log1p(-length)), math.tau * turn
-        numbers += (radius * math.cos(angle), radius * math.sin(angle))
-    stream.spare_normal = numbers.pop() if len(numbers) > count else None
-    return np.array(numbers)
+@functools.cache
+def _native(name: str) -> tuple[Callable[[bytes], None], Callable[..., bytes]]:
+    twister = importlib.import_module("braze.runtime.cpu.twister")  # It loads LLVM.
+    return twister.routine(name), twister.record
 
 
-def normals(count: int, dtype: dtypes.dtype, device: str, generator: Source) -> Array:
-    if count < NORMAL_BLOCK:
-        return normals_in_turn(count, device, generator)
-    # A ragged end is drawn again as a whole block. Half types skip the first attempt.
-    ragged = count % NORMAL_BLOCK
-    first = count - ragged if dtype.is_half else count
-    numbers = uniforms(first + NORMAL_BLOCK * (ragged > 0), dtype, device, generator)
+def _run(routine: Routine, stream: Generator, address: int, count: int) -> None:
+    function, record = _native(routine.name)
+    twister = stream.twister
+    function(record(twister.address, address, count, *routine.reals, *routine.integers))
+
+
+def _room_for(shape: Sequence[int], dtype: dtypes.dtype) -> Tensor:
+    type = checked_type(shape, dtype, "cpu")
+    note_stored(type.nbytes)
+    return from_node(stored_node(memory.allocate(type.nbytes), type), dense(type))
+
+
+def on_host(routine: Routine, shape: Sequence[int], device: str, generator: Source) -> Tensor:
+    """Draw on the host, from the stream of `device`."""
+    stream, result = drawing_from(device, generator), _room_for(shape, routine.dtype)
+    _run(routine, stream, result._cell.node.buffer.address, result._layout.numel)
+    return result
+
+
+def computed(result: Tensor) -> Tensor:
+    """Finish a draw on the CPU now, so that its words are freed and its errors raised."""
+    if result._layout.device == "cpu" and result._cell.node.buffer is None:
+        realize([result._cell.node])
+    return result
+
+
+def delivered(result: Tensor, dtype: dtypes.dtype, device: str) -> Tensor:
+    return result if result._layout.dtype is dtype and device == "cpu" else computed(result.to(device, dtype))
+
+
+def in_kernel(
+    sample: Callable[..., Any],
+    shape: Sequence[int],
+    dtype: dtypes.dtype,
+    device: str,
+    generator: Source,
+    *own: float,
+) -> Tensor:
+    key = host_memory.read_number(on_host(_KEY, (), device, generator))
+    return sample(tuple(shape), dtype, key, *own, device=device)
+
+
+def _real(dtype: dtypes.dtype) -> tuple[str, dtypes.dtype]:
+    return ("double", dtype) if dtype is dtypes.float64 else ("float", dtypes.float32)
+
+
+@composite(name="uniform")
+def _rounded_below(numbers: Value, low: Operand, high: Operand, dtype: dtypes.dtype) -> Value:
+    """Rounding may reach the upper bound, which is never drawn."""
+    rounded = numbers.to(dtype)
+    return ir.where(ir.eq(rounded, high), low, rounded)
+
+
+def uniforms(
+    shape: Sequence[int],
+    dtype: dtypes.dtype,
+    device: str,
+    generator: Source,
+    low: float = 0.0,
+    high: float = 1.0,
+) -> Tensor:
+    if device != "cpu":
+        return in_kernel(philox.uniform, shape, dtype, device, generator, low, high)
+    element, drawn = _real(dtype)
+    if drawn is dtype:
+        return on_host(Routine(f"uniform_{element}", dtype, (low, high)), shape, device, generator)
+    low, high = (float(dtype.numpy.type(bound)) for bound in (low, high))
+    return computed(_rounded_below(uniforms(shape, drawn, device, generator, low, high), low, high, dtype))
+
+
+def normals(
+    shape: Sequence[int], dtype: dtypes.dtype, device: str, generator: Source, mean: float = 0.0,
+    std: float = 1.0, in_blocks: bool = True,
+) -> Tensor:  # fmt: skip
+    if device != "cpu":
+        return in_kernel(philox.normal, shape, dtype, device, generator, mean, std)
+    element, drawn = _real(dtype)
+    stream, result = drawing_from(device, generator), _room_for(shape, drawn)
+    address, count = result._cell.node.buffer.address, result._layout.numel
+    if count < NORMAL_BLOCK or not in_blocks:
+        _run(Routine(f"normal_{element}", drawn, (mean, std)), stream, address, count)
+        return delivered(result, dtype, device)
+    blocks, ragged = Routine(f"normal_blocks_{element}", drawn, (mean, std)), count % NORMAL_BLOCK
+    _run(blocks, stream, address, count - ragged)
     if ragged:
-        numbers = np.concatenate([numbers[: count - ragged], numbers[first:]])
-    blocks = numbers.reshape(-1, 2, NORMAL_BLOCK // 2)
-    radius, angle = np.sqrt(-2 * np.log(1 - blocks[:, 0])), math.tau * blocks[:, 1]
-    blocks[:, 0], blocks[:, 1] = radius * np.cos(angle), radius * np.sin(angle)
-    if ragged:
-        numbers[count - NORMAL_BLOCK : count] = numbers[-NORMAL_BLOCK:]
-    return numbers[:count]
-
-
-def on_gpu(draw: Draw, sample: Callable[..., Any], *parameters: float) -> Draw:
-    """Name the Philox kernel that stands in for a draw on a GPU. Rarer draws have none, and are copied."""
-    draw.in_kernel = (sample, *parameters)  # type: ignore[attr-defined]
-    return draw
-
-
-on_gpu(normals, philox.normal, 0.0, 1.0)
-
-
-@allocating
-def drawn(draw: Draw, shape: Sequence[int], dtype: dtypes.dtype, device: str, generator: Source) -> Tensor:
-    size = checked_type(shape, dtype, device).nbytes
-    if device == "cpu":
-        require_room(size, "a random draw")
-    if device != "cpu" and hasattr(draw, "in_kernel"):
-        draw(0, dtype, device, generator)  # Draws nothing, and makes its checks.
-        sample, *parameters = draw.in_kernel
-        key = draw_double_words(1, device, generator).view(np.int64).item()
-        result: Tensor = sample(tuple(shape), dtype, key, *parameters, device=device)
-        return result
-    counters.host_calls += 1
-    return host_memory.from_array(
-        draw(math.prod(shape), dtype, device, generator).reshape(shape), dtype, device
-    )
+        # A ragged end is drawn, unless the type is a half one, and then drawn again as a whole block.
+        last = address + (count - NORMAL_BLOCK) * drawn.itemsize
+        _run(Routine(f"uniform_{element}", drawn), stream, last, 0 if dtype.is_half else ragged)
+        _run(blocks, stream, last, NORMAL_BLOCK)
+    return delivered(result, dtype, device)
 
 
 def refill(tensor: Tensor, draw: Draw, generator: Source, name: str) -> Tensor:
@@ -110,13 +143,21 @@ def refill(tensor: Tensor, draw: Draw, generator: Source, name: str) -> Tensor:
     layout = tensor._layout
     check_writable(tensor, name)
     if layout.contiguous:
-        result = drawn(draw, layout.type.shape, layout.dtype, layout.device, generator)
+        result = draw(layout.type.shape, layout.dtype, layout.device, generator)
     else:
         order = memory_order(layout)
-        result = drawn(draw, [layout.shape[dim] for dim in order], layout.dtype, layout.device, generator)
+        result = draw([layout.shape[dim] for dim in order], layout.dtype, layout.device, generator)
         result._layout = permuted_layout(result._layout, order)
     assign(tensor, result, name)
     return tensor
+
+
+def waiting_times(uniform: Value, dtype: dtypes.dtype) -> Value:
+    """Return -log(1 - u) for float64 uniforms, in the type of `dtype`'s arithmetic."""
+    own = dtypes.computed_in(dtype)
+    if own is dtypes.float64:
+        return -ir.log1p(-uniform)
+    return -ir.where(uniform < 0.5, ir.log1p(-uniform.to(own)), ir.log((1 - uniform).to(own)))
 
 
 def require_floating_draw(dtype: dtypes.dtype, name: str) -> None:
