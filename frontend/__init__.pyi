@@ -195,7 +195,7 @@ def broadcast_to(input: Tensor, size: typing.Sequence[builtins.int]) -> Tensor: 
 def bucketize(input: Tensor | builtins.int | builtins.float | builtins.bool, boundaries: Tensor, *, out_int32: builtins.bool = False, right: builtins.bool = False, out: typing.Any = ...) -> Tensor: """Find which of the intervals between sorted boundaries holds each element."""
 def can_cast(source: braze.ir.dtypes.dtype = ..., target: braze.ir.dtypes.dtype = ..., *, from_: braze.ir.dtypes.dtype = ..., to: braze.ir.dtypes.dtype = ...) -> builtins.bool: """Say whether a result of one dtype may be written into a tensor of another."""
 def cartesian_prod(*tensors: Tensor) -> Tensor: """List every choice of one element from each vector."""
-def cat(tensors: typing.Sequence[Tensor], dim: builtins.int = 0, *, out: typing.Any = ...) -> Tensor: """Join tensors along a dimension that they have."""
+def cat(tensors: typing.Sequence[Tensor], dim: builtins.int = 0, *, axis: builtins.int | None = None, out: Tensor | None = None) -> Tensor: """Join tensors along a dimension that they have."""
 def cdist(x1: Tensor, x2: Tensor, p: builtins.float = 2.0, compute_mode: builtins.str = 'use_mm_for_euclid_dist_if_necessary', *, out: typing.Any = ...) -> Tensor: """Differences are always taken directly, which fuses and does not cancel."""
 cdouble: braze.core.tensor.constants.unsupported_dtype
 def ceil(input: Tensor, *, out: typing.Any = ...) -> Tensor: """Round up to whole numbers."""
@@ -228,8 +228,8 @@ def complex(*arguments: typing.Any, **options: typing.Any) -> typing.NoReturn: "
 complex128: braze.core.tensor.constants.unsupported_dtype
 complex32: braze.core.tensor.constants.unsupported_dtype
 complex64: braze.core.tensor.constants.unsupported_dtype
-def concat(tensors: typing.Sequence[Tensor], dim: builtins.int = 0, *, out: typing.Any = ...) -> Tensor: """Join tensors along a dimension that they have."""
-def concatenate(tensors: typing.Sequence[Tensor], dim: builtins.int = 0, *, out: typing.Any = ...) -> Tensor: """Join tensors along a dimension that they have."""
+def concat(tensors: typing.Sequence[Tensor], dim: builtins.int = 0, *, axis: builtins.int | None = None, out: Tensor | None = None) -> Tensor: """Join tensors along a dimension that they have."""
+def concatenate(tensors: typing.Sequence[Tensor], dim: builtins.int = 0, *, axis: builtins.int | None = None, out: Tensor | None = None) -> Tensor: """Join tensors along a dimension that they have."""
 def conj(input: Tensor) -> Tensor: """Return the tensor, since its elements are real."""
 def conj_physical(input: Tensor) -> Tensor: """Return the tensor, since its elements are real."""
 def constant_pad_nd(input: Tensor, pad: typing.Sequence[builtins.int], value: Tensor | builtins.int | builtins.float | builtins.bool = 0, *, out: typing.Any = ...) -> Tensor: """Extend or cut the last dimensions, filling with one value."""
@@ -717,7 +717,7 @@ def square(input: Tensor, *, out: typing.Any = ...) -> Tensor: """Multiply each 
 def square_(input: Tensor, *, out: typing.Any = ...) -> Tensor: """The in-place form of `square`."""
 def squeeze(input: Tensor, *dims: typing.Any, dim: typing.Any = None, axis: typing.Any = None) -> Tensor: """View without dimensions of size 1."""
 def squeeze_copy(*arguments: typing.Any, **options: typing.Any) -> typing.Any: """Like `squeeze`, but with storage of its own."""
-def stack(tensors: typing.Sequence[Tensor], dim: builtins.int = 0, *, out: typing.Any = ...) -> Tensor: """Join tensors of one shape along a new dimension."""
+def stack(tensors: typing.Sequence[Tensor], dim: builtins.int = 0, *, axis: builtins.int | None = None, out: Tensor | None = None) -> Tensor: """Join tensors of one shape along a new dimension."""
 def std(input: Tensor, dim: builtins.int | typing.Sequence[builtins.int] | None = None, unbiased: builtins.bool | None = None, keepdim: builtins.bool = False, *, correction: builtins.float | None = None, out: typing.Any = ...) -> Tensor: """Compute the square root of `var`."""
 def std_mean(input: Tensor, dim: builtins.int | typing.Sequence[builtins.int] | None = None, unbiased: builtins.bool | None = None, keepdim: builtins.bool = False, *, correction: builtins.float | None = None, out: typing.Any = ...) -> builtins.tuple[Tensor, Tensor]: """Compute `std` and `mean` together."""
 def stft(*arguments: typing.Any, **options: typing.Any) -> typing.NoReturn: """Raise NotImplementedError: braze has no complex tensors."""
@@ -784,7 +784,7 @@ def unsafe_chunk(input: Tensor, chunks: builtins.int, dim: builtins.int = 0, *, 
 def unsafe_split(tensor: Tensor, split_size_or_sections: typing.Any = None, dim: builtins.int = 0, *, split_size: typing.Any = None, axis: builtins.int = ...) -> builtins.tuple[Tensor, ...]: """Cut a dimension into views of one length, or of listed lengths."""
 def unsqueeze(input: Tensor, dim: typing.Any = None, *, axis: typing.Any = None) -> Tensor: """View with a new dimension of size 1."""
 def unsqueeze_copy(*arguments: typing.Any, **options: typing.Any) -> typing.Any: """Like `unsqueeze`, but with storage of its own."""
-def use_deterministic_algorithms(mode: builtins.bool, *, warn_only: builtins.bool = False) -> None: """Have scatters on a GPU take colliding writes in order. All else repeats exactly in any case."""
+def use_deterministic_algorithms(mode: builtins.bool, *, warn_only: builtins.bool = False) -> None: """Make results independent of where values are read, and of the order of a GPU's colliding writes."""
 from . import utils as utils
 def vander(x: Tensor, N: builtins.int | None = None, increasing: builtins.bool = False) -> Tensor: """Put the powers of each element in a row, falling by default."""
 def var(input: Tensor, dim: builtins.int | typing.Sequence[builtins.int] | None = None, unbiased: builtins.bool | None = None, keepdim: builtins.bool = False, *, correction: builtins.float | None = None, out: typing.Any = ...) -> Tensor: """Compute the variance, by default with Bessel's correction."""
