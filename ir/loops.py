@@ -13,7 +13,7 @@ from braze.ir.evaluator import evaluate_graph
 from braze.ir.graph import Graph, replace
 from braze.ir.passes.autodiff import vector_jacobian_product
 from braze.ir.passes.simplify import simplify
-from braze.ir.primitives.markers import detach, several, with_gradients
+from braze.ir.primitives.markers import several, with_gradients
 from braze.ir.primitives.movement import concat
 from braze.ir.primitives.reductions import MATMUL
 from braze.ir.primitives.sources import full_like, parameter
@@ -151,11 +151,13 @@ def _gradient(
         cotangents: list[Value | None] = [*carried, *[None] * (len(body.outputs) - count)]
         for position, grad in zip(flowing, remaining):
             cotangents[position] = grad if position >= count else carried[position] + grad
-        # Each product is built again on a weight that no gradient reaches, and stands for its own gradient.
+        # Each product is built again on a stand-in for its weight, and stands for the weight's gradient.
+        stand_ins = {x: parameter(x.shape, x.dtype) for x in body.constants}
+        known |= dict(zip(stand_ins.values(), given))
         twins: dict[Value, Value] = {}
         for node in in_order(body.outputs):
             own = [twins[x] for x in node.operands]
-            twins[node] = node.with_operands([own[0], detach(own[1])] if node in weighted else own)
+            twins[node] = node.with_operands([own[0], stand_ins[own[1]]] if node in weighted else own)
         outputs, products = [twins[x] for x in body.outputs], [twins[x] for x in weighted]
         found = vector_jacobian_product(outputs, cotangents, [*body.inputs, *products])
         by_input, by_product = dict(zip(body.inputs, found)), found[len(body.inputs) :]

@@ -13,7 +13,7 @@ from braze.runtime.bounded import remember
 from braze.runtime.executors import executor_for
 from braze.runtime.lazy import Node, Signature, stored_node
 from braze.runtime.liveness import SOLE_OPERAND_COUNT, Key, operands_by_position
-from braze.runtime.selection import LEAST_WASTE, REUSED_BYTES, dependency_order
+from braze.runtime.selection import REUSED_BYTES, dependency_order
 
 BOUND_CALLS = 8192
 # A read that needs no more calls than this, each saving no more than this, could never earn a plan.
@@ -98,13 +98,13 @@ def with_own_base(runner: Callable[[Node], None], node: Node) -> None:
 
 def run(order: list[Node]) -> bool:
     """Run nodes from the list's end, dropping each to free its memory. Return False if one fails."""
-    find = _runners.get if observed is None else {}.get
+    find = (_runners if observed is None else {}).get
     try:
         while order:
             node = order.pop()
             if (runner := find(node.signature)) is not None:
                 runner(node)
-            elif _is_due(node):
+            elif node.buffer is None and _is_due(node):
                 runner = (observed or runner_for)(node)
                 if _is_due(node):  # Another thread may have run it while its plan was being built.
                     runner(node)
@@ -116,7 +116,7 @@ def run(order: list[Node]) -> bool:
 
 def _is_due(node: Node) -> bool:
     if node.signature.picks:
-        return any((pick := reference()) is not None and pick.operands for reference in node.picks)
+        return any([(pick := reference()) is not None and pick.operands for reference in node.picks])
     return not node.signature.stored and node.signature.position is None
 
 
@@ -136,45 +136,33 @@ def few_calls_for(target: Node) -> list[Node] | None:
 
 
 def choose(nodes: Sequence[Node], key: Key) -> tuple[list[int], list[int]]:
-    """Return the positions of the nodes to run, last first, and of the fresh ones that stay pending."""
+    """Return the positions of the nodes to run, last first, and of the fresh ones that stay pending.
+
+    As in PyTorch, everything runs, in the order of the calls. Only a large value that is cheap to make waits
+    until something needs it, and so takes no memory.
+    """
     signatures, fresh = key.signatures, key.fresh
+    waiting = {p for p, x in enumerate(signatures) if x.type.nbytes > REUSED_BYTES and x.cheap}
     older = [p for p in range(fresh, len(nodes)) if not signatures[p].stored]
-    if key.settling and not older and all(x.type.nbytes <= REUSED_BYTES for x in signatures[:fresh]):
+    if not waiting and not older:
         return [*range(fresh - 1, -1, -1)], []
     operands = operands_by_position(nodes, key)
-    pending = [p for p in dependency_order(operands, older) if p >= fresh and not signatures[p].stored]
     # An older node may read a fresh one only if another thread made it.
-    order = dependency_order(operands, [*pending, *range(fresh)]) if older else range(fresh)
-    order = [p for p in order if not signatures[p].stored]
-    used = set(key.wiring)
-
-    def may_wait(position: int) -> bool:
-        """A large value that is cheap to make takes no memory until something needs it."""
-        signature = signatures[position]
-        return signature.cheap and signature.position is None and signature.type.nbytes > REUSED_BYTES
-
-    if key.settling:
-        wanted = [p for p in order if not may_wait(p) or _frees_memory(p, signatures, operands)]
-    else:
-        needed = set(dependency_order(operands, key.roots))
-        # What reads a result, or an operand that is about to be overwritten, had better run now too.
-        touched = {p for p in needed if not signatures[p].stored}
-        touched |= {operands[p][x] for p in touched if (x := signatures[p].overwrites) is not None}
-        wanted = list(key.roots)
-        for position in order:
-            related = not touched.isdisjoint(operands[position]) and (
-                position in used or not may_wait(position)
-            )
-            if position not in needed and (related or _frees_memory(position, signatures, operands)):
-                touched.add(position)
-                wanted.append(position)
+    order = [p for p in dependency_order(operands, [*older, *range(fresh)]) if not signatures[p].stored]
+    overwritten = {operands[p][x] for p in order if (x := signatures[p].overwrites) is not None}
+    waiting = {
+        p
+        for p in waiting
+        if signatures[p].position is None
+        and overwritten.isdisjoint(operands[p])
+        and not _frees_memory(p, signatures, operands)
+    }
+    wanted = [p for p in order if p not in waiting] + ([] if key.settling else list(key.roots))
     chosen = set(dependency_order(operands, wanted))
     return [p for p in reversed(order) if p in chosen], [p for p in order if p not in chosen and p < fresh]
 
 
 def _frees_memory(position: int, signatures: Sequence[Signature], operands: Sequence[Sequence[int]]) -> bool:
-    """Whether a call can run now, and is smaller than a buffer that it would keep alive."""
-    signature, own = signatures[position], [signatures[x] for x in operands[position]]
-    if signature.multiplies or not all(operand.stored for operand in own):
-        return False
-    return any(operand.type.nbytes >= max(LEAST_WASTE, signature.type.nbytes + 1) for operand in own)
+    """Whether a call is smaller than a buffer that it would keep alive."""
+    size = signatures[position].type.nbytes
+    return any(signatures[x].type.nbytes > size for x in operands[position])

@@ -6,6 +6,8 @@ on nothing but the call.
 
 from __future__ import annotations
 
+import contextlib
+import math
 import time
 from collections.abc import Hashable, Sequence
 
@@ -60,42 +62,58 @@ def plan_for(call: Signature, operands: Sequence[TensorType]) -> tuple[CallPlan,
         sizes += type.shape
         key += type.stored.family  # type: ignore[operator]
     sizes += call.sizes
+    volume = SMALL_ELEMENTS // 2
     if call.elements >= SMALL_ELEMENTS:
-        key += tuple(map(_typical, sizes))
+        volume = 4 << (max(math.prod(x.shape) for x in (*operands, *call.results)).bit_length() - 1) // 2 * 2
+        key += (volume, *map(_typical, sizes))
     for plan in _plans.get(key, ()):
         if (values := plan.match(sizes)) is not None:
             return plan, values
     program, began = program_of(call, operands), time.perf_counter()
     executor = executor_for(program.device)
     with locks.compiling():
-        variant = _built(program, sizes, call.elements < SMALL_ELEMENTS)
+        variant = _built(program, sizes, volume)
         plan = CallPlan(variant.plan, variant.pattern, variant.match)
         plan.binder = executor.binder(plan.plan, list(plan.pattern.sources))
     plans.keep(_plans, key, [*_plans.get(key, [])[1 - VARIANTS_PER_CLASS :], plan], plan.plan)
-    rebuilds.note_call(call, began)
+    rebuilds.note(program, began, alone=True)
     return plan, plan.match(sizes)
 
 
 def _room_left(node: Value) -> Index:
     """A slice must fit, though no trace has had to ask whether it does."""
     dim, part = node.attributes["dim"], node if node.primitive is NARROW else node.operands[1]
-    return node.operands[0].shape[dim] - 1 - (part.shape[dim] - 1) * node.attributes["step"]
+    step: int = node.attributes["step"]
+    return node.operands[0].shape[dim] - 1 - (part.shape[dim] - 1) * step
 
 
-def _built(program: Program, sizes: tuple[int, ...], small: bool) -> plans.Variant:
+def _within(volume: int, hints: dict[str, int], shapes: Sequence[Sequence[Index]]) -> dict[str, int]:
+    """Halve hints, the outer ones first, until no shape holds more than `volume` elements."""
+    hints = dict(hints)
+    for shape in shapes:
+        names = [str(size) for size in shape if str(size) in hints]
+        while symbolic.evaluate(symbolic.product(shape), hints) > volume:
+            if not (wide := [x for x in names[:-1] if hints[x] > 4] or [x for x in names if hints[x] > 4]):
+                break
+            hints[max(wide, key=hints.__getitem__)] //= 2
+    return hints
+
+
+def _built(program: Program, sizes: tuple[int, ...], volume: int) -> plans.Variant:
+    small = volume < SMALL_ELEMENTS
+
     def retune(graph: Graph) -> None:
         """Take the class's typical sizes as hints, if the trace holds for them too."""
         hints = pattern.scope.hints
         typical = {name: SMALL_HINT if small else _typical(size) for name, size in hints.items()}
-        margins = [x - 2 for node in graph.nodes for x in node.shape if not isinstance(x, int)]
-        margins += [_room_left(node) for node in graph.nodes if node.primitive in (NARROW, UPDATE)]
-        try:
-            own = tuple([symbolic.evaluate(size, typical) for size in pattern.sizes])
-            fits = pattern.matcher()(own) is not None
-        except ZeroDivisionError:
-            return
-        if fits and all(symbolic.evaluate(margin, typical) >= 0 for margin in set(margins)):
-            hints.update(typical)
+        margins = {x - 2 for node in graph.nodes for x in node.shape if not isinstance(x, int)}
+        margins |= {_room_left(node) for node in graph.nodes if node.primitive in (NARROW, UPDATE)}
+        shapes, matches = [x.shape for x in (*graph.outputs, *graph.inputs)], pattern.matcher()
+        with contextlib.suppress(ZeroDivisionError):
+            for own in (_within(volume, typical, shapes), typical):
+                fits = matches(tuple([symbolic.evaluate(size, own) for size in pattern.sizes])) is not None
+                if fits and all(symbolic.evaluate(margin, own) >= 0 for margin in margins):
+                    return hints.update(own)
 
     for tuning in (retune, None) if executor_for(program.device).takes_symbols else ():
         pattern = Pattern.of_all(sizes, 2 if small else LEAST_SYMBOL)

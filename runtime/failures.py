@@ -6,6 +6,7 @@ import copy
 from collections.abc import Sequence
 
 from braze.ir.evaluator import StepFailed
+from braze.runtime.callers import line_at
 from braze.runtime.lazy import Node, Signature, this_thread
 from braze.runtime.memory import exhausted
 from braze.runtime.selection import Snapshot, dependency_order
@@ -19,7 +20,7 @@ def _documented(error: Exception) -> Exception:
 def blame(node: Node, error: Exception) -> None:
     """Record that the call which made `node` failed. The next `propagate` deals with its users."""
     error = _documented(error)
-    site = f" (called at {node.site})" if hasattr(node, "site") else ""
+    site = f" (called at {line_at(*node.site)})" if hasattr(node, "site") else ""
     named = type(error)(f"{node.signature.name}: {error}{site}")
     # The operands stay for now, since they keep alive the values that writes fall back to.
     node.signature = _failed(node.signature, named)

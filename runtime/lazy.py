@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import functools
+import gc
 import itertools
 import math
 import threading
 from collections.abc import Callable, Hashable, Sequence
+from types import CodeType
 from typing import Any, TypeAlias
 from weakref import WeakValueDictionary, ref
 
@@ -16,7 +18,12 @@ from braze.runtime.memory import Buffer
 
 Expansion: TypeAlias = Callable[[Sequence[Value], Sequence[Value], Sequence[Index]], list[Value]]
 
-_serials = itertools.count()
+# The collector runs after a count of new objects, and a call makes about ten where PyTorch's makes one.
+# Unless the program has chosen its own count, this gives the collector the pace that it would have there.
+if gc.get_threshold()[0] in (700, 2000):
+    gc.set_threshold(10 * gc.get_threshold()[0])
+
+next_serial = itertools.count().__next__
 
 
 # Numbered, not held weakly: when the collector runs must not sway which work is fused.
@@ -60,7 +67,7 @@ class Signature:
         self.sizes = sizes
         self.results = tuple(results)
         self.type = results[0]
-        self.serial = next(_serials)
+        self.serial = next_serial()
         if len(results) > 1:
             self.picks = tuple([result.pick(position) for position, result in enumerate(results)])
 
@@ -68,7 +75,7 @@ class Signature:
     def size_class(self) -> int:
         """Stands for the signatures of one family and device whose results' sizes share a power of 16."""
         key = (self.family, self.type.device, self.type.nbytes.bit_length() // 4)
-        return _size_classes.get(key) or remember(_size_classes, key, next(_serials) + 1, SIZE_CLASSES)
+        return _size_classes.get(key) or remember(_size_classes, key, next_serial() + 1, SIZE_CLASSES)
 
 
 class TensorType:
@@ -137,7 +144,7 @@ class Node:
     buffer: Buffer | None
     picks: list[ref[Node]]  # Set on a call with several results: their nodes.
     previous: ref[Node]  # Set on a write: the value to fall back to if this one fails.
-    site: str  # Set on a call that may fail late: the user's line.
+    site: tuple[CodeType, int]  # Set on a call that may fail late: see `callers.user_place`.
     place: Any  # Set while tracing: where the user's program made it.
 
 

@@ -15,9 +15,8 @@ from braze.runtime import completion
 lock = threading.RLock()
 _compiler = threading.RLock()
 for _own in (_compiler, lock):  # Before a fork, the handlers run last to first.
-    os.register_at_fork(
-        before=_own.acquire, after_in_parent=_own.release, after_in_child=_own._at_fork_reinit
-    )  # type: ignore[attr-defined]
+    _reset = _own._at_fork_reinit  # type: ignore[attr-defined]
+    os.register_at_fork(before=_own.acquire, after_in_parent=_own.release, after_in_child=_reset)
 
 
 @contextlib.contextmanager

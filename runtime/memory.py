@@ -18,7 +18,7 @@ from braze.runtime import settings
 ALIGNMENT = 64
 LARGE_BYTES = 1 << 16
 CACHED_LARGE_BYTES = 1 << 30
-CACHED_SMALL_BLOCKS = 512  # Of each size class.
+CACHED_SMALL_BLOCKS, CACHED_SMALL_BYTES = 512, 1 << 20  # Of each size class, whichever is more.
 # A smaller constant, such as a mask, may be worth making even if it can never be stored: kernels fuse it.
 PROBED_BYTES = 1 << 38
 HUGE_PAGE = 1 << 21
@@ -101,7 +101,8 @@ class SizeClass:
 
     def __init__(self, capacity: int) -> None:
         self.capacity = capacity
-        self.free: deque[Block] = deque(maxlen=None if capacity >= LARGE_BYTES else CACHED_SMALL_BLOCKS)
+        most = max(CACHED_SMALL_BLOCKS, CACHED_SMALL_BYTES // max(capacity, 1))
+        self.free: deque[Any] = deque(maxlen=None if capacity >= LARGE_BYTES else most)
 
     def take(self) -> Buffer:
         try:
@@ -130,14 +131,17 @@ class SizeClass:
 
 
 class SmallSize(SizeClass):
+    """A free block lies ready with all that its buffer will hold, its finalizer included."""
+
     def take(self) -> Buffer:
         try:
-            block = self.free.pop()
+            ready = self.free.pop()
         except IndexError:
             block = _fresh_block(self.capacity)
+            ready = [block[0], block, None]
+            ready.append(partial(self.free.append, ready))
         buffer = SmallBuffer()
-        buffer.address, buffer.block, buffer.facts = block[0], block, None
-        buffer.__del__ = partial(self.free.append, block)
+        buffer.address, buffer.block, buffer.facts, buffer.__del__ = ready
         return buffer
 
 
@@ -169,12 +173,19 @@ def rounded_capacity(size: int) -> int:
     return max(-(-size // grain), 1) * grain
 
 
+_small_classes: dict[int, SizeClass] = {}  # By exact size.
+
+
 def size_class(size: int) -> SizeClass:
     if settings.guarded_side:
         return GuardedSize(size)
-    capacity = rounded_capacity(size)
-    kind = SizeClass if capacity >= LARGE_BYTES else SmallSize
-    return SizeClass.classes.get(capacity) or SizeClass.classes.setdefault(capacity, kind(capacity))
+    if (found := _small_classes.get(size)) is None:
+        capacity = rounded_capacity(size)
+        kind = SizeClass if capacity >= LARGE_BYTES else SmallSize
+        found = SizeClass.classes.get(capacity) or SizeClass.classes.setdefault(capacity, kind(capacity))
+        if kind is SmallSize:
+            _small_classes[size] = found
+    return found
 
 
 def allocate(size: int) -> Buffer:
@@ -211,9 +222,14 @@ def _fresh_block(capacity: int) -> Block:
             raw = np.empty(capacity + alignment, np.uint8)
         except (MemoryError, ValueError):
             raise OutOfMemoryError(f"cannot allocate {capacity} bytes of host memory") from None
-    address = raw.ctypes.data
+    address = address_of(raw)
     skip = -address % alignment
     return address + skip, raw[skip : skip + capacity]
+
+
+def address_of(array: NDArray[Any]) -> int:
+    """`array.ctypes.data`, several times as fast. The array must be contiguous, writable and not empty."""
+    return ctypes.addressof(ctypes.c_char.from_buffer(array))  # type: ignore[arg-type]
 
 
 class ArrayOwner:

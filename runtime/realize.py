@@ -37,7 +37,7 @@ SELECTION_BYTES = 8 << 20
 def record(signature: Signature, operands: tuple[Node, ...], numbers: tuple[Any, ...]) -> Node:
     log = this_thread.pending.log
     if len(log) >= PENDING_NODES:
-        _cut_before(signature)
+        cut_before(signature)
     node = Node()
     node.signature = signature
     node.operands = operands
@@ -76,7 +76,7 @@ def note_stored(size: int) -> None:
         settle()
 
 
-def _cut_before(signature: Signature) -> None:
+def cut_before(signature: Signature) -> None:
     """Settle a long run at a call that recurs rarely, so that the chunks of a loop share one plan."""
     pending = this_thread.pending
     if pending.cut_point is None:
@@ -104,7 +104,9 @@ class Job:
 
     tier = "fused"
 
-    def __init__(self, program: Program, members: list[int], found: Any) -> None:
+    def __init__(
+        self, program: Program, members: list[int], found: tuple[plans.Variant, dict[str, int]] | None
+    ) -> None:
         self.program, self.members = program, members
         self.variant, self.values = found or plans.variant_for(program)
         self.launch = self.variant.plan.bind(self.values)

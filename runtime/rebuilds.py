@@ -19,6 +19,8 @@ from braze.runtime.selection import Program
 
 # A loop whose sizes vary builds a few plans before it settles: one more for each size that starts to vary.
 BUILDS_BEFORE_WARNING = 16
+# One line may well run a whole model, and so one operation in this many times as many forms.
+FORMS_OF_A_CALL = 8
 REMEMBERED_PLACES = 256
 
 
@@ -51,24 +53,28 @@ def forget() -> None:
     _histories.clear()
 
 
-def note(program: Program, began: float) -> None:
-    """Take note of a plan that has just been built."""
+def note(program: Program, began: float, alone: bool = False) -> None:
+    """Take note of a plan that has just been built, perhaps that of one call `alone`."""
     if excused.get():
         return
     ended, frames = time.perf_counter(), list(user_frames())
     stack = tuple((frame.f_code.co_filename, frame.f_lineno) for frame in frames)
     alike = (stack, frozenset(signature.name for signature in program.signatures))
-    earlier = _histories.get(alike) or _histories.get(stack)
+    keys = [(alike, alone)] if alone else [stack, alike]
+    earlier = _histories.get(keys[-1]) or _histories.get(keys[0])
     previous = earlier and earlier.program
-    for key in (stack, alike):
+    for key in keys:
         history = _History(program, _histories.pop(key, _History(program)).builds + 1)
         remember(_histories, key, history, 2 * REMEMBERED_PLACES)
     # An executor that takes no symbols compiles nothing either.
-    warns = history.builds >= BUILDS_BEFORE_WARNING and executor_for(program.device).takes_symbols
+    limit = BUILDS_BEFORE_WARNING * (FORMS_OF_A_CALL if alone else 1)
+    warns = history.builds >= limit and executor_for(program.device).takes_symbols
     warns = warns and bool(stack) and stack[0] not in _warned
     if not (warns or listeners or settings.debug_level):
         return
-    reason = difference(previous, program) if previous else "this computation is new here"
+    name = next(signature.name for signature in program.signatures if not signature.stored)
+    new = f"{name} runs on its own for the first time" if alone else "this computation is new here"
+    reason = difference(previous, program) if previous else new
     for listener in listeners:
         listener(Build(began, ended, reason))
     if settings.debug_level:
@@ -77,15 +83,6 @@ def note(program: Program, began: float) -> None:
         _warned.add(stack[0])
         message = f"this line has compiled {history.builds} plans, the last because {reason}"
         warnings.warn_explicit(message, RecompileWarning, *stack[0], frames[0].f_globals.get("__name__"))
-
-
-def note_call(call: Signature, began: float) -> None:
-    """Take note of the plan of one call, which serves all its sizes."""
-    ended, reason = time.perf_counter(), f"{call.name} runs on its own for the first time, on such operands"
-    for listener in () if excused.get() else listeners:
-        listener(Build(began, ended, reason))
-    if settings.debug_level and not excused.get():
-        print(f"braze: built a plan in {(ended - began) * 1e3:.0f} ms: {reason}", file=sys.stderr)
 
 
 def type_text(type: TensorType) -> str:

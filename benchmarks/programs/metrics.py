@@ -21,7 +21,9 @@ for epoch in range(8):
     areas = []
     for label in range(19):
         truth = (labels == label)[scores[:, label].argsort(descending=True)].float()
-        areas.append(torch.trapezoid(truth.cumsum(0) / truth.sum(), (1 - truth).cumsum(0) / (1 - truth).sum()))
+        areas.append(
+            torch.trapezoid(truth.cumsum(0) / truth.sum(), (1 - truth).cumsum(0) / (1 - truth).sum())
+        )
     confidence, guess = scores.max(1)
     gap = 0.0
     for low in torch.linspace(0, 0.9, 10):

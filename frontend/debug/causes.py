@@ -16,7 +16,7 @@ from braze.runtime.callers import own_frames
 # By a function's code, or by a whole module. The innermost frame that is listed decides. `{}` stands for
 # the function that the user called.
 CAUSES: dict[Any, str] = {
-    realize._cut_before.__code__: "many calls were pending, so the work was cut here",
+    realize.cut_before.__code__: "many calls were pending, so the work was cut here",
     realize.note_stored.__code__: "pending work held many bytes of copied arrays",
     engine.run_backward.__code__: "backward() first computes the previous backward pass",
     detector: "anomaly detection reads each gradient",

@@ -8,7 +8,11 @@ from collections.abc import Callable
 from typing import Any
 
 import braze
+from braze import ir
+from braze.core.recording.composite import composite
 from braze.core.tensor.tensors import Tensor
+from braze.ir import Operand, Value
+from braze.ops.reductions import all_, sum_
 
 
 class Constraint:
@@ -32,13 +36,23 @@ class _Rule(Constraint):
         return self.name
 
 
+@composite(keeps_layout=True)
+def _within(value: Value, low: Operand, high: Operand, whole: bool) -> Value:
+    inside = (value >= low) & (value <= high)
+    return inside & ir.eq(ir.fmod(value, 1), 0) if whole and value.dtype.is_floating_point else inside
+
+
+@composite
+def _on_simplex(x: Value) -> Value:
+    return all_(x >= 0, -1) & (ir.abs(sum_(x, -1) - 1) < 1e-6)
+
+
 class _Interval(Constraint):
     def __init__(self, lower_bound: Any, upper_bound: Any, is_discrete: bool = False) -> None:
         self.lower_bound, self.upper_bound, self.is_discrete = lower_bound, upper_bound, is_discrete
 
     def check(self, value: Tensor) -> Any:
-        inside = (value >= self.lower_bound) & (value <= self.upper_bound)
-        return inside & (value % 1 == 0) if self.is_discrete else inside
+        return _within(value, self.lower_bound, self.upper_bound, self.is_discrete)
 
     def __repr__(self) -> str:
         bounds = f"lower_bound={self.lower_bound}, upper_bound={self.upper_bound}"
@@ -110,7 +124,7 @@ real_vector = independent(real, 1)
 positive, nonnegative, unit_interval = greater_than(0.0), greater_than_eq(0.0), interval(0.0, 1.0)
 boolean = _Rule("Boolean()", lambda x: (x == 0) | (x == 1), is_discrete=True)
 nonnegative_integer = _Rule("IntegerGreaterThan(lower_bound=0)", lambda x: (x >= 0) & (x % 1 == 0), 0, True)
-simplex = _Rule("Simplex()", lambda x: (x >= 0).all(-1) & ((x.sum(-1) - 1).abs() < 1e-6), 1)
+simplex = _Rule("Simplex()", lambda x: _on_simplex(x), 1)
 one_hot = _Rule("OneHot()", lambda x: boolean.check(x).all(-1) & (x.sum(-1) == 1), 1, True)
 lower_cholesky = _Rule("LowerCholesky()", _is_cholesky_factor, 2)
 positive_definite = _Rule("PositiveDefinite()", _is_positive_definite, 2)

@@ -6,10 +6,16 @@ import math
 from typing import Any
 
 import braze
+from braze import ir
+from braze.core.recording.composite import composite
 from braze.core.tensor.tensors import Tensor
 from braze.distributions import constraints
 from braze.distributions.distribution import Distribution, Shape
 from braze.distributions.utils import lazy_property, logits_to_probs, probs_to_logits
+from braze.ir import Value
+from braze.ops.arithmetic import div
+from braze.ops.reductions import sum_
+from braze.ops.scatter import gather
 
 
 def _either(probs: Any, logits: Any) -> dict[str, Any]:
@@ -185,6 +191,19 @@ class Poisson(Distribution):
         return braze.xlogy(self._checked(value), self.rate) - self.rate - _log_factorial(value)
 
 
+@composite(name="div", keeps_layout=True)
+def _normalized(weights: Value) -> Value:
+    return div(weights, sum_(weights, -1, True))
+
+
+@composite(name="gather")
+def _chosen(logits: Value, index: Value) -> Value:
+    shape = ir.broadcast_shapes(index.shape, logits.shape[:-1])
+    return gather(logits.expand((*shape, logits.shape[-1])), -1, index.expand(shape).unsqueeze(-1)).squeeze(
+        -1
+    )
+
+
 class _Categories(Distribution):
     """Built on choices among the categories along the last dimension."""
 
@@ -196,7 +215,7 @@ class _Categories(Distribution):
         if not given.ndim:
             raise ValueError(f"{type(self).__name__}: probs or logits must have at least one dimension")
         if logits is None:
-            self.probs = probs / probs.sum(-1, keepdim=True)
+            self.probs = _normalized(probs)
         else:
             self.logits = logits.log_softmax(-1)
         self._num_events = given.shape[-1]
@@ -255,8 +274,7 @@ class Categorical(_Categories):
         return self._choices(sample_shape)
 
     def log_prob(self, value: Tensor) -> Any:
-        index, logits = braze.broadcast_tensors(self._checked(value).long().unsqueeze(-1), self.logits)
-        return logits.gather(-1, index[..., :1]).squeeze(-1)
+        return _chosen(self.logits, self._checked(value).long())
 
     def enumerate_support(self, expand: bool = True) -> Any:
         return _listed(braze.arange(self._num_events, device=self.probs.device), self, expand)

@@ -19,6 +19,10 @@ from braze.distributions.utils import lazy_property as lazy_property
 Shape = Sequence[int]
 
 
+def _all(truths: Tensor) -> Tensor:
+    return truths if truths.numel() == 1 else truths.all()
+
+
 class Distribution:
     has_rsample = False
     has_enumerate_support = False
@@ -41,7 +45,7 @@ class Distribution:
         if not self._validate_args or not (parameters := self._parameters()):
             return
         # One read for all parameters, since each read runs a plan.
-        checks = {name: self.arg_constraints[name].check(value).all() for name, value in parameters.items()}
+        checks = {name: _all(self.arg_constraints[name].check(value)) for name, value in parameters.items()}
         if not functools.reduce(operator.and_, checks.values()):
             name = next(name for name, passed in checks.items() if not passed)
             raise ValueError(
@@ -91,7 +95,7 @@ class Distribution:
                 f"a value of shape {list(value.shape)} does not fit batch shape {list(self._batch_shape)} "
                 f"and event shape {list(self._event_shape)}"
             )
-        if isinstance(support := self.support, Constraint) and not support.check(value).all():
+        if isinstance(support := self.support, Constraint) and not _all(support.check(value)):
             raise ValueError(
                 f"Expected the value to be within the support ({support}) of the distribution "
                 f"{type(self).__name__}, but found invalid values:\n{value}"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import struct
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from braze.core.recording import host_memory
 from braze.core.recording.registry import method, publish
 from braze.core.tensor import constants
 from braze.core.tensor.devices import DeviceLike, device_name
-from braze.core.tensor.layout import MAXIMUM_RANK
+from braze.core.tensor.layout import MAXIMUM_RANK, dense_layout
 from braze.core.tensor.tensors import Tensor
 from braze.ir import dtypes
 from braze.ops.dlpack import from_cuda_array, from_dlpack
@@ -20,6 +21,7 @@ from braze.ops.factory_arguments import check_fits, finish, natural_type, placem
 from braze.runtime.memory import allocating
 from braze.storage import FileBytes
 
+FEW_NUMBERS = 64
 _PLAIN_NUMBERS = frozenset((bool, int, float))
 _NESTINGS = frozenset((list, tuple))
 
@@ -80,6 +82,22 @@ def _from_python(data: Any, dtype: dtypes.dtype | None, device: str) -> Tensor:
     return host_memory.from_array(array, dtype, device)
 
 
+def _from_few_numbers(data: Any, dtype: dtypes.dtype | None) -> Tensor | None:
+    """Convert one number or a short list of them, without NumPy, which takes microseconds to start."""
+    items, shape = (data, (len(data),)) if type(data) in _NESTINGS else ((data,), ())
+    if not 0 < len(items) <= FEW_NUMBERS or not _PLAIN_NUMBERS.issuperset(types := set(map(type, items))):
+        return None
+    dtype = dtype or (dtypes.default_float() if float in types else dtypes.int64 if int in types else None)
+    if dtype not in (dtypes.float32, dtypes.int64, dtypes.float64):
+        return None
+    result = host_memory.uninitialized(dense_layout(shape, dtype, "cpu"))
+    try:
+        struct.pack_into(dtype.numpy.char * len(items), result._cell.node.buffer.block[1], 0, *items)
+    except (OverflowError, struct.error):
+        return None
+    return result
+
+
 @publish(method=False, takes_tensors=False)
 def tensor(data: Any, *, dtype: Any = None, device: DeviceLike = None, **options: Any) -> Tensor:
     """Copy numbers, nested sequences, an array or a tensor into a new tensor."""
@@ -89,8 +107,10 @@ def tensor(data: Any, *, dtype: Any = None, device: DeviceLike = None, **options
         result = data.detach().to(device=device, dtype=dtype, copy=True)
     elif isinstance(data, (np.ndarray, np.generic)):
         result = host_memory.from_array(np.asarray(data), dtype, placement(device, options))
+    elif (where := placement(device, options)) != "cpu" or (few := _from_few_numbers(data, dtype)) is None:
+        result = _from_python(data, dtype, where)
     else:
-        result = _from_python(data, dtype, placement(device, options))
+        result = few
     return finish(result, "tensor", options)
 
 

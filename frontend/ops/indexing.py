@@ -24,7 +24,6 @@ FIRST_POSITION = (NARROW, (0, 1), ())
 SHORT_LIST = 32
 # Up to this size a mask's positions get room for all, which saves a pass to count them.
 ROOM_FOR_ALL = 4096
-PLAIN_KEYS = frozenset((int, slice, type(None), type(Ellipsis)))
 
 
 def _sliced(tensor: Tensor, dim: int, key: slice) -> Any:
@@ -33,13 +32,12 @@ def _sliced(tensor: Tensor, dim: int, key: slice) -> Any:
     start, stop, step = key.indices(tensor._layout.type.shape[dim])
     if step < 0:
         raise ValueError("step must be greater than zero")
-    return viewing.view(tensor, "slice", (NARROW, (dim, step), (len(range(start, stop, step)),)), start)
+    length = (stop - start + step - 1) // step if stop > start else 0
+    return viewing.view(tensor, "slice", (NARROW, (dim, step), (length,)), start)
 
 
 def _as_key(item: Any, device: str) -> Any:
-    """Return one item of a key as None, Ellipsis, a slice, an int, or a tensor of indices or of truths."""
-    if item is None or item is Ellipsis or type(item) in (slice, int):
-        return item
+    """Return an item of a key that is not yet plain as an int, or a tensor of indices or of truths."""
     if type(item) is not Tensor and isinstance(item, (bool, np.bool_, list, tuple, range, np.ndarray)):
         item = make_tensor(item, dtype=dtypes.int64 if isinstance(item, (list, tuple)) and not item else None)
     if not isinstance(item, Tensor):
@@ -62,13 +60,14 @@ def _split_key(tensor: Tensor, key: Any) -> tuple[Any, dict[int, Tensor]]:
     """Apply the parts of a key that give a view. Return it, and the index tensors by first dimension."""
     if type(key) is list and len(key) < SHORT_LIST and any(map(_is_axis, key)):
         key = tuple(key)
-    items = key if isinstance(key, tuple) else (key,)
-    if PLAIN_KEYS.issuperset(map(type, items)):
-        used = len(items) - items.count(None) - items.count(Ellipsis)
-    else:
-        items = tuple([_as_key(item, tensor._layout.device) for item in items])
-        used = sum(map(_width, items))
-    spare, dim = len(tensor._layout.shape) - used, 0
+    items, spare, dim = [], len(tensor._layout.shape), 0
+    for item in key if isinstance(key, tuple) else (key,):
+        if type(item) is slice or type(item) is int:
+            spare -= 1
+        elif item is not None and item is not Ellipsis:
+            item = _as_key(item, tensor._layout.device)
+            spare -= len(item._layout.shape) if type(item) is not int and _is_mask(item) else 1
+        items.append(item)
     if spare < 0:
         raise IndexError(f"too many indices for tensor of dimension {tensor.ndim}")
     advanced: dict[int, Tensor] = {}
@@ -84,22 +83,18 @@ def _split_key(tensor: Tensor, key: Any) -> tuple[Any, dict[int, Tensor]]:
             dim, spare = dim + spare, 0
         elif item is None:
             tensor, dim = unsqueeze(tensor, dim), dim + 1
+        elif item._layout.dtype not in MASK_TYPES:
+            advanced[dim], dim = item, dim + 1
         else:
-            if not (width := _width(item)):
+            if not item.ndim:
                 tensor, item = unsqueeze(tensor, dim), unsqueeze(item, 0)
-            if _is_mask(item) and item.shape != tensor.shape[dim : dim + item.ndim]:
+            if item.shape != tensor.shape[dim : dim + item.ndim]:
                 raise IndexError(
                     f"The shape of the mask {list(item.shape)} does not match the shape "
                     f"of the indexed tensor {list(tensor.shape)} at dimension {dim}"
                 )
-            advanced[dim] = item
-            dim += max(width, 1)
+            advanced[dim], dim = item, dim + item.ndim
     return tensor, advanced
-
-
-def _width(item: Any) -> int:
-    """Return how many dimensions an item of a key indexes."""
-    return 0 if item is None or item is Ellipsis else int(item.ndim) if _is_mask(item) else 1
 
 
 def _is_axis(item: Any) -> bool:
@@ -136,7 +131,9 @@ def true_positions(mask: Tensor) -> list[Tensor]:
         positions = _compacted(mask, mask.count_nonzero().item())[0]
     else:
         everything, count = _compacted(mask, None)
-        positions = host_memory.leading(everything, count.item())
+        positions = host_memory.leading(everything, host_memory.read_number(count))
+        # Bounds on them spare each use as an index a look at them.
+        positions._cell.node.buffer.facts = {"extremes": (0, layout.numel - 1)}
     return _unravelled(positions, layout.type.shape) if len(layout.shape) > 1 else [positions]
 
 
@@ -144,7 +141,7 @@ def _per_dimension(advanced: dict[int, Tensor]) -> list[Tensor | None]:
     indices: list[Tensor | None] = []
     for dim, index in advanced.items():
         indices += [None] * (dim - len(indices))
-        indices += true_positions(index) if _is_mask(index) else [index]
+        indices += true_positions(index) if index._layout.dtype in MASK_TYPES else [index]
     return indices
 
 
@@ -212,14 +209,13 @@ def index_put(input: Tensor, indices: Sequence[Tensor], values: Tensor, accumula
 @method
 def __getitem__(self: Tensor, key: Any) -> Tensor:
     shape = self._layout.type.shape
-    if (
-        type(key) is Tensor
-        and key._layout.dtype is dtypes.int64
-        and key._layout.device == self._layout.device
-    ):
-        if shape and key._layout.type.shape:
-            return _index(self, [key])
-        key = key if key._layout.type.shape else host_memory.read_number(key)
+    if type(key) is Tensor and shape and key._layout.device == self._layout.device:
+        if key._layout.dtype is dtypes.int64:
+            if key._layout.type.shape:
+                return _index(self, [key])
+            key = host_memory.read_number(key)
+        elif key._layout.dtype is dtypes.bool_ and key._layout.type.shape == shape[:1]:
+            return _index(self, true_positions(key))
     if type(key) is int and shape and -shape[0] <= key < shape[0]:
         return viewing.view(self, "select", FIRST_POSITION, key % shape[0])
     if type(key) is slice and shape:
@@ -254,5 +250,6 @@ def __setitem__(self: Tensor, key: Any, value: Any) -> None:
             target, _per_dimension(advanced), value if value.ndim else value.to(layout.dtype), False
         )
     # `x[i] += y` ends by assigning the view to itself.
-    elif (value._cell, value._layout, value._starts) != (target._cell, layout, target._starts):
-        writes.assign(target, _without_leading_ones(value, target.ndim), "setitem")
+    elif value._cell is not target._cell or (value._layout, value._starts) != (layout, target._starts):
+        wider = len(value._layout.shape) > len(layout.shape)
+        writes.assign(target, _without_leading_ones(value, target.ndim) if wider else value, "setitem")

@@ -50,17 +50,19 @@ def kernel_code(kernel: Kernel | RoutineStep, plan: MemoryPlan) -> KernelCode:
     count = len(interface.storages) + len(interface.numbers) + len(interface.symbols)
     if count > scheduler.MOST_ARGUMENTS:
         raise RuntimeError(f"a kernel needs {count} arguments, and the limit is {scheduler.MOST_ARGUMENTS}")
-    key = (structure(kernel, interface), host_target(), threads.get_num_threads(), *plan.fresh_stores(kernel))
-    code = _generated.get(key) or remember(_generated, key, _generate(kernel, plan), GENERATED_KERNELS)
+    # A buffer that ends at a guard page is not aligned, as stores that bypass the cache need it to be.
+    fresh = [own and settings.guarded_side != "end" for own in plan.fresh_stores(kernel)]
+    key = (structure(kernel, interface), host_target(), threads.get_num_threads(), *fresh)
+    code = _generated.get(key) or remember(_generated, key, _generate(kernel, fresh), GENERATED_KERNELS)
     return dataclasses.replace(code, interface=interface)
 
 
-def _generate(kernel: Kernel, plan: MemoryPlan) -> KernelCode:
+def _generate(kernel: Kernel, fresh: Sequence[bool]) -> KernelCode:
     if kernel.form is Form.DOT:
         return matmul_kernel(kernel, host_target(), threads.get_num_threads())
     if kernel.form is Form.ATTENTION:
         return attention_kernel(kernel, host_target(), threads.get_num_threads())
-    return loop_kernel(kernel, host_target(), plan.fresh_stores(kernel))
+    return loop_kernel(kernel, host_target(), fresh)
 
 
 def assembly(code: KernelCode) -> str:

@@ -41,7 +41,7 @@ def _compiler_version() -> str:
 
 
 def _key(name: str) -> str:
-    options = repr((host_target(), threads.get_num_threads(), settings.allow_tf32))
+    options = repr((host_target(), threads.get_num_threads(), settings.allow_tf32, settings.guarded_side))
     return disk_cache.key_of(name, _compiler_version(), sys.version, options)
 
 

@@ -13,14 +13,14 @@ from typing import TYPE_CHECKING, Any
 
 from braze.ir import dtypes
 from braze.ir.evaluator import StepFailed
-from braze.ir.kernel import Kernel, Storage, is_fallible
+from braze.ir.kernel import Storage, is_fallible
 from braze.ir.patterns import compiled
 from braze.ir.symbolic import Index, ceildiv, evaluate
 from braze.runtime import completion, memory, settings, threads
-from braze.runtime.cpu.pool import grain_for, pool
+from braze.runtime.cpu import pool
 from braze.runtime.executors import Binder
 from braze.runtime.frames import ARENA_SLOT, ZERO_SLOT
-from braze.runtime.lazy import Node, TensorType
+from braze.runtime.lazy import Node, Signature, TensorType
 from braze.runtime.settings import counters
 
 if TYPE_CHECKING:
@@ -54,7 +54,7 @@ class _Binder:
     def __init__(self, plan: CpuPlan, symbols: Sequence[str]) -> None:
         schedule, home = plan.memory.schedule, plan.memory.home
         self.steps: list[Any] = plan.memory.steps
-        self.symbols, self.threads = symbols, threads.get_num_threads()
+        self.symbols, self.pool, self.threads = symbols, pool.pool(), threads.get_num_threads()
         # Which input, if any, each result is written over.
         self.over = [
             schedule.inputs.index(home[x]) if home[x] in schedule.inputs else None for x in schedule.outputs
@@ -69,7 +69,7 @@ class _Binder:
         words = [word for step in self.steps for word in self._words(plan, step, 2 + len(buffers))]
         codes = [plan.codes[step] for step in self.steps]
         scratch = f"-(-max({', '.join(str(x.scratch_bytes) for x in codes) or 0}, 0) // 4096) * 4096"
-        work = " + ".join(f"({x.items}) * ({x.item_work})" for x in codes) or 0
+        work = " + ".join(f"({x.items}) * max({x.item_work}, 1)" for x in codes) or 0
         table = f"pack({len(codes)}, scratch := {scratch}, {', '.join(words)})"
         arena = f"scratch * {self.threads} + {self.temporary_bytes}"
         self.evaluate = compiled(", ".join(["pack", "grain", *symbols]), f"({table}, {arena}, {work})")
@@ -77,7 +77,7 @@ class _Binder:
         numbers = "".join("d" if dtype is dtypes.float64 else "q" for dtype in schedule.number_types)
         self.pack_frame = struct.Struct(f"{2 + len(buffers)}q{numbers}").pack
 
-    def _words(self, plan: CpuPlan, step: Kernel, first_number: int) -> list[str]:
+    def _words(self, plan: CpuPlan, step: Any, first_number: int) -> list[str]:
         """Return a step's part of the table, as `scheduler` describes it."""
         code = plan.codes[step]
         interface, arguments = code.interface, []
@@ -95,72 +95,116 @@ class _Binder:
         return [str(word) for word in (*words, *(word for pair in arguments for word in pair))]
 
     def bind(self, values: Sequence[int], results: Sequence[TensorType]) -> Callable[[Node], None] | None:
-        table, size, work = self.evaluate(self.pack_table, grain_for, *values)
-        if size > ARENA_BYTES:
+        bound = _Bound()
+        bound.table, bound.size, work = self.evaluate(self.pack_table, pool.grain_for, *values)
+        if bound.size > ARENA_BYTES:
             return None
-        arena, workers, count, kernels = _arena_for(size), pool(), self.threads, len(self.steps)
-        native = workers.run_briefly if work < BRIEF_WORK else workers.run
-        pack, pointer, base = self.pack_frame, workers.pointer, arena.address
-
-        def fail(step: int, frame: bytes) -> StepFailed:
-            sizes, kernel = dict(zip(self.symbols, values)), self.steps[step]
-            slot, offset = self.places[self.home[kernel.writes[0]]]
-            start = arena.address + size - evaluate(self.temporary_bytes, sizes)
-            place = start if slot == ARENA_SLOT else struct.unpack_from("q", frame, 8 * slot)[0]
-            offender = ctypes.c_int64.from_address(place + evaluate(offset, sizes)).value
-            complaint = kernel.check.attributes["complaint"]
-            return StepFailed(0, complaint.about(offender, evaluate(complaint.size, sizes)))
-
-        def run_one(node: Node) -> None:
-            # The local keeps the operands held, in case a signal handler realizes too.
-            operands, words = node.operands, [0, base]
-            for operand in operands:
-                words.append(operand.buffer.address)  # type: ignore[union-attr]
-            buffer = take()
-            if workers.threads != count:
-                workers.resize(count)
-            if (step := native(table, frame := pack(*words, buffer.address, *node.numbers), pointer)) >= 0:
-                raise fail(step, frame)
-            counters.kernels_launched += kernels
-            if node.buffer is None:
-                node.buffer, node.signature, node.operands = buffer, stored, ()
-
-        def run_several(node: Node) -> None:
-            operands, words, picks = node.operands, [0, base], [*map(call, node.picks)]
-            if not any([pick.operands for pick in picks if pick is not None]):
-                return
-            words += [operand.buffer.address for operand in operands]  # type: ignore[union-attr]
-            buffers = [*map(call, takes)]
-            if workers.threads != count:
-                workers.resize(count)
-            frame = pack(*words, *map(_address, buffers), *node.numbers)
-            if (step := native(table, frame, pointer)) >= 0:
-                raise fail(step, frame)
-            counters.kernels_launched += kernels
-            for pick, buffer, result in zip(picks, buffers, results):
-                if pick is not None and pick.operands:
-                    pick.buffer, pick.signature, pick.operands = buffer, result.stored, ()
-
-        def run_over(node: Node) -> None:
-            """The node must get its value the moment that its operand loses its own; see `completion`."""
-            buffers: Any = [operand.buffer for operand in node.operands]
-            buffer, outcome = buffers[self.over[0]], list[int]()
-            frame = pack(0, base, *map(_address, buffers), buffer.address, *node.numbers)
-            if workers.threads != count:
-                workers.resize(count)
-            outputs = completion.Unfinished((buffer,))
-            # The write follows the checks in one native call, whose result only C code handles.
-            outputs.rest = map(outcome.append, map(native, (table,), (frame,), (pointer,)))
-            outputs.outcome, outputs.needs = outcome, buffers
-            completion.due.append((outputs, (node,), (stored,)))
-            completion.finish()
-            counters.kernels_launched += kernels
-            if outcome[0] >= 0:
-                raise fail(outcome[0], frame)
-
-        stored = results[0].stored
+        bound.arena = _arena if bound.size <= _arena_bytes else _arena_for(bound.size)
+        bound.binder, bound.values, bound.results = self, values, results
+        bound.base, bound.pack, bound.kernels = bound.arena.address, self.pack_frame, len(self.steps)
+        bound.native = self.pool.run_briefly if work < BRIEF_WORK else self.pool.run
+        bound.stored, bound.pointer = results[0].stored, self.pool.pointer
+        bound.threaded = work >= pool.THREADED_WORK
         if len(results) > 1:
-            takes = [memory.size_class(result.nbytes).take for result in results]
-            return run_several if self.over.count(None) == len(results) else None
-        take = memory.size_class(results[0].nbytes).take
-        return run_one if self.over[0] is None else run_over
+            bound.take = [memory.size_class(result.nbytes).take for result in results]
+            return bound.run_several if self.over.count(None) == len(results) else None
+        bound.take = memory.size_class(results[0].nbytes).take
+        return bound.run_one if self.over[0] is None else bound.run_over
+
+
+class _Bound:
+    """A call's plan with its sizes known. One is made for every new size, so it is a single object."""
+
+    __slots__ = (
+        "arena", "base", "binder", "kernels", "native", "pack", "pointer", "results", "size", "stored",
+        "table", "take", "threaded", "values",
+    )  # fmt: skip
+    arena: memory.Buffer
+    base: int
+    binder: _Binder
+    kernels: int
+    native: Callable[..., int]
+    pack: Callable[..., bytes]
+    pointer: Any
+    results: Sequence[TensorType]
+    size: int  # Of the arena.
+    stored: Signature
+    table: bytes
+    take: Any  # Allocates the result, or is a list with one such function for each.
+    threaded: bool
+    values: Sequence[int]
+
+    def _wake_pool(self) -> None:
+        if self.binder.pool.threads != self.binder.threads:
+            self.binder.pool.resize(self.binder.threads)
+
+    def run_one(self, node: Node) -> None:
+        # The local keeps the operands held, in case a signal handler realizes too.
+        operands: Any = node.operands
+        buffer = self.take()
+        if (count := len(operands)) == 1:
+            frame = self.pack(0, self.base, operands[0].buffer.address, buffer.address, *node.numbers)
+        elif count == 2 and not node.numbers:
+            left, right = operands
+            frame = self.pack(0, self.base, left.buffer.address, right.buffer.address, buffer.address)
+        else:
+            words = [0, self.base]
+            for operand in operands:
+                words.append(operand.buffer.address)
+            frame = self.pack(*words, buffer.address, *node.numbers)
+        if self.threaded:
+            self._wake_pool()
+        if (step := self.native(self.table, frame, self.pointer)) >= 0:
+            raise self._failure(step, frame)
+        counters.kernels_launched += self.kernels
+        if node.buffer is None:
+            node.buffer, node.signature, node.operands = buffer, self.stored, ()
+
+    def run_several(self, node: Node) -> None:
+        operands: Any = node.operands
+        picks, words, buffers = [*map(call, node.picks)], [0, self.base], []
+        for pick in picks:
+            if pick is not None and pick.operands:
+                break
+        else:
+            return
+        for operand in operands:
+            words.append(operand.buffer.address)
+        for take in self.take:
+            buffers.append(buffer := take())
+            words.append(buffer.address)
+        if self.threaded:
+            self._wake_pool()
+        if (step := self.native(self.table, frame := self.pack(*words, *node.numbers), self.pointer)) >= 0:
+            raise self._failure(step, frame)
+        counters.kernels_launched += self.kernels
+        for pick, buffer, result in zip(picks, buffers, self.results):
+            if pick is not None and pick.operands:
+                pick.buffer, pick.signature, pick.operands = buffer, result.stored, ()
+
+    def run_over(self, node: Node) -> None:
+        """The node must get its value the moment that its operand loses its own; see `completion`."""
+        buffers: Any = [operand.buffer for operand in node.operands]
+        buffer = buffers[self.binder.over[0]]
+        frame = self.pack(0, self.base, *map(_address, buffers), buffer.address, *node.numbers)
+        if self.threaded:
+            self._wake_pool()
+        outputs = completion.Unfinished((buffer,))
+        outputs.outcome, outputs.needs = [], buffers
+        # The write follows the checks in one native call, whose result only C code handles.
+        outputs.rest = map(outputs.outcome.append, map(self.native, (self.table,), (frame,), (self.pointer,)))
+        completion.due.append((outputs, (node,), (self.stored,)))
+        completion.finish()
+        counters.kernels_launched += self.kernels
+        if outputs.outcome[0] >= 0:
+            raise self._failure(outputs.outcome[0], frame)
+
+    def _failure(self, step: int, frame: bytes) -> StepFailed:
+        binder = self.binder
+        sizes, kernel = dict(zip(binder.symbols, self.values)), binder.steps[step]
+        slot, offset = binder.places[binder.home[kernel.writes[0]]]
+        start = self.base + self.size - evaluate(binder.temporary_bytes, sizes)
+        place = start if slot == ARENA_SLOT else struct.unpack_from("q", frame, 8 * slot)[0]
+        offender = ctypes.c_int64.from_address(place + evaluate(offset, sizes)).value
+        complaint = kernel.check.attributes["complaint"]
+        return StepFailed(0, complaint.about(offender, evaluate(complaint.size, sizes)))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import Any
+from weakref import ref
 
 from braze import ir
 from braze.core.recording import host_memory
@@ -14,14 +15,16 @@ from braze.core.recording.saving import Held
 from braze.core.tensor.layout import Layout, read_through, write_through
 from braze.core.tensor.modes import modes
 from braze.core.tensor.tape import Edge, Entry, next_rank, output_edge
-from braze.core.tensor.tensors import Tensor, alias, from_node
+from braze.core.tensor.tensors import Cell, Tensor, alias, from_node
 from braze.ir import Index, Value
+from braze.runtime import realize as runtime
 from braze.runtime.bounded import remember
-from braze.runtime.callers import user_line
+from braze.runtime.callers import user_place
 from braze.runtime.lazy import Node, this_thread
-from braze.runtime.realize import realize, record, record_picks
+from braze.runtime.realize import realize, record_picks
 
 _VALUE, _MEMORY = Held.VALUE, Held.MEMORY  # Looking up an enum's member is slow.
+_new = object.__new__
 
 
 def apply(
@@ -31,39 +34,59 @@ def apply(
 
     If the tensors stand in for `originals` in shared memory, it is those that the tape saves.
     """
-    operands = []
+    operands: tuple[Node, ...] = ()
     starts: tuple[int, ...] = ()
-    edges = []
-    needs = 0
-    bit = 1 if modes.grad_enabled else 0
+    edges: Any = None
+    needs, bit = 0, 1
     for tensor in tensors:
-        node = tensor._cell.node
-        if node is None:
+        if (node := tensor._cell.node) is None:
             return _apply_to_shared(call, tensors, numbers)
-        operands.append(node)
+        operands += (node,)
         if tensor._starts:
             starts += tensor._starts
-        if bit:
-            edge = tensor._edge if tensor._base is None else edge_of(tensor)
-            if edge is not None:
-                edges.append(edge)
-                needs |= bit
-            bit <<= 1
-    derivative = (call.derivatives.get(needs) or derivative_of(call, needs)) if needs else None
-    recorded = call if derivative is None else derivative.call
-    if derivative is None and call.multiplies and (weights := _weights_among(tensors)):
-        recorded = call.with_weights(weights)
+        edge = tensor._edge
+        if tensor._base is not None and tensor._base._edge is not tensor._base_edge and modes.grad_enabled:
+            edge = edge_of(tensor)
+        if edge is not None:
+            if edges is None:
+                edges = []
+            edges.append(edge)
+            needs |= bit
+        bit += bit
+    derivative = None
+    if needs and modes.grad_enabled:
+        derivative = call.derivatives.get(needs) or derivative_of(call, needs)
+    if derivative is not None:
+        recorded = derivative.call
+    else:
+        recorded = call.with_weights(x) if call.multiplies and (x := _weights_among(tensors)) else call
     if call.index_checks:
         host_memory.check_indices(call, tensors)
-    node = record(recorded, tuple(operands), starts + numbers)
+    # This is `record` and then `from_node`, written out: every call comes this way.
+    log = this_thread.pending.log
+    if len(log) >= runtime.PENDING_NODES:
+        runtime.cut_before(recorded)
+    node = Node()
+    node.signature = recorded
+    node.operands = operands
+    node.numbers = starts + numbers
+    node.buffer = None
+    log.append(ref(node))
     if call.fallible:
-        node.site = user_line()
+        node.site = user_place()
     if recorded.picks:
-        results = list(map(from_node, record_picks(node), recorded.result_layouts))
-    elif derivative is None and call.pack is None:
-        return from_node(node, recorded.layout)
+        results = [*map(from_node, record_picks(node), recorded.result_layouts)]
     else:
-        results = [from_node(node, recorded.layout)]
+        result = _new(Tensor)
+        result._cell = result._counter = cell = Cell()
+        cell.node = node
+        cell.version = 0
+        result._layout = recorded.layout
+        result._starts = ()
+        result._edge = result._base = None
+        if derivative is None and call.pack is None:
+            return result
+        results = [result]
     if derivative is not None:
         track(derivative, edges, originals or tensors, numbers, results)
     return results[0] if call.pack is None else call.pack(results)
@@ -188,15 +211,15 @@ _relaid_calls: dict[Any, Call] = {}
 
 def _apply_to_shared(call: Call, tensors: Sequence[Tensor], numbers: tuple[Any, ...]) -> Any:
     """Shared memory may change unseen: copy what the call reads, or run it at once if that moves less."""
-    read = sum(tensor._layout.type.nbytes for tensor in tensors if host_memory.is_shared(tensor._cell))
-    if read > max(host_memory.SNAPSHOT_BYTES, sum(result.nbytes for result in call.results)):
+    read = sum([tensor._layout.type.nbytes for tensor in tensors if host_memory.is_shared(tensor._cell)])
+    if read > host_memory.SNAPSHOT_BYTES and read > sum(result.nbytes for result in call.results):
         stand_ins = [_standing_in(host_memory.borrowed(tensor), tensor) for tensor in tensors]
         result = apply(call, stand_ins, numbers, tensors)
         nodes = [tensor._cell.node for tensor in flattened(result)]
         realize(list(dict.fromkeys(nodes + _fellow_results(nodes[0]))))
         return result
-    copies = [snapshot(tensor) for tensor in tensors]
-    layouts = tuple(tensor._layout for tensor in copies)
+    copies = [*map(snapshot, tensors)]
+    layouts = tuple([tensor._layout for tensor in copies])
     if layouts != call.layouts:
         if (call, layouts) not in _relaid_calls:
             arguments = (call.body_number_types, call.body_sizes, call.keeps_layout, None, call.saves)

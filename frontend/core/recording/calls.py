@@ -4,21 +4,23 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 from braze import ir
 from braze.core.recording import result_strides
 from braze.core.recording.saving import Saves, Saving
 from braze.core.recording.templates import traced
-from braze.core.tensor.layout import Layout, checked_type, dense, permuted_layout, read_through
+from braze.core.tensor.layout import Layout, checked_type, dense, dense_layout, permuted_layout, read_through
 from braze.ir import Index, Value, dtypes
 from braze.ir.attention_regions import is_batched_product
 from braze.ir.costs import multiply_adds
 from braze.ir.primitives import markers, sources, views
 from braze.ir.value import Kind, in_order
 from braze.runtime import tiers
+from braze.runtime.bounded import remember
 from braze.runtime.callers import user_line
-from braze.runtime.lazy import Signature
+from braze.runtime.lazy import Signature, next_serial
 
 # Takes the tensors as they appear to the user, the run-time numbers and the sizes.
 Body: TypeAlias = Callable[[Sequence[Value], Sequence[Value], Sequence[Index]], list[Value]]
@@ -26,6 +28,21 @@ Body: TypeAlias = Callable[[Sequence[Value], Sequence[Value], Sequence[Index]], 
 CHEAP_KINDS = (Kind.SOURCE, Kind.ELEMENTWISE, Kind.VIEW, Kind.PAD, Kind.MARKER)
 
 PRODUCT_KINDS = (Kind.MATMUL, Kind.CONVOLUTION)
+MOULDS = 8192
+# Finding the user's line is slow, so after this many calls from one mould, the rest take the mould's.
+LOCATED_CALLS = 32
+# The attributes that each call sets for itself. A mould keeps room for them.
+SIZED = (
+    "sizes",
+    "serial",
+    "derivatives",
+    "layout",
+    "result_layouts",
+    "results",
+    "type",
+    "elements",
+    "saving",
+)
 
 
 class Results(list[Value]):
@@ -53,6 +70,20 @@ class Traits(NamedTuple):
     ]  # Those that test one whole input, by its position.
 
 
+@dataclass(slots=True)
+class _Mould:
+    """What calls that differ only in their sizes share. `match` gives the rest, where it holds."""
+
+    attributes: dict[str, Any]
+    match: Any
+    traits: Traits
+    rule: result_strides.Rule | None
+    uses: int = 0
+
+
+_moulds: dict[Hashable, list[_Mould]] = {}
+
+
 class Call(Signature):
     """`body` applied to tensors of the given layouts.
 
@@ -66,60 +97,95 @@ class Call(Signature):
         family: Hashable,
         body: Body,
         layouts: Sequence[Layout],
-        number_types: tuple[dtypes.dtype, ...] = (),
-        sizes: tuple[int, ...] = (),
+        number_types: Sequence[dtypes.dtype] = (),
+        sizes: Sequence[int] = (),
         keeps_layout: bool | result_strides.Rule = False,
         device: str | None = None,
         saves: Saving = Saves.UNSTATED,
     ) -> None:
-        self.body = body
-        self.body_family = family
-        self.first_site = user_line()
-        self.layouts = layouts = tuple(layouts)
-        self.body_number_types = number_types = tuple(number_types)
-        self.body_sizes = sizes = tuple(sizes)
-        self.keeps_layout = keeps_layout
-        self.device = device = device or layouts[0].device
-        self.saves = saves
-        self.default_float = default = dtypes.default_float()
-        self.derivatives: dict[int, Any] = {}
-        self.calls_with_weights: dict[tuple[int, ...], Call] = {}
-
-        kinds: tuple[Hashable, ...] = (family, default, number_types)
-        families: tuple[Hashable, ...] = (family, default)
-        view_sizes: tuple[int, ...] = ()
-        seen_sizes, starts, contiguous = sizes, 0, True
+        layouts, sizes, default = tuple(layouts), tuple(sizes), dtypes.default_float()
+        key: tuple[Hashable, ...] = (family, name, default, tuple(number_types), device)
+        seen_sizes, view_sizes = sizes, ()
         for layout in layouts:
-            kinds += (layout.kind,)
+            key += (layout.form,)
             seen_sizes += layout.type.shape
-            families += (layout.family,)
-            view_sizes += layout.sizes
-            starts += len(layout.start_strides)
-            contiguous = contiguous and layout.contiguous
-        self.kinds, self.seen_sizes = kinds, seen_sizes  # Of the body's own sizes, and then its inputs'.
-        traits: Traits
-        traits, (shapes, bounds, multiply_adds) = traced(kinds, seen_sizes, self._trace)
+            view_sizes += layout.sizes  # type: ignore[assignment]
+        if (moulds := _moulds.get(key)) is None:
+            moulds = remember(_moulds, key, [], MOULDS)
+        for mould in moulds:
+            if (found := mould.match(seen_sizes)) is not None:
+                self.__dict__ = mould.attributes.copy()
+                break
+        else:
+            self.name, self.body, self.body_family, self.saves = name, body, family, saves
+            self.layouts, self.body_number_types, self.body_sizes = layouts, tuple(number_types), sizes
+            self.keeps_layout, self.default_float = keeps_layout, default
+            self.seen_sizes = seen_sizes  # Of the body's own sizes, and then its inputs'.
+            self.device = device or layouts[0].device
+            mould, found = self._learn(moulds)
+        if mould.uses < LOCATED_CALLS:
+            mould.uses += 1
+            self.first_site = user_line()
+        shapes, bounds, multiply_adds = found
+        self.layouts, self.body_sizes, self.seen_sizes = layouts, sizes, seen_sizes
+        self.sizes, self.serial, self.derivatives = view_sizes + sizes, next_serial(), {}
+        if mould.rule or len(shapes) > 1:
+            self._lay_out(mould, shapes)
+        else:
+            self.layout = layout = dense_layout(shapes[0], mould.traits.dtypes[0], self.device)
+            self.result_layouts, self.results, self.type = (layout,), (layout.type,), layout.type
+        if bounds:
+            self.index_checks = tuple(zip(mould.traits.checks, bounds))
+        self._weigh(mould.traits, multiply_adds)
 
-        rule = (not contiguous and result_strides.elementwise) if keeps_layout is True else keeps_layout
-        self.orders = orders = [rule(layouts, shape) for shape in shapes] if rule else [None] * len(shapes)
-        self.result_layouts = results = [*map(self._layout_of, shapes, traits.dtypes, orders)]
-        self.layout = results[0]
-        super().__init__(name, (*families, *orders), view_sizes + sizes, [layout.root for layout in results])
-        self.number_types = (dtypes.int64,) * starts + number_types
+    def _learn(self, moulds: list[_Mould]) -> tuple[_Mould, Any]:
+        """Set the attributes that do not depend on sizes, and keep them if a template says when they hold."""
+        layouts, rule = self.layouts, self.keeps_layout
+        self.kinds = (
+            self.body_family,
+            self.default_float,
+            self.body_number_types,
+            *[x.kind for x in layouts],
+        )
+        traits, found, match = traced(self.kinds, self.seen_sizes, self._trace)
+        self.orders: Sequence[result_strides.Order] = (None,) * len(traits.dtypes)
+        self.family = (self.body_family, self.default_float, *[x.family for x in layouts], *self.orders)
+        starts = sum([len(layout.start_strides) for layout in layouts])
+        self.number_types = (dtypes.int64,) * starts + self.body_number_types
         self.differentiable, self.pack, self.cheap, self.cost = traits[1:5]
         self.multiplies, self.reduces, self.fallible = traits.multiplies, traits.reduces, traits.fallible
-        self.index_checks = [*zip(traits.checks, bounds)]
-        self._weigh(traits, multiply_adds)
+        self.written, self.first_site = traits.written, user_line()
+        self.index_checks: tuple[Any, ...] = ()
+        # An attribute of the instance is quicker to read than a default of its class.
+        self.picks, self.error, self.overwrites, self.stored, self.position = (), None, None, False, None
+        rule = result_strides.elementwise if rule is True else rule
+        own = dict.fromkeys(SIZED) | vars(self)
+        own.update(layouts=(), calls_with_weights=None)
+        mould = _Mould(
+            own, match, traits, rule if rule and result_strides.may_reorder(rule, layouts) else None
+        )
+        if match is not None:
+            moulds.append(mould)
+        self.calls_with_weights: dict[tuple[int, ...], Call] | None = None
+        return mould, found
+
+    def _lay_out(self, mould: _Mould, shapes: Sequence[tuple[int, ...]]) -> None:
+        if mould.rule and any(orders := [mould.rule(self.layouts, shape) for shape in shapes]):
+            self.orders, self.family = orders, (*self.family[: -len(orders)], *orders)  # type: ignore[index]
+        self.result_layouts = results = (*map(self._layout_of, shapes, mould.traits.dtypes, self.orders),)
+        self.results = (*[layout.root for layout in results],)
+        self.layout, self.type = results[0], results[0].root
+        if len(results) > 1:
+            self.picks = (*[result.pick(position) for position, result in enumerate(self.results)],)
 
     def _weigh(self, traits: Traits, multiply_adds: int) -> None:
-        seen, written = [*self.layouts, *self.result_layouts], traits.written
-        self.written = written
-        if written is not None and not self.layouts[written].steps and self.orders == [None]:
-            self.overwrites = written
-            del seen[-1], seen[written]
+        seen, written, limit = self.layouts + self.result_layouts, traits.written, 1 << 62
+        if written is not None:
+            if not self.layouts[written].steps and self.orders[0] is None:
+                self.overwrites, seen = written, seen[:written] + seen[written + 1 : -1]
+        elif traits.gathers:  # It reads no more of its source than it writes.
+            limit = max([x.numel for x in self.result_layouts]) if self.picks else self.layout.numel
         elements = moved = 0
-        # A gather reads no more of its source than it writes.
-        limit = max(x.numel for x in self.result_layouts) if traits.gathers and written is None else 1 << 62
         for layout in seen:
             count = layout.numel if layout.numel < limit else limit
             moved += count * layout.dtype.itemsize
@@ -127,7 +193,7 @@ class Call(Signature):
                 elements = count
         self.elements, self.saving = elements, tiers.saving(moved, multiply_adds)
         if traits.batched:
-            self.scores = self.layout.numel >= sum(layout.numel for layout in self.layouts)
+            self.scores = self.layout.numel >= sum([layout.numel for layout in self.layouts])
 
     def inputs_for(self, sizes: Sequence[Index]) -> tuple[list[Value], list[Index]]:
         """Return parameters for the body, and its own sizes, from something like `seen_sizes`."""
@@ -160,6 +226,8 @@ class Call(Signature):
 
     def with_weights(self, positions: tuple[int, ...]) -> Call:
         """Return this call as one whose inputs at `positions` are weights in inference."""
+        if self.calls_with_weights is None:
+            self.calls_with_weights = {}
         if positions not in self.calls_with_weights:
             twin = self.calls_with_weights[positions] = copy.copy(self)
             twin.weights, twin.family, twin.unpacked = positions, (self.family, positions), self
@@ -176,7 +244,7 @@ class Call(Signature):
         results.pack = getattr(outputs, "pack", None)
         return results
 
-    def expand(self, cells: Sequence[Value], numbers: Sequence[Value], sizes: Sequence[Index]) -> list[Value]:  # type: ignore[override]
+    def expand(self, cells: Sequence[Value], numbers: Sequence[Value], sizes: Sequence[Index]) -> list[Value]:
         more_numbers, more_sizes = iter(numbers), iter(sizes)
         inputs = [read_through(x, own.bound(more_numbers, more_sizes)) for x, own in zip(cells, self.layouts)]
         outputs = self.run_body(inputs, list(more_numbers), list(more_sizes))
@@ -186,7 +254,7 @@ class Call(Signature):
         self, shape: tuple[int, ...], dtype: dtypes.dtype, order: tuple[int, ...] | None
     ) -> Layout:
         if order is None:
-            return dense(checked_type(shape, dtype, self.device))
+            return dense_layout(shape, dtype, self.device)
         return permuted_layout(dense(checked_type([shape[dim] for dim in order], dtype, self.device)), order)
 
 

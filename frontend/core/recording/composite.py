@@ -155,7 +155,7 @@ class _Form(NamedTuple):
 
 
 def _unsized(shortcut: tuple[Any, ...]) -> tuple[Any, ...]:
-    return tuple([(Layout, item.device) if type(item) is Layout else item for item in shortcut])
+    return (*[(Layout, item.device) if type(item) is Layout else item for item in shortcut],)
 
 
 class Composite:
@@ -346,6 +346,7 @@ def _dispatcher(definition: Composite) -> Callable[..., Any]:
     """Return the function that users call. Plain arguments find their call here, with no further frame."""
     shortcuts = definition.shortcuts
     roles, role_of, autocasts = definition.positional, definition.role_of, definition.autocast
+    only_ints = frozenset([int]).issuperset
 
     def dispatch(*arguments: Any, **options: Any) -> Any:
         # Most calls are on a few tensors and nothing else, and need no loop over their arguments.
@@ -354,6 +355,13 @@ def _dispatcher(definition: Composite) -> Callable[..., Any]:
             if count == 1:
                 if type(x := arguments[0]) in PLAIN_TENSORS:
                     call = shortcuts.get((0, x._layout))
+            elif count == 2:
+                x, y = arguments
+                if type(x) in PLAIN_TENSORS:
+                    if (kind := type(y)) in PLAIN_TENSORS:
+                        call = shortcuts.get((0, x._layout, y._layout))
+                    elif (kind is int or kind is dtypes.dtype) and (call := shortcuts.get((0, x._layout, y))):
+                        arguments = (x,)
             elif count == 3:
                 x, y, z = arguments
                 if type(z) in PLAIN_TENSORS and type(y) in PLAIN_TENSORS and type(x) in PLAIN_TENSORS:
@@ -386,16 +394,20 @@ def _dispatcher(definition: Composite) -> Callable[..., Any]:
                 key.append(argument)
             elif kind is bool or kind is float:
                 key.append((kind, repr(argument)))
-            elif isinstance(argument, tuple) and set(map(type, argument)) <= {int}:
-                key.append(argument)
+            elif (
+                role is not TENSOR and isinstance(argument, (tuple, list)) and only_ints(map(type, argument))
+            ):
+                key.append(tuple(argument))
             elif role is TENSOR and (kind is list or kind is tuple):
-                if not all([item is None or type(item) in PLAIN_TENSORS for item in argument]):
-                    break
                 key.append((list, len(argument)))
                 for item in argument:
-                    key.append(None if item is None else item._layout)
-                    if item is not None:
+                    if type(item) in PLAIN_TENSORS:
+                        key.append(item._layout)
                         tensors.append(item)
+                    elif item is None:
+                        key.append(None)
+                    else:
+                        return definition.general_call(arguments, options)
             else:
                 break
         else:
@@ -430,17 +442,20 @@ def as_operator(
     """Return a method like `general`, which calls `function` on two operands, but quicker on plain ones."""
     if (definition := _definitions.get(function)) is None:
         return general
-    find, autocasts = definition.shortcuts.get, definition.autocast
+    find, resized, autocasts = definition.shortcuts.get, definition.resized, definition.autocast
 
     def method(self: Tensor, other: Any) -> Tensor:
         kind = type(other)
         if autocasts and modes.autocast:
             pass
         elif kind is float or (kind is int and -(1 << 63) <= other < 1 << 63):
-            if call := find((0, kind, self._layout) if reflected else (0, self._layout, kind)):
+            key = (0, kind, self._layout) if reflected else (0, self._layout, kind)
+            if call := find(key) or resized(key, (self,)):
                 return apply(call, (self,), (other,))  # type: ignore[no-any-return]
-        elif not reflected and kind in PLAIN_TENSORS and (call := find((0, self._layout, other._layout))):
-            return apply(call, (self, other), ())  # type: ignore[no-any-return]
+        elif not reflected and kind in PLAIN_TENSORS:
+            key = (0, self._layout, other._layout)
+            if call := find(key) or resized(key, (self, other)):
+                return apply(call, (self, other), ())  # type: ignore[no-any-return]
         return general(self, other)  # type: ignore[no-any-return]
 
     return method

@@ -6,6 +6,7 @@ part it needs or runs at once. When the last exported array dies, the cell is pr
 
 from __future__ import annotations
 
+import ctypes
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,14 +18,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from braze.core.recording.calls import Call
-from braze.core.tensor.layout import checked_type, dense, permuted_layout, strided
+from braze.core.tensor.layout import Layout, checked_type, dense, dense_layout, permuted_layout, strided
 from braze.core.tensor.tensors import Cell, Tensor, from_node
 from braze.ir import dtypes
 from braze.runtime import memory
 from braze.runtime.executors import executor_for
-from braze.runtime.lazy import Node, TensorType, stored_node, tensor_type
+from braze.runtime.lazy import Node, TensorType, stored_node
 from braze.runtime.liveness import is_only_holder
-from braze.runtime.realize import lock, realize, realize_if_cheap, record, record_array
+from braze.runtime.realize import lock, note_stored, realize, realize_if_cheap, record, record_array
 
 # A read of shared memory up to this size is always copied, since running it at once costs more.
 SNAPSHOT_BYTES = 256 << 10
@@ -49,12 +50,14 @@ def shared_memory(cell: Cell) -> SharedMemory | None:
     """Return a cell's memory if it is still shared. Another thread may end or begin that at any moment."""
     if cell.node is not None:
         return None
+    if (shared := getattr(cell, "shared", None)) is not None and shared.export is None:
+        return shared  # type: ignore[no-any-return]
     with lock:
         if cell.node is not None:
             return None
-        shared: SharedMemory = cell.shared
+        shared = cell.shared
         if shared.export is None or shared.raw_addresses or shared.export() is not None:
-            return shared
+            return shared  # type: ignore[no-any-return]
         shared.buffer.facts = None
         cell.node = stored_node(shared.buffer, shared.type)
         del cell.shared
@@ -67,8 +70,14 @@ def is_shared(cell: Cell) -> bool:
 
 def from_array(array: Any, dtype: dtypes.dtype | None = None, device: str = "cpu") -> Tensor:
     """Return a tensor that holds a copy of a NumPy array, converted to `dtype` if one is given."""
-    type = checked_type(array.shape, dtype or dtype_of(array), device)
-    return from_node(record_array(array, type), dense(type))
+    layout = dense_layout(array.shape, dtype or dtype_of(array), device)
+    return from_node(record_array(array, layout.type), layout)
+
+
+def uninitialized(layout: Layout) -> Tensor:
+    """Return a tensor of a dense layout in host memory, for the caller to fill."""
+    note_stored(layout.type.nbytes)
+    return from_node(stored_node(memory.allocate(layout.type.nbytes), layout.type), layout)
 
 
 def dtype_of(array: Any) -> dtypes.dtype:
@@ -118,16 +127,16 @@ def read_number(tensor: Tensor) -> Any:
         if layout.root.nbytes > PARTIAL_READ_BYTES:
             return read(tensor).item()
         realize((node,))
-    offset = (
-        sum(map(mul, tensor._starts, layout.start_strides)) * layout.dtype.itemsize if tensor._starts else 0
-    )
+    offset = 0
+    if tensor._starts:
+        offset = sum(map(mul, tensor._starts, layout.start_strides)) * layout.dtype.itemsize
     return unpack(node.buffer.block[1], offset)[0]
 
 
 def leading(vector: Tensor, count: int) -> Tensor:
     """Return the first elements of a computed vector that nothing else uses, in the same buffer."""
-    type = tensor_type((count,), vector._layout.dtype, vector._layout.device)
-    return from_node(stored_node(vector._cell.node.buffer, type), dense(type))
+    layout = dense_layout((count,), vector._layout.dtype, vector._layout.device)
+    return from_node(stored_node(vector._cell.node.buffer, layout.type), layout)
 
 
 def dense_node(tensor: Tensor) -> Node:
@@ -150,6 +159,15 @@ def private_copy(tensor: Tensor) -> Tensor:
         node = record(layout.type.copy, (dense_node(borrowed(tensor)),), ())
         realize([node])
         return from_node(node, dense(layout.type))
+    whole = layout.root.nbytes == layout.type.nbytes and not layout.overlaps
+    if whole and layout.root.nbytes <= SNAPSHOT_BYTES and (shared := shared_memory(tensor._cell)):
+        # It sees all of its storage, so a copy of that serves, under the same layout.
+        buffer = memory.allocate(layout.root.nbytes)
+        ctypes.memmove(buffer.address, shared.buffer.address, layout.root.nbytes)
+        note_stored(layout.root.nbytes)
+        copy = from_node(stored_node(buffer, layout.root), layout)
+        copy._starts = tensor._starts
+        return copy
     if layout.contiguous or layout.overlaps:
         return from_array(read(tensor))
     order = tuple(np.argsort([-stride for stride in layout.strides], kind="stable").tolist())
@@ -261,7 +279,15 @@ def element_strides(shape: Sequence[int], byte_strides: Sequence[int], dtype: dt
 
 def import_array(array: NDArray[Any], device: str = "cpu") -> Tensor:
     """Return a tensor that shares an array's memory, which lies on `device`."""
-    dtype = dtype_of(array)
+    dtype, flags = dtype_of(array), array.flags
+    if flags.c_contiguous and flags.writeable and type(array) is np.ndarray and device == "cpu":
+        layout = dense_layout(array.shape, dtype, device)
+        if array.dtype is dtype.numpy and min(array.shape, default=0) > 1 and dtype is not dtypes.bfloat16:
+            tensor, buffer = from_node(None, layout), memory.Buffer()
+            buffer.address, buffer.facts = memory.address_of(array), None
+            buffer.block = (buffer.address, array.view())  # A view's shape is its own.
+            tensor._cell.shared = SharedMemory(buffer, layout.type, None)
+            return tensor
     if not array.dtype.isnative:
         raise ValueError("the array's byte order is not native; convert it with astype()")
     strides = element_strides(array.shape, array.strides, dtype)

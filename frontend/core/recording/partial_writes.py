@@ -20,7 +20,7 @@ from braze.core.tensor.tensors import Tensor, from_node
 from braze.ir import Index, Value
 from braze.ir.primitives import elementwise, markers, sources, views
 from braze.ir.value import Kind, in_order
-from braze.runtime.callers import user_line
+from braze.runtime.callers import user_place
 from braze.runtime.lazy import Node
 from braze.runtime.realize import realize, record, record_picks
 
@@ -36,6 +36,9 @@ def _unwrapped(value: Value) -> Value | None:
     """Return the operand whose elements a value passes on in the same order, if it has one."""
     if value.primitive is markers.PICK and value.operands[0].primitive is markers.OVERRIDE:
         return value.operands[0].operands[int(value.attributes["position"])]
+    # Between sizes that are equal, but not yet known to be, a trace over symbols leaves a broadcast.
+    if value.primitive is views.EXPAND and value.numel() == value.operands[0].numel():
+        return value.operands[0]
     return value.operands[0] if value.primitive in (views.RESHAPE, markers.AFTER) else None
 
 
@@ -76,6 +79,7 @@ def _mask_and_result(result: Value, target: Value) -> list[Value]:
 
 def _combined_values(result: Value, target: Value, places: Value, first: Value) -> list[Value]:
     """Return the result at `places` alone. `first` gives, for each place, where in that list it first is."""
+    first = first.expand(places.shape)
 
     @functools.cache
     def at_places(value: Value) -> Value:
@@ -128,7 +132,7 @@ class PartialWrite:
     def _compute(self, part: Part, *more: Tensor) -> list[Tensor]:
         call = _part_of(self.call, part, tuple([tensor._layout for tensor in more]))
         node = record(call, (*self.operands, *[tensor._cell.node for tensor in more]), self.numbers)
-        node.site = user_line()
+        node.site = user_place()
         nodes = record_picks(node) if call.picks else [node]
         realize(nodes)
         return list(map(from_node, nodes, call.result_layouts))

@@ -5,33 +5,26 @@ Recorded as a call, each count of pieces would need a trace and a plan, and each
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import math
 import struct
 from collections.abc import Sequence
-from operator import attrgetter
-from types import NoneType
 from typing import Any
 
 from braze.core.recording import host_memory
 from braze.core.recording.applying import edge_of
 from braze.core.recording.overriding import PLAIN_TENSORS
-from braze.core.tensor.layout import Layout, checked_type, dense
+from braze.core.tensor.layout import Layout, dense, dense_layout
 from braze.core.tensor.modes import modes
 from braze.core.tensor.tape import Entry, next_rank
 from braze.core.tensor.tensors import Tensor, from_node
-from braze.runtime import memory
-from braze.runtime.lazy import stored_node
 from braze.runtime.locks import lock
 from braze.runtime.realize import realize
 from braze.runtime.settings import counters
 
 # Up to this many pieces are always recorded, to fuse with their neighbours; so are more if some are pending.
 FEW, FEW_PENDING = 4, 16
-
-_layout, _node, _starts, _edge, _base = map(
-    attrgetter, ("_layout", "_cell.node", "_starts", "_edge", "_base")
-)
-_buffer, _address = attrgetter("buffer"), attrgetter("address")
 
 
 class _Rule:
@@ -53,77 +46,73 @@ class _Rule:
         return [parts[position] for position in self.needed]
 
 
-def joined(tensors: Any, dim: Any, stacks: bool) -> Tensor | None:
+def joined(tensors: Any, dim: Any, stacks: bool, few_pending: int = FEW_PENDING) -> Tensor | None:
     """Return `cat` or `stack` of the tensors, or None if they must be recorded, or refused, as a call."""
     if type(dim) is not int or not PLAIN_TENSORS.issuperset(map(type, tensors)):
         return None
-    layouts = [*map(_layout, tensors)]
+    layouts = [tensor._layout for tensor in tensors]
     first, rank = layouts[0], len(layouts[0].shape) + stacks
     if first.device != "cpu" or not -rank <= dim < rank:
         return None
     dim %= rank
     before, after = first.type.shape[:dim], first.type.shape[dim + (not stacks) :]
-    line, widths = math.prod(after) * first.dtype.itemsize, dict.fromkeys(layouts, 0)
+    line, plain = math.prod(after) * first.dtype.itemsize, True
+    widths = {first: 0} if layouts.count(first) == len(layouts) else dict.fromkeys(layouts, 0)
     for layout in widths:
         shape = layout.type.shape
         if layout.kind != first.kind or layout.device != "cpu" or (rank > 3 and not layout.contiguous):
             return None  # Images may keep their channels last.
         if shape[:dim] != before or shape[dim + (not stacks) :] != after:
             return None
-        widths[layout] = line if stacks else shape[dim] * line
-    if not line or not math.prod(before) or (len(tensors) <= FEW_PENDING and _pending_among(tensors)):
+        widths[layout], plain = line if stacks else shape[dim] * line, plain and not layout.steps
+    if not line or not math.prod(before) or (len(tensors) <= few_pending and _pending_among(tensors)):
         return None
-    each = [*map(widths.__getitem__, layouts)]
-    result_type = checked_type((*before, sum(each) // line, *after), first.dtype, "cpu")
-    sources = tensors
-    if not all([layout.contiguous for layout in widths]):
-        sources = [
-            x if x._layout.contiguous else from_node(host_memory.dense_node(x), dense(x._layout.type))
-            for x in tensors
-        ]
-    result = from_node(
-        stored_node(_copied(sources, each, math.prod(before), result_type.nbytes), result_type),
-        dense(result_type),
-    )
+    each = [widths[first]] * len(layouts) if len(widths) == 1 else [widths[x] for x in layouts]
+    result = host_memory.uninitialized(dense_layout((*before, sum(each) // line, *after), first.dtype, "cpu"))
+    _copy(tensors if plain else [*map(_contiguous, tensors)], each, math.prod(before), result, plain)
     if modes.grad_enabled and first.dtype.is_floating_point:
-        plain = set(map(type, map(_base, tensors))) == {NoneType}
-        edges = [*map(_edge if plain else edge_of, tensors)]
-        if any(edges):
+        tracked = [x for x in tensors if x._edge is not None or x._base is not None]
+        if edges := [*filter(None, map(edge_of, tracked))]:
             entry = result._edge = Entry()
-            needed = [position for position, edge in enumerate(edges) if edge is not None]
-            entry.rule, entry.edges = (
-                _Rule("Stack" if stacks else "Cat", dim, layouts, needed),
-                [*filter(None, edges)],
-            )
-            entry.rank, entry.hooks, entry.saved, entry.versions, entry.numbers = (
-                next_rank(),
-                None,
-                [],
-                [],
-                (),
-            )
+            needed = [position for position, tensor in enumerate(tensors) if tensor._edge is not None]
+            entry.rule, entry.edges = _Rule("Stack" if stacks else "Cat", dim, layouts, needed), edges
+            entry.rank, entry.hooks, entry.numbers = next_rank(), None, ()
+            entry.saved, entry.versions = [], []
     return result
 
 
+def _contiguous(tensor: Tensor) -> Tensor:
+    layout = tensor._layout
+    return tensor if layout.contiguous else from_node(host_memory.dense_node(tensor), dense(layout.type))
+
+
 def _pending_among(tensors: Sequence[Tensor]) -> list[Any]:
-    nodes = [*filter(None, map(_node, tensors))]
-    return [] if all(map(_buffer, nodes)) else [node for node in nodes if node.buffer is None]
+    return [node for x in tensors if (node := x._cell.node) is not None and node.buffer is None]
 
 
-def _copied(tensors: Sequence[Tensor], widths: list[int], rows: int, size: int) -> memory.Buffer:
-    from braze.runtime.cpu.pool import pool
-
-    while pending := _pending_among(tensors):
+def _addresses(tensors: Sequence[Tensor]) -> list[int]:
+    """Return where each tensor's storage lies. That holds while the caller has the lock."""
+    while True:
+        with contextlib.suppress(AttributeError):  # From a node that is pending, or from shared memory.
+            return [x._cell.node.buffer.address for x in tensors]
+        if not (pending := _pending_among(tensors)):
+            return [host_memory.borrowed(x)._cell.node.buffer.address for x in tensors]
         realize(list(dict.fromkeys(pending)))
-    target, pack, join = memory.allocate(size), struct.Struct(f"{len(tensors)}q").pack, pool().join
+
+
+def _copy(tensors: Sequence[Tensor], widths: list[int], rows: int, target: Tensor, plain: bool) -> None:
+    pack, join = struct.Struct(f"{len(tensors)}q").pack, _native_join()
     with lock:
-        nodes = [*map(_node, tensors)]
-        if not all(nodes):
-            nodes = [host_memory.borrowed(tensor)._cell.node for tensor in tensors]
-        addresses = [*map(_address, map(_buffer, nodes))]
-        if any(map(_starts, tensors)):
-            width = tensors[0]._layout.dtype.itemsize
+        addresses = _addresses(tensors)
+        if not plain:
+            width = target._layout.dtype.itemsize
             addresses = [start + x._layout.offset(x._starts) * width for start, x in zip(addresses, tensors)]
-        join(pack(*addresses), pack(*widths), len(tensors), rows, target.address)
+        join(pack(*addresses), pack(*widths), len(tensors), rows, target._cell.node.buffer.address)
     counters.kernels_launched += 1
-    return target
+
+
+@functools.cache
+def _native_join() -> Any:
+    from braze.runtime.cpu.pool import pool  # It loads LLVM.
+
+    return pool().join

@@ -18,7 +18,7 @@ Rule: TypeAlias = Callable[..., Order]
 
 def elementwise(layouts: Sequence[Layout], shape: Sequence[int]) -> Order:
     """Each pair of dimensions lies as in the first operand that moves along both."""
-    if all(layout.contiguous for layout in layouts):
+    if all([layout.contiguous for layout in layouts]):
         return None
     operands = [_moving_strides(layout, len(shape)) for layout in layouts if len(layout.shape) <= len(shape)]
     return _following(operands, layouts, shape)
@@ -26,7 +26,7 @@ def elementwise(layouts: Sequence[Layout], shape: Sequence[int]) -> Order:
 
 def indexed(layouts: Sequence[Layout], shape: Sequence[int], *, indices: Sequence[Any]) -> Order:
     """As if elementwise: the tensor moves along the dimensions that stay, and the indices along theirs."""
-    if all(layout.contiguous for layout in layouts):
+    if all([layout.contiguous for layout in layouts]):
         return None
     dims = [dim for dim, index in enumerate(indices) if index is not None]
     own = _moving_strides(layouts[0], len(layouts[0].shape))
@@ -78,12 +78,22 @@ def stacked(layouts: Sequence[Layout], shape: Sequence[int], *, dim: int = 0) ->
     return order and tuple(new for old in order for new in range(old + (old > dim), old + (old >= dim) + 1))
 
 
+def may_reorder(rule: Rule, layouts: Sequence[Layout]) -> bool:
+    """Say whether a rule could give another order than row-major, for any sizes of such operands."""
+    rule = getattr(rule, "func", rule)
+    if rule in (joined, stacked):
+        return any(len(layout.shape) > 2 for layout in layouts)
+    return rule not in (elementwise, indexed, like_first) or not all(x.contiguous for x in layouts)
+
+
 def _moving_strides(layout: Layout, rank: int) -> list[int]:
     own = [stride * (extent > 1) for extent, stride in zip(layout.shape, layout.strides)]
     return [0] * (rank - len(own)) + own
 
 
 def _following(operands: Sequence[Sequence[int]], layouts: Sequence[Layout], shape: Sequence[int]) -> Order:
+    if len(shape) < 2 or (len(shape) == 2 and all([outer > inner for outer, inner in operands if outer])):
+        return None
     order = _by_strides(operands, shape)
     # Dimensions of size 1 fit anywhere, but a convolution looks at their strides too.
     image = channels_last(layouts, shape)

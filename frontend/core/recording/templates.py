@@ -27,13 +27,13 @@ class _Family(list[tuple[Any, Matcher]]):
 _families: dict[Hashable, _Family] = {}
 
 
-def traced(key: Hashable, sizes: tuple[int, ...], trace: Trace) -> tuple[Any, Any]:
-    """Return `trace(sizes)`, by tracing only if no template under `key` holds for these sizes."""
+def traced(key: Hashable, sizes: tuple[int, ...], trace: Trace) -> tuple[Any, Any, Matcher | None]:
+    """Return `trace(sizes)`, and the template that gave it. Trace only if none under `key` holds."""
     if (family := _families.get(key)) is None:
         family = remember(_families, key, _Family(), FAMILIES)
     for facts, match in family:
         if (indices := match(sizes)) is not None:
-            return facts, indices
+            return facts, indices, match
     result = trace(sizes)  # Its errors speak of the user's own sizes.
     family.traces += 1
     if PLAIN_TRACES <= family.traces < PLAIN_TRACES + MOST_TEMPLATES:
@@ -45,4 +45,4 @@ def traced(key: Hashable, sizes: tuple[int, ...], trace: Trace) -> tuple[Any, An
                 raise
         else:
             family.append((facts, pattern.matcher(indices)))
-    return result
+    return *result, None

@@ -124,7 +124,8 @@ def assign(target: Tensor, source: Tensor, name: str = "copy_", fresh: bool = Fa
         node.previous = ref(cell.node)
         cell.node = node
     target._counter.version += 1
-    if modes.grad_enabled:
+    untracked = source._edge is target._edge is source._base is target._base is None
+    if not untracked and modes.grad_enabled:
         track_write(target, source, fresh and whole)
 
 
@@ -198,6 +199,16 @@ def _write_named_elements(
         track_write(target, result, False)
 
 
+def _may_be_tracked(target: Tensor, arguments: tuple[Any, ...], options: dict[str, Any]) -> bool:
+    for x in (target, *arguments, *options.values()):
+        if type(x) is Tensor:
+            if x._edge is not None or (x._base is not None and x._base._edge is not None):
+                return True
+        elif type(x) is not float and type(x) is not int:
+            return True
+    return False
+
+
 def in_place(function: Callable[..., Tensor], name: str, partial: bool = False) -> Callable[..., Tensor]:
     """Return the form of `function` that writes its result into its first argument.
 
@@ -205,16 +216,14 @@ def in_place(function: Callable[..., Tensor], name: str, partial: bool = False) 
     """
 
     def method(self: Tensor, /, *arguments: Any, **options: Any) -> Tensor:
-        if partial and self._layout.device == "cpu" and host_memory.is_shared(self._cell):
+        cell = self._cell
+        if partial and cell.node is None and self._layout.device == "cpu" and host_memory.is_shared(cell):
             _write_named_elements(function, name, self, *arguments, **options)
             return self
-        if modes.grad_enabled:
+        if modes.grad_enabled and _may_be_tracked(self, arguments, options):
             # The tape may save the old value, or another view of it, so neither may be the cell itself.
-            cell = self._cell
-            arguments = tuple(
-                frozen(x) if isinstance(x, Tensor) and x._cell is cell else x for x in arguments
-            )
-            result = function(frozen(self), *arguments, **options)
+            own = [frozen(x) if isinstance(x, Tensor) and x._cell is cell else x for x in arguments]
+            result = function(frozen(self), *own, **options)
         else:
             result = function(self, *arguments, **options)
         if result._layout is not self._layout:

@@ -27,11 +27,13 @@ from braze.core.tensor.view_kinds import (
 )
 from braze.ir import Index, Value, dtypes
 from braze.ir.primitives.sources import parameter
+from braze.runtime.bounded import remember
 from braze.runtime.lazy import TensorType, find_type, tensor_type
 
 MAXIMUM_RANK = 64
 MAXIMUM_BYTES = 1 << 62
 CACHED_VIEWS = 16384
+RECENT_TYPES = 1024
 LONGEST_CHAIN = 12
 
 
@@ -57,6 +59,7 @@ class Layout:
         self.family: tuple[Hashable, ...] = ()
         self.sizes: tuple[int, ...] = ()
         self.contiguous, self.overlaps = True, False
+        self.form: Hashable = (type.dtype, len(shape), type.device)  # All but the sizes.
         if parent is None or step is None:
             return
         kind, options, sizes = step
@@ -73,6 +76,7 @@ class Layout:
                     self.contiguous = False
                     self.overlaps = self.overlaps or strides[dim] == 0
                 span *= shape[dim]
+        self.form = (self.form, self.family, self.contiguous)
 
     def stepped(self, step: Step) -> Layout | None:
         """Return the layout after one more view, or None if it would need a copy."""
@@ -149,6 +153,15 @@ def dense(type: TensorType) -> Layout:
         type.layout = Layout(type, type, contiguous_strides(type.shape), None, None)
     layout: Layout = type.layout
     return layout
+
+
+_recent: dict[Hashable, Layout] = {}
+
+
+def dense_layout(shape: tuple[int, ...], dtype: dtypes.dtype, device: str) -> Layout:
+    """`dense(checked_type(...))`, with one lookup for a type that has come up lately."""
+    key = (shape, dtype, device)
+    return _recent.get(key) or remember(_recent, key, dense(checked_type(shape, dtype, device)), RECENT_TYPES)
 
 
 def memory_order(layout: Layout) -> tuple[int, ...]:

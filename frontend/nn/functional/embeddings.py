@@ -16,9 +16,7 @@ def _rows(input: Value, weight: Value, error: type[Exception]) -> Value:
         raise RuntimeError(f"the weight must have 2 dimensions, not shape {list(weight.shape)}")
     if input.dtype not in (dtypes.int64, dtypes.int32):
         raise RuntimeError(f"indices must be int64 or int32, not {input.dtype}")
-    return ir.checked_index(
-        input, weight.shape[0], error, "embedding: index {value} is out of range for {size} rows"
-    )
+    return ir.checked_index(input, weight.shape[0], error, "index {value} is out of range for {size} rows")
 
 
 def _looked_up(weight: Value, index: Value, padding: int | None, by_frequency: bool) -> Value:

@@ -11,14 +11,12 @@ from braze import ir
 from braze.core.recording import host_memory
 from braze.core.recording.composite import composite
 from braze.core.recording.writes import assign, check_writable
-from braze.core.tensor.layout import checked_type, dense, memory_order, permuted_layout
-from braze.core.tensor.tensors import Tensor, from_node
+from braze.core.tensor.layout import dense_layout, memory_order, permuted_layout
+from braze.core.tensor.tensors import Tensor
 from braze.ir import Operand, Value, dtypes
 from braze.ops.random import philox
 from braze.ops.random.generators import Generator, drawing_from
-from braze.runtime import memory
-from braze.runtime.lazy import stored_node
-from braze.runtime.realize import note_stored, realize
+from braze.runtime.realize import realize
 
 Source: TypeAlias = Generator | None
 # Takes a shape, a dtype, a device and a generator.
@@ -53,9 +51,7 @@ def _run(routine: Routine, stream: Generator, address: int, count: int) -> None:
 
 
 def _room_for(shape: Sequence[int], dtype: dtypes.dtype) -> Tensor:
-    type = checked_type(shape, dtype, "cpu")
-    note_stored(type.nbytes)
-    return from_node(stored_node(memory.allocate(type.nbytes), type), dense(type))
+    return host_memory.uninitialized(dense_layout(tuple(shape), dtype, "cpu"))
 
 
 def on_host(routine: Routine, shape: Sequence[int], device: str, generator: Source) -> Tensor:

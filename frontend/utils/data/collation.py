@@ -10,6 +10,7 @@ import numpy as np
 
 import braze
 from braze.core.recording import host_memory
+from braze.core.recording.pieces import joined
 from braze.core.tensor.tensors import Tensor
 from braze.ir import dtypes
 from braze.runtime.memory import allocating
@@ -28,13 +29,9 @@ def _stacked_arrays(arrays: Sequence[Any]) -> Tensor:
 
 @allocating
 def _stacked(tensors: Sequence[Any]) -> Any:
-    type = tensors[0]._layout.type
-    if type.device == "cpu" and all(
-        isinstance(x, Tensor) and x._layout.type is type and not x.requires_grad for x in tensors
-    ):
-        # A plain copy: a kernel with one input per sample would be compiled anew for each batch size.
-        return host_memory.from_array(np.array([host_memory.read(tensor) for tensor in tensors]), type.dtype)
-    return braze.stack(list(tensors))
+    # Even a few are copied at once: a kernel with an input for each would be compiled for each batch size.
+    result = joined(tensors, 0, True, few_pending=0)
+    return braze.stack(list(tensors)) if result is None else result
 
 
 def _rebuilt(model: Any, items: Any) -> Any:
