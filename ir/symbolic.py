@@ -264,7 +264,11 @@ def atoms(index: Index) -> Iterator[Atom]:
 
 
 def varies(index: Index) -> bool:
-    return any(atom.varies for monomial in terms_of(index) for atom in monomial)
+    for monomial in terms_of(index):
+        for atom in monomial:
+            if atom.varies:
+                return True
+    return False
 
 
 def substitute(index: Index, replace: Callable[[Atom], Index | None]) -> Index:
@@ -330,9 +334,15 @@ def upper(index: Index) -> Index | None:
 
 def least(index: Index) -> int | None:
     """Return a constant bound from below, if one is known."""
-    lowest = index if isinstance(index, int) else _extreme(index, False)
+    lowest = _extreme(index, False) if type(index) is Expr and varies(index) else index
     if not isinstance(lowest, Expr):
         return lowest
+    # Most questions are about one product of symbols and a constant, and this answers them at once.
+    longest = max(lowest.terms, key=len)
+    if lowest.terms[longest] < 0:
+        return None
+    if len(lowest.terms) == 1 + (() in lowest.terms) and all([type(atom) is Symbol for atom in longest]):
+        return (lowest.terms[longest] << len(longest)) + lowest.terms.get((), 0)
     # Count each size from its own minimum: the polynomial then only grows if no coefficient is negative.
     shifted: Index = 0
     for monomial, factor in lowest.terms.items():

@@ -125,12 +125,12 @@ def few_calls_for(target: Node) -> list[Node] | None:
     order = [target]
     for node in order:
         signature = node.signature
-        if signature.saving > SMALL_SAVING or signature.overwrites is not None or len(order) > FEW_CALLS:
-            return None
-        if signature.error is not None:
+        if signature.saving > SMALL_SAVING or signature.overwrites is not None or signature.error is not None:
             return None
         for operand in node.operands:
             if operand.buffer is None:
+                if len(order) == FEW_CALLS:
+                    return None
                 order.append(operand)  # If it comes twice, the later runs first, and the other is skipped.
     return order
 

@@ -28,7 +28,7 @@ VARIANTS_PER_CLASS = 32
 # A call on fewer elements than this takes about as long to launch as to run, and one tuning does for it.
 SMALL_ELEMENTS, SMALL_HINT = 1 << 15, 64
 # In a larger call, sizes below this are constants, as a few rows or channels had better be.
-LEAST_SYMBOL = 9
+LEAST_SYMBOL = 5
 
 
 class CallPlan(plans.Variant):
@@ -51,7 +51,7 @@ def program_of(call: Signature, operands: Sequence[TensorType]) -> Program:
 
 def _typical(size: int) -> int:
     """Return the size that stands for all those within the same power of 8."""
-    return size if size < LEAST_SYMBOL else 4 << ((size - 1).bit_length() - 1) // 3 * 3
+    return size if size < LEAST_SYMBOL else max(4 << ((size - 1).bit_length() - 1) // 3 * 3, 8)
 
 
 def plan_for(call: Signature, operands: Sequence[TensorType]) -> tuple[CallPlan, tuple[int, ...]]:

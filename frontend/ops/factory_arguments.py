@@ -45,7 +45,9 @@ def placement(device: DeviceLike, options: dict[str, Any]) -> str:
 
 
 def element_type(dtype: Any, default: dtypes.dtype, options: dict[str, Any]) -> dtypes.dtype:
-    if dtype is None and options and options.get("out") is not None:
+    if dtype is None and not options:
+        return default
+    if dtype is None and options.get("out") is not None:
         dtype = options["out"].dtype
     return constants.checked_dtype(dtype, default)
 

@@ -233,22 +233,26 @@ _fill_in_place = writes.in_place(_fill_where, "index_put_", partial=True)
 
 @method
 def __setitem__(self: Tensor, key: Any, value: Any) -> None:
-    target, advanced = _split_key(self, key)
+    shape = self._layout.type.shape
+    if type(key) is int and shape and -shape[0] <= key < shape[0]:
+        target, advanced = viewing.view(self, "select", FIRST_POSITION, key % shape[0]), None
+    else:
+        target, advanced = _split_key(self, key)
     layout = target._layout
-    if isinstance(value, (int, float, np.generic)):
+    if type(value) is not Tensor and isinstance(value, (int, float, np.generic)):
         value = filled((), value, layout.dtype, device=layout.device)
     elif not isinstance(value, Tensor):
         raise TypeError(f"can't assign a {type(value).__name__} to a tensor; wrap it in tensor() first")
     elif value._layout.device != layout.device:
         value = value.to(layout.device)
-    fills = len(advanced) == 1 and value.numel() == 1 and _is_mask(mask := next(iter(advanced.values())))
-    # A mask of rows would have a shared table computed whole.
-    if fills and (mask.ndim == target.ndim or not host_memory.is_shared(target._cell)):
-        _fill_in_place(target, mask, value, next(iter(advanced)))
-    elif advanced:
-        _put_in_place(
-            target, _per_dimension(advanced), value if value.ndim else value.to(layout.dtype), False
-        )
+    if advanced:
+        fills = len(advanced) == 1 and value.numel() == 1 and _is_mask(mask := next(iter(advanced.values())))
+        # A mask of rows would have a shared table computed whole.
+        if fills and (mask.ndim == target.ndim or not host_memory.is_shared(target._cell)):
+            _fill_in_place(target, mask, value, next(iter(advanced)))
+        else:
+            value = value if value.ndim else value.to(layout.dtype)
+            _put_in_place(target, _per_dimension(advanced), value, False)
     # `x[i] += y` ends by assigning the view to itself.
     elif value._cell is not target._cell or (value._layout, value._starts) != (layout, target._starts):
         wider = len(value._layout.shape) > len(layout.shape)

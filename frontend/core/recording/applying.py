@@ -211,7 +211,7 @@ _relaid_calls: dict[Any, Call] = {}
 
 def _apply_to_shared(call: Call, tensors: Sequence[Tensor], numbers: tuple[Any, ...]) -> Any:
     """Shared memory may change unseen: copy what the call reads, or run it at once if that moves less."""
-    read = sum([tensor._layout.type.nbytes for tensor in tensors if host_memory.is_shared(tensor._cell)])
+    read = sum([x._layout.type.nbytes for x in tensors if host_memory.shared_memory(x._cell) is not None])
     if read > host_memory.SNAPSHOT_BYTES and read > sum(result.nbytes for result in call.results):
         stand_ins = [_standing_in(host_memory.borrowed(tensor), tensor) for tensor in tensors]
         result = apply(call, stand_ins, numbers, tensors)
@@ -219,8 +219,7 @@ def _apply_to_shared(call: Call, tensors: Sequence[Tensor], numbers: tuple[Any, 
         realize(list(dict.fromkeys(nodes + _fellow_results(nodes[0]))))
         return result
     copies = [*map(snapshot, tensors)]
-    layouts = tuple([tensor._layout for tensor in copies])
-    if layouts != call.layouts:
+    if (layouts := (*[tensor._layout for tensor in copies],)) != call.layouts:
         if (call, layouts) not in _relaid_calls:
             arguments = (call.body_number_types, call.body_sizes, call.keeps_layout, None, call.saves)
             relaid = Call(call.name, call.body_family, call.body, layouts, *arguments)

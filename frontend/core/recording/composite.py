@@ -26,6 +26,7 @@ from braze.core.recording import overriding
 from braze.core.recording.applying import apply
 from braze.core.recording.calls import Body, Call, Results
 from braze.core.recording.overriding import PLAIN_TENSORS
+from braze.core.recording.readers import reader_for
 from braze.core.recording.result_strides import Rule
 from braze.core.recording.roles import OPERAND, SIZE, STATIC, TENSOR, as_users_see_it, parameters, roles_of
 from braze.core.recording.saving import Saves, Saving
@@ -185,10 +186,21 @@ class Composite:
         self.calls: dict[Any, Call] = {}
         self.shortcuts: dict[Any, Call] = {}
         self.forms: dict[Any, _Form] = {}
+        self.readers: dict[tuple[Any, ...], Callable[..., Any]] = {}
         _shortcuts.extend((self.shortcuts, self.forms))
         # Filled by the first call, when the names in the annotations all exist.
         self.role_of: dict[str, str] = {}
         self.positional: list[str] = []
+
+    def reader(self, kinds: tuple[Any, ...], options: dict[str, Any]) -> Callable[..., Any]:
+        """Return what handles arguments of these types, which the names of the `options` follow."""
+        count = len(kinds) - 2 * len(options)
+        if not self.role_of or count > len(self.positional) or not options.keys() <= self.role_of.keys():
+            return self.general_call
+        roles = [*self.positional[:count], *map(self.role_of.__getitem__, options)]
+        helpers = {"find": self.shortcuts.get, "resized": self.resized, "general": self.general_call}
+        reader = reader_for(kinds[: len(roles)], roles, list(options), helpers | {"apply": apply})
+        return remember(self.readers, kinds, reader or self.general_call)
 
     def general_call(self, arguments: tuple[Any, ...], options: dict[str, Any], shortcut: Any = None) -> Any:
         """Handle a call that has no shortcut."""
@@ -344,78 +356,27 @@ def forget_shortcuts() -> None:
 
 def _dispatcher(definition: Composite) -> Callable[..., Any]:
     """Return the function that users call. Plain arguments find their call here, with no further frame."""
-    shortcuts = definition.shortcuts
-    roles, role_of, autocasts = definition.positional, definition.role_of, definition.autocast
-    only_ints = frozenset([int]).issuperset
+    shortcuts, readers, autocasts = definition.shortcuts, definition.readers, definition.autocast
 
     def dispatch(*arguments: Any, **options: Any) -> Any:
-        # Most calls are on a few tensors and nothing else, and need no loop over their arguments.
-        if not (options or (autocasts and modes.autocast)):
+        if autocasts and modes.autocast:
+            return definition.general_call(arguments, options)
+        if options:
+            kinds = (*map(type, arguments), *map(type, options.values()), *options)
+        else:
+            # Most calls are on a few tensors and nothing else, and need no reader.
             count, call = len(arguments), None
             if count == 1:
                 if type(x := arguments[0]) in PLAIN_TENSORS:
                     call = shortcuts.get((0, x._layout))
-            elif count == 2:
-                x, y = arguments
-                if type(x) in PLAIN_TENSORS:
-                    if (kind := type(y)) in PLAIN_TENSORS:
-                        call = shortcuts.get((0, x._layout, y._layout))
-                    elif (kind is int or kind is dtypes.dtype) and (call := shortcuts.get((0, x._layout, y))):
-                        arguments = (x,)
             elif count == 3:
                 x, y, z = arguments
                 if type(z) in PLAIN_TENSORS and type(y) in PLAIN_TENSORS and type(x) in PLAIN_TENSORS:
                     call = shortcuts.get((0, x._layout, y._layout, z._layout))
             if call is not None:
                 return apply(call, arguments, ())
-        key: list[Any] = []
-        tensors = []
-        numbers: tuple[Any, ...] = ()
-        given, own_roles = arguments, roles
-        if options:
-            key += options
-            given = (*arguments, *options.values())
-            own_roles = [*roles[: len(arguments)], *map(role_of.get, options)]  # type: ignore[list-item]
-        if len(given) > len(own_roles) or (autocasts and modes.autocast):
-            return definition.general_call(arguments, options)
-        for argument, role in zip(given, own_roles):
-            kind = type(argument)
-            if kind in PLAIN_TENSORS:
-                if role is not TENSOR and role is not OPERAND:
-                    break
-                key.append(argument._layout)
-                tensors.append(argument)
-            elif role is OPERAND and (kind is float or (kind is int and -(1 << 63) <= argument < 1 << 63)):
-                key.append(kind)
-                numbers += (argument,)
-            elif role is OPERAND and argument is not None:
-                break
-            elif kind is int or kind is str or argument is None or kind is dtypes.dtype:
-                key.append(argument)
-            elif kind is bool or kind is float:
-                key.append((kind, repr(argument)))
-            elif (
-                role is not TENSOR and isinstance(argument, (tuple, list)) and only_ints(map(type, argument))
-            ):
-                key.append(tuple(argument))
-            elif role is TENSOR and (kind is list or kind is tuple):
-                key.append((list, len(argument)))
-                for item in argument:
-                    if type(item) in PLAIN_TENSORS:
-                        key.append(item._layout)
-                        tensors.append(item)
-                    elif item is None:
-                        key.append(None)
-                    else:
-                        return definition.general_call(arguments, options)
-            else:
-                break
-        else:
-            call = shortcuts.get(whole := (len(options), *key)) or definition.resized(whole, tensors)
-            if call is not None:
-                return apply(call, tensors, numbers)
-            return definition.general_call(arguments, options, whole)
-        return definition.general_call(arguments, options)
+            kinds = (type(arguments[0]), type(arguments[1])) if count == 2 else (*map(type, arguments),)
+        return (readers.get(kinds) or definition.reader(kinds, options))(arguments, options)
 
     _definitions[dispatch], definition.dispatch = definition, dispatch
     functools.update_wrapper(dispatch, as_users_see_it(definition.function))

@@ -36,7 +36,7 @@ FEW_INDEX_BYTES = 128
 _UNPACKERS = {x: struct.Struct(x.numpy.char).unpack_from for x in dtypes.ALL if x is not dtypes.bfloat16}
 
 
-@dataclass
+@dataclass(slots=True)
 class SharedMemory:
     buffer: memory.Buffer
     type: TensorType
@@ -76,8 +76,9 @@ def from_array(array: Any, dtype: dtypes.dtype | None = None, device: str = "cpu
 
 def uninitialized(layout: Layout) -> Tensor:
     """Return a tensor of a dense layout in host memory, for the caller to fill."""
-    note_stored(layout.type.nbytes)
-    return from_node(stored_node(memory.allocate(layout.type.nbytes), layout.type), layout)
+    type = layout.type
+    note_stored(type.nbytes)
+    return from_node(stored_node(memory.size_class(type.nbytes).take(), type), layout)
 
 
 def dtype_of(array: Any) -> dtypes.dtype:

@@ -101,8 +101,9 @@ def check_writable(target: Tensor, name: str) -> None:
 
 def assign(target: Tensor, source: Tensor, name: str = "copy_", fresh: bool = False) -> None:
     """Write `source`, broadcast and cast, into `target`. `fresh` says that no one else holds the source."""
-    check_writable(target, name)
-    cell, layout = target._cell, target._layout
+    cell, layout, base = target._cell, target._layout, target._base
+    if layout.overlaps or (target if base is None else base)._edge is not None:
+        check_writable(target, name)
     whole = source._layout is layout and not layout.steps
     if source._cell.node is None and host_memory.is_shared(source._cell):
         value = host_memory.private_copy(source)
@@ -124,8 +125,7 @@ def assign(target: Tensor, source: Tensor, name: str = "copy_", fresh: bool = Fa
         node.previous = ref(cell.node)
         cell.node = node
     target._counter.version += 1
-    untracked = source._edge is target._edge is source._base is target._base is None
-    if not untracked and modes.grad_enabled:
+    if modes.grad_enabled and (edge_of(source) or (target if base is None else base)._edge):
         track_write(target, source, fresh and whole)
 
 
@@ -200,7 +200,7 @@ def _write_named_elements(
 
 
 def _may_be_tracked(target: Tensor, arguments: tuple[Any, ...], options: dict[str, Any]) -> bool:
-    for x in (target, *arguments, *options.values()):
+    for x in (target, *arguments, *options.values()) if options else (target, *arguments):
         if type(x) is Tensor:
             if x._edge is not None or (x._base is not None and x._base._edge is not None):
                 return True
@@ -228,6 +228,12 @@ def in_place(function: Callable[..., Tensor], name: str, partial: bool = False) 
             result = function(self, *arguments, **options)
         if result._layout is not self._layout:
             check_result(self, result, name)
+        elif self._edge is self._base is result._edge is None and not result._layout.steps:
+            # What `assign` comes to for a whole tensor with no history.
+            if (old := cell.node) is not None and (node := result._cell.node) is not None:
+                node.previous, cell.node = ref(old), node
+                self._counter.version += 1
+                return self
         assign(self, result, name, fresh=True)
         return self
 

@@ -151,7 +151,9 @@ def randint(
     """Take `(high, size)` or `(low, high, size)`, by position or by name."""
     if "low" in options and "high" not in options:
         raise TypeError("randint: got low without high")
-    given = [*arguments, *(options.pop(name) for name in ("low", "high", "size") if name in options)]
+    given = [*arguments]
+    if options:
+        given += [options.pop(name) for name in ("low", "high", "size") if name in options]
     if len(given) not in (2, 3) or not isinstance(given[-1], (tuple, list)):
         raise TypeError("randint takes (high, size) or (low, high, size), where size is a tuple")
     low, high, size = [0, *given][-3:]

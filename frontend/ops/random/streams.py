@@ -5,7 +5,8 @@ from __future__ import annotations
 import functools
 import importlib
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from dataclasses import dataclass
+from typing import Any, TypeAlias
 
 from braze import ir
 from braze.core.recording import host_memory
@@ -26,7 +27,8 @@ Draw: TypeAlias = Callable[[Sequence[int], dtypes.dtype, str, Source], Tensor]
 NORMAL_BLOCK = 16
 
 
-class Routine(NamedTuple):
+@dataclass(slots=True)
+class Routine:
     """One of `backends/llvm/routines/draws.py`, with its parameters and the dtype that it writes."""
 
     name: str
