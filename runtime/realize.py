@@ -290,7 +290,7 @@ def _decide(
         _steps.add(key, tally, KEY_BYTES * (len(nodes) + 4))
     tier, reason = tiers.forced(explicit, key.extensions) or (
         None,
-        "fusing this work has not been earned yet",
+        "fusion has not been earned yet",
     )
     if tier == "fused" or (tier is None and tally.pays_for_binding()):
         with interrupts.deferred(keeps_interrupt=True):

@@ -2,10 +2,27 @@ import functools
 import os
 import zlib
 
+import pytest
+
 import braze.runtime.plans  # noqa: F401  It sets the switch from BRAZE_DEBUG.
 from braze.ir.passes import pipeline
+from tests.tiers import TIERS, in_tier
 
 pipeline.verifying = True
+
+
+@pytest.fixture
+def fused():
+    """Every realize is one plan, as it is once its work has repeated."""
+    with in_tier("fused"):
+        yield
+
+
+@pytest.fixture(params=TIERS)
+def tier(request):
+    with in_tier(request.param):
+        yield request.param
+
 
 if os.environ.get("BRAZE_BACKEND") == "triton-interpreter":
     from braze.backends.triton import compiler, interpreter

@@ -9,6 +9,8 @@ import pytest
 import torch
 
 import braze
+from braze.runtime import settings
+from tests.tiers import TIERS, in_tier
 
 DEVICE = os.environ.get("BRAZE_TEST_DEVICE", "cpu")
 DTYPES = ("bool", "uint8", "int8", "int16", "int32", "int64", "float16", "bfloat16", "float32", "float64")
@@ -88,20 +90,30 @@ def evaluate(library, function, inputs, derivatives=0):
     return results
 
 
+def _tiers():
+    """Compiling for a GPU is slow, so there each test takes one tier, by its name."""
+    if settings.backend == "llvm" and DEVICE == "cpu":
+        return TIERS
+    return [TIERS[zlib.crc32(os.environ.get("PYTEST_CURRENT_TEST", "").encode()) % 2]]
+
+
 def compare(function, *inputs, derivatives=1, tolerance=None):
     expected = evaluate(torch, function, inputs, derivatives)
-    for got, want in zip(evaluate(braze, function, inputs, derivatives), expected):
-        assert_same(got, want, tolerance)
+    for tier in _tiers():
+        with in_tier(tier):
+            for got, want in zip(evaluate(braze, function, inputs, derivatives), expected):
+                assert_same(got, want, tolerance)
 
 
 def compare_errors(function, *inputs):
     """Assert that both libraries raise one type of error, at the latest when the result is read."""
     with pytest.raises(Exception) as expected:
         evaluate(torch, function, inputs)
-    with pytest.raises(Exception) as raised:
-        for tensor in leaves(evaluate(braze, function, inputs)):
-            tensor.tolist()
-    assert raised.type.__name__.lstrip("_") == expected.type.__name__.lstrip("_"), raised.value
+    for tier in _tiers():
+        with in_tier(tier), pytest.raises(Exception) as raised:
+            for tensor in leaves(evaluate(braze, function, inputs)):
+                tensor.tolist()
+        assert raised.type.__name__.lstrip("_") == expected.type.__name__.lstrip("_"), raised.value
 
 
 def expression(source, inputs):

@@ -179,7 +179,9 @@ def test_caches_in_memory_are_bounded(monkeypatch):
 
     monkeypatch.setattr(composite, "CALLS_PER_COMPOSITE", 16)
     monkeypatch.setattr(sys.modules["braze.core.tensor.layout"], "CACHED_VIEWS", 16)
-    monkeypatch.setattr(realize, "CACHED_STEPS", 16)
+    monkeypatch.setattr(sys.modules["braze.core.tensor.layout"], "RECENT_TYPES", 16)
+    monkeypatch.setattr(call_by_call, "BOUND_CALLS", 16)
+    monkeypatch.setattr(realize._steps, "budget", 16 << 10)
     realize.forget_plans()
     types, objects = run(range(1000, 1200))
     later_types, later_objects = run(range(1200, 1500))

@@ -43,7 +43,8 @@ REFUSALS = {
     "reads its operands from memory": lambda x: x.exp() @ x,
     "only elementwise work can follow": lambda x: (x @ x).sum(1),
     "scan kernels have loops of their own": lambda x: x.cumsum(0).sum(),
-    "a host step runs in NumPy": lambda x: (x + 1).sort().values * 2,
+    "a host step runs in NumPy": lambda x: braze.linalg.svdvals(x + 1) * 2,
+    "routine": lambda x: (x + 1).sort().values * 2,
     "put together in pieces": lambda x: braze.cat([x.exp(), x.sin()]).sum(1),
     "cut in two": lambda x: x.expand(1024, 16, 16).exp().sum(),
     "do not visit the same elements": lambda x: x.sum(0).expand(16, 16) @ x + x.sum(0)[:, None].sum(0),
@@ -53,7 +54,7 @@ REFUSALS = {
 @pytest.mark.parametrize("reason", REFUSALS)
 def test_says_why_two_calls_did_not_fuse(reason):
     result, before = REFUSALS[reason](random(16, 16)), debug.counters()
-    assert re.search(rf"is not fused with .* of (kernel|host) \d+: .*{reason}", debug.explain(result))
+    assert re.search(rf"is not fused with .* of (kernel|host|routine) \d+: .*{reason}", debug.explain(result))
     assert debug.counters().kernels_launched == before.kernels_launched
 
 
@@ -63,6 +64,7 @@ def test_one_kernel_needs_no_excuse():
     assert debug.explain(x) == "Nothing is pending."
 
 
+@pytest.mark.usefixtures("fused")
 def test_each_kernel_has_its_calls_and_their_lines():
     x, w = random(2, 8, 12, 12), random(8, 8, 3, 3)
     with debug.trace() as trace:
@@ -191,7 +193,8 @@ def test_says_what_changed_when_a_plan_is_rebuilt(change):
     assert re.fullmatch(change, reason), reason
 
 
-def test_a_loop_that_keeps_compiling_warns_once(monkeypatch):
+def test_a_loop_that_keeps_compiling_warns_once(monkeypatch, tier):
+    monkeypatch.setattr(rebuilds, "FORMS_OF_A_CALL", 1)
     monkeypatch.setattr(rebuilds, "BUILDS_BEFORE_WARNING", 4)
     x = random(8)
     with warnings.catch_warnings(record=True) as caught:
@@ -281,6 +284,7 @@ def test_tracing_runs_the_same_plans_to_the_same_results():
     assert checks.checked == middle.kernels_launched - start.kernels_launched
 
 
+@pytest.mark.usefixtures("fused")
 def test_a_late_error_and_other_threads_behave_as_usual_under_a_trace():
     x, results = random(4), []
     with debug.trace() as trace:

@@ -215,6 +215,7 @@ class GrowingCache:
 
 
 @pytest.mark.parametrize("preallocated", [True, False], ids=["preallocated", "cat"])
+@pytest.mark.usefixtures("fused")
 def test_generating_200_tokens_builds_at_most_6_plans(example, preallocated):
     gpt = example("models.gpt")
     braze.manual_seed(0)

@@ -183,7 +183,9 @@ class Model(nn.Module):
         self.spare = nn.ParameterList(braze.ones(2) for _ in range(spare))
 
     def forward(self, tokens, fault):
-        hidden = self.table(tokens * (9 if fault == "index" else 1))
+        # A product keeps the index from being computed, and refused, at the call.
+        scale = braze.full((4, 1), 9 if fault == "index" else 1) @ braze.ones(1, dtype=braze.int64)
+        hidden = self.table(tokens * scale)
         if fault == "allocation":
             tall = hidden.view(-1)[:2].expand(1 << 23, 2)
             hidden = hidden + ((tall @ tall.T) @ tall).mean()
@@ -212,6 +214,7 @@ def trained(optimizer, faults, set_to_none=True, reads=False, spare=0):
     return np.concatenate([x.detach().numpy().ravel() for x in (*model.parameters(), *states)])
 
 
+@pytest.mark.usefixtures("tier")
 @pytest.mark.parametrize("fault", ["index", "allocation"])
 @pytest.mark.parametrize("optimizer", OPTIMIZERS)
 @pytest.mark.parametrize("options", [{}, {"set_to_none": False}, {"reads": True}], ids=str)
@@ -220,7 +223,7 @@ def test_training_goes_on_as_if_a_failed_step_had_not_been(fault, optimizer, opt
     np.testing.assert_allclose(got, trained(optimizer, [None] * 3, **options), rtol=1e-5, atol=1e-7)
 
 
-def test_a_step_that_fails_when_it_is_cut_into_chunks_is_undone(monkeypatch):
+def test_a_step_that_fails_when_it_is_cut_into_chunks_is_undone(monkeypatch, tier):
     monkeypatch.setattr(realize, "PENDING_NODES", 28)
     got = trained("Adam", [None, "index", None], spare=8)
     np.testing.assert_allclose(got, trained("Adam", [None, None], spare=8), rtol=1e-5, atol=1e-7)

@@ -98,7 +98,7 @@ def work_of(function, length):
 @pytest.mark.parametrize(
     ("function", "length"), [(chain, 20_000), (recurrence, 2000), pytest.param(chain, 200_000, marks=long)]
 )
-def test_long_computations_cost_in_proportion(function, length):
+def test_long_computations_cost_in_proportion(function, length, tier):
     np.testing.assert_allclose(function(braze, length), function(torch, length), rtol=1e-9, atol=1e-12)
     function(braze, length // 10)  # So that both have their plans.
     assert (work_of(function, length) <= 12 * work_of(function, length // 10)).all()

@@ -144,15 +144,12 @@ def test_the_list_of_host_steps_is_fixed():
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.Call) and ast.unparse(node.func) in ("ir.host", "per_matrix", "batched"):
                 names |= {node.args[0].value} if isinstance(node.args[0], ast.Constant) else set()
-    factorizations = "cholesky eigh geqrf ldl_factor ldl_solve lu_factor lu_pivots qr solve_triangular svd"
-    assert names == {"sort", "topk", *factorizations.split()}
+    factorizations = "cholesky eigh geqrf ldl_factor ldl_solve lu_factor qr solve_triangular svd"
+    assert names == set(factorizations.split())
 
 
-def test_only_ordering_and_data_dependent_shapes_use_the_host():
-    allowed = "sort topk kthvalue median mode quantile unique nonzero argwhere masked_select isin"
+def test_no_rows_use_the_host():
     for source in table.DIFFERENTIABLE + table.VALUES_ONLY + [f"x.{name}()" for name in table.UNARY]:
-        if any(word in source for word in [*allowed.split(), "(mask,)", "[mask", "t.where(mask)"]):
-            continue
         function, *inputs = expression(source, INPUTS)
         tensors = [x.on(braze) for x in inputs]
         before = counters.host_calls

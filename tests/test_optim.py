@@ -100,6 +100,7 @@ def test_lbfgs_on_the_rosenbrock_function(lib, line_search):
     yield [optimizer.state[x][count] for count in ("n_iter", "func_evals")]
 
 
+@pytest.mark.usefixtures("fused")
 def test_lbfgs_builds_no_plans_as_its_history_grows():
     x, weights = leaf(braze, 30), braze.arange(1.0, 31) ** 2
     optimizer, built = braze.optim.LBFGS([x]), []

@@ -16,8 +16,9 @@ CALLS = """
     t.nn.functional.dropout(many); t.distributions.Gamma(many, 1.0, validate_args=False).sample()
     t.tensor(array); t.from_numpy(array); t.as_tensor(array); t.tensor([array]); t.Tensor(array)
     t.utils.data.default_collate([array]); t.utils.data.default_collate([many]); t.zeros(n).share_memory_()
-    (many + t.arange(n)).numpy(); t.unique(many); t.nonzero(many); t.bincount(t.tensor([n])).numpy()
-    t.masked_select(many, many > 0); t.repeat_interleave(t.tensor([n])).numpy(); t.sort(many)[1].numpy()
+    (many + t.arange(n)).numpy(); t.unique(many)
+    t.nonzero(many).numpy(); t.bincount(t.tensor([n])).numpy()
+    t.masked_select(many, many > 0).numpy(); t.repeat_interleave(t.tensor([n])).numpy(); t.sort(many)[1].numpy()
     t.linalg.inv(many[: 2**30].view(2**15, 2**15)).numpy(); t.histc(t.ones(2), n).numpy()
     t.linalg.svd(t.ones(2**15, 1)).U.numpy(); t.tril_indices(2**15, 2**15).numpy()
     t.ones(2)[many.long()].numpy(); t.zeros(n // 8).share_memory_()
@@ -50,8 +51,8 @@ def test_every_way_to_make_a_tensor():
 
 
 def test_the_workspace_of_a_host_step(monkeypatch):
-    keys = braze.rand(5)
-    with monkeypatch.context() as patch, pytest.raises(braze.OutOfMemoryError, match="sort: cannot allocate"):
-        patch.setattr(np, "argsort", lambda *arguments, **options: np.empty(1 << 60, np.uint8))
-        keys.sort().indices.tolist()
-    assert keys.sort().values.tolist() == sorted(keys.tolist())
+    matrix = braze.eye(3) * 2
+    with monkeypatch.context() as patch, pytest.raises(braze.OutOfMemoryError, match="cannot allocate"):
+        patch.setattr(np.linalg, "svd", lambda *arguments, **options: np.empty(1 << 60, np.uint8))
+        braze.linalg.svdvals(matrix).tolist()
+    assert braze.linalg.svdvals(matrix).tolist() == [2, 2, 2]

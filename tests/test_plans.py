@@ -50,6 +50,7 @@ def test_fuses_into_one_kernel(name):
     assert change.launched == 1
 
 
+@pytest.mark.usefixtures("fused")
 def test_adam_is_at_most_one_kernel_per_parameter():
     parameters = [x.requires_grad_() for x in stored((30, 20), (30,), (5, 30), (5,))]
     optimizer = braze.optim.Adam(parameters)
@@ -95,6 +96,7 @@ def test_a_training_loop_stops_compiling(reads, update):
 
 @pytest.mark.parametrize("first_length", [0, 1, 5])
 @pytest.mark.parametrize("reads_early", [False, True])
+@pytest.mark.usefixtures("fused")
 def test_a_growing_sequence_shares_plans(first_length, reads_early):
     def losses(lib):
         random = np.random.default_rng(0)
@@ -141,6 +143,7 @@ def test_reading_the_loss_early_repeats_no_matmul():
     assert (products(reads=False), products(reads=True)) == (5, 3)
 
 
+@pytest.mark.usefixtures("fused")
 def test_updates_happen_in_place():
     (cache,), weight = stored((1000, 64)), braze.nn.Parameter(braze.randn(50, 50))
     optimizer, addresses = braze.optim.Adam([weight]), []

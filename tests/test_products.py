@@ -172,6 +172,7 @@ def test_a_recurrence_has_one_product_for_its_weight_gradient():
     assert kernels(*leaves(evaluate(braze, recurrence, inputs, 1))).count("dot(") == 8 + 8 + 1
 
 
+@pytest.mark.usefixtures("fused")
 def test_attention_by_hand_stores_no_weights_when_its_result_is_read_first():
     inputs = [uniform(2, 2, 300, 16, seed=seed) for seed in range(3)]
     found = []

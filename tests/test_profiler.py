@@ -33,6 +33,7 @@ def test_schedule_is_pytorchs():
         assert [own(step).name for step in range(25)] == [theirs(step).name for step in range(25)], options
 
 
+@pytest.mark.usefixtures("fused")
 def test_pending_work_is_counted_where_it_was_recorded(x):
     earlier = x.cumsum(0)
     options = {"record_shapes": True, "with_flops": True, "with_stack": True, "profile_memory": True}
@@ -58,6 +59,7 @@ def test_pending_work_is_counted_where_it_was_recorded(x):
     assert "Input Shapes" in profile.key_averages(group_by_input_shape=True).table()
 
 
+@pytest.mark.usefixtures("fused")
 def test_chrome_trace_separates_recording_compiling_and_running(x, tmp_path):
     with profiler.profile() as profile:
         for _ in range(3):
@@ -109,6 +111,7 @@ def test_a_label_costs_no_fusion_without_a_profiler(x):
     assert braze.debug.explain(double(x).exp()) == "kernel 0, map: mul + exp"
 
 
+@pytest.mark.usefixtures("fused")
 def test_misuse_is_named(x):
     with pytest.raises(NotImplementedError, match="with_modules"):
         profiler.profile(with_modules=True)

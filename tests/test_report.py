@@ -138,6 +138,7 @@ def test_a_report_leaves_its_tensors_pending_and_their_inputs_whole(tmp_path):
     assert "Nothing was pending" in debug.report(x, path=tmp_path / "out.html").read_text()
 
 
+@pytest.mark.usefixtures("fused")
 def test_a_report_on_work_that_fails_says_so(tmp_path):
     picked = braze.ones(4)[braze.arange(6)]
     assert "index 5 is out of bounds" in debug.report(picked, path=tmp_path / "out.html").read_text()

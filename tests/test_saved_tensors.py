@@ -184,6 +184,7 @@ def test_grad_reaches_through_a_reentrant_checkpoint():
 
 @pytest.mark.parametrize("reentrant", [True, False])
 @pytest.mark.parametrize("accumulates", [False, True])
+@pytest.mark.usefixtures("fused")
 def test_checkpointed_blocks_take_turns_in_memory(reentrant, accumulates, monkeypatch):
     arenas, offsets = [], MemoryPlan.offsets
     monkeypatch.setattr(MemoryPlan, "offsets", lambda *given: arenas.append(offsets(*given)) or arenas[-1])

@@ -48,6 +48,7 @@ def written(lib, write, array):
     return names["x"]
 
 
+@pytest.mark.usefixtures("tier")
 @pytest.mark.parametrize("write", WRITES)
 @on_both
 def test_indexed_writes_reach_the_array(lib, write):
@@ -56,6 +57,7 @@ def test_indexed_writes_reach_the_array(lib, write):
 
 
 @pytest.mark.parametrize("write", WRITES)
+@pytest.mark.usefixtures("fused")
 def test_indexed_writes_leave_the_rest_to_others(write, monkeypatch):
     """Someone else writes an element that the call does not name, after each computation."""
     array, run_job, others = np.zeros((6, 5), np.float32), realize.run_job, []
@@ -123,6 +125,7 @@ def test_kept_parts_let_go_of_their_parents(monkeypatch):
 
 
 @pytest.mark.parametrize("moment", ["select", "run_job"])
+@pytest.mark.usefixtures("fused")
 def test_a_signal_handler_may_read_tensors_in_the_middle_of_a_realize(moment, monkeypatch):
     weight, seen, original = braze.zeros(3, 11 + len(moment)).realize(), [], getattr(realize, moment)
 

@@ -86,7 +86,7 @@ def benchmark(function: Callable[..., Any], *arguments: Any, seconds: float = 0.
         times.append(timed())
     built = counters.plans_built - built
     traced_calls = min(TRACED_CALLS, len(times))
-    with Trace() as trace:
+    with Trace(samples=False) as trace:
         for _ in range(traced_calls):
             timed()
     return Benchmark(first, times, built, trace.kernels, traced_calls)

@@ -18,11 +18,12 @@ from braze.ir.kernel import Kernel
 from braze.runtime.tracing.observers import Place
 
 if TYPE_CHECKING:
-    from braze.debug.traces import Realizes
+    from braze.debug.traces import LoneCalls, Realizes, Trace
 
 # Beyond this many, the plans that took least time are left out.
 MOST_PLANS = 24
 MOST_BUILDS = 8
+MOST_LONE_CALLS = 40
 CONTEXT = 2
 GUESSED = (
     "A line marked ~ is only the first line that made such a call. "
@@ -56,7 +57,7 @@ def write_page(
     path: Path,
     title: str,
     plans: Sequence[PlanTimings],
-    realizes: Sequence[Realizes],
+    trace: Trace | None,
     notice: str | None = None,
 ) -> Path:
     style, script = (
@@ -71,7 +72,7 @@ def write_page(
         _tag("title", title),
         _tag("style", _Markup(style)),
     )
-    body = _tag("body", _Page(plans).body(title, realizes, notice), _tag("script", _Markup(script)))
+    body = _tag("body", _Page(plans).body(title, trace, notice), _tag("script", _Markup(script)))
     # A file's name may hold bytes that are no text.
     path.write_text("<!doctype html>\n" + _tag("html", head, body, lang="en"), "utf-8", "replace")
     return path
@@ -84,15 +85,15 @@ class _Page:
         # Each distinct source, with its number and its assembly. A model's layers share most of theirs.
         self.codes: dict[str, tuple[int, str]] = {}
 
-    def body(self, title: str, realizes: Sequence[Realizes], notice: str | None) -> Iterator[str]:
+    def body(self, title: str, trace: Trace | None, notice: str | None) -> Iterator[str]:
         kernels = [kernel for plan in self.plans for kernel in plan.kernels]
         seconds = duration(sum(plan.seconds for plan in self.plans))
         runs = counted(sum(plan.runs for plan in self.plans), "run")
         summary = (
             f"{counted(len(self.plans), 'plan')}, {counted(len(kernels), 'kernel')}, {runs} in {seconds}"
         )
-        if builds := [build.ended - build.began for own in realizes for _, build in own.builds]:
-            summary += f", {duration(sum(builds))} compiling"
+        if trace is not None and trace.seconds:
+            summary += f". In all {trace.account()}"
         options = [_tag("option", self._title(number), value=f"plan{number}") for number in self.shown]
         chooser = _tag("select", options, aria_label="Plan") if len(options) > 1 else None
         yield _tag("header", _tag("h1", title), _tag("span", summary), chooser)
@@ -104,10 +105,14 @@ class _Page:
         ]
         yield from (_tag("p", text, class_="notice") for text in notices if text)
         yield from [self._plan(number) for number in self.shown]
-        if realizes:
+        if trace is not None and trace.realizes:
             yield _tag("h2", "What forced each realize")
-            header = ["line", "times", "running", "because", "plans"]
-            yield _table(header, map(self._realizes, realizes), class_="realizes")
+            header = ["line", "times", "running", "because", "tier", "plans"]
+            yield _table(header, map(self._realizes, trace.realizes.values()), class_="realizes")
+        if trace is not None and trace.lone_calls:
+            yield _tag("h2", "The calls that took longest on their own")
+            longest = sorted(trace.lone_calls.values(), key=lambda own: -own.seconds)[:MOST_LONE_CALLS]
+            yield _table(["line", "times", "running", "call"], map(_lone_calls, longest), class_="realizes")
         for source, (number, assembly) in self.codes.items():
             yield _tag("template", source, id=f"source{number}")
             yield _tag("template", assembly, id=f"assembly{number}")
@@ -115,11 +120,11 @@ class _Page:
     def _title(self, number: int) -> str:
         plan = self.plans[number]
         figures = [counted(len(plan.kernels), "kernel"), counted(plan.runs, "run"), duration(plan.seconds)]
-        return f"plan {number}: {', '.join(figures)}"
+        return f"plan {number}{', of one call' * (plan.tier == 'calls')}: {', '.join(figures)}"
 
     def _realizes(self, own: Realizes) -> str:
-        def link(number: int) -> str:
-            text = f"plan {number}"
+        def link(number: int | None) -> str:
+            text = "a plan" if number is None else f"plan {number}"
             return _tag("a", text, href=f"#plan{number}") if number in self.shown else text
 
         plans = [
@@ -129,12 +134,14 @@ class _Page:
         if len(own.builds) > MOST_BUILDS:
             plans.append(_tag("div", f"and {len(own.builds) - MOST_BUILDS} more were built"))
         built = {number for number, _ in own.builds}
-        plans += [_tag("div", link(number)) for number in own.plans if number not in built]
+        others = [number for number in own.plans if number not in built and number in self.shown]
+        plans += [_tag("div", link(number)) for number in others]
         cells = [
             _source_line(Place(own.site, False)),
             str(own.count),
             duration(own.seconds),
             own.cause,
+            [_tag("div", line) for line in own.tier_lines()],
             plans,
         ]
         return _tag("tr", (_tag("td", cell) for cell in cells))
@@ -172,6 +179,11 @@ class _Page:
             views.values(),
             hidden="",
         )
+
+
+def _lone_calls(own: LoneCalls) -> str:
+    cells = [_source_line(own.place), str(own.count), duration(own.seconds), own.name]
+    return _tag("tr", (_tag("td", cell) for cell in cells))
 
 
 def _source_line(place: Place) -> str:

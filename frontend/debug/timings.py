@@ -85,18 +85,13 @@ def call_names(bound: Bound, calls: Iterable[int]) -> str:
     return " + ".join(dict.fromkeys(bound.program.signatures[call].name for call in sorted(calls))) or "copy"
 
 
-def busy_seconds(run: Run) -> float:
-    """Where steps were timed, the tracer's own work between them does not count."""
-    return sum(ended - began for began, ended in run.spans or [(run.began, run.ended)])
-
-
 class PlanTimings:
     """What the runs of one plan have shown."""
 
     def __init__(self, run: Run) -> None:
         self.bound = bound = run.bound
         self.compilation = bound.compilation
-        self.places = run.places
+        self.places, self.tier = run.places, run.tier
         self.runs, self.seconds = 0, 0.0
         self.kernels = [
             KernelTiming(
@@ -124,7 +119,7 @@ class PlanTimings:
     def add(self, run: Run) -> None:
         self._note_places(run.places)
         self.runs += 1
-        self.seconds += busy_seconds(run)
+        self.seconds += run.busy_seconds
         for kernel, (began, ended), (flops, size) in zip(self.kernels, run.spans, run.bound.costs):
             kernel.runs += 1
             kernel.seconds += ended - began

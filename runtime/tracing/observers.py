@@ -37,10 +37,12 @@ class Place(NamedTuple):
 
 def places_of(calls: Sequence[Node]) -> tuple[Place | None, ...]:
     """Return each pending node's place: the one noted while tracing, or else the best guess."""
-    return tuple([None if x.signature.stored else getattr(x, "place", None) or _guess(x) for x in calls])
+    return tuple(
+        [None if x.signature.stored else getattr(x, "place", None) or place_guessed(x) for x in calls]
+    )
 
 
-def _guess(node: Node) -> Place:
+def place_guessed(node: Node) -> Place:
     name = node.signature.name
     return Place(
         node.signature.first_site, name.endswith("_backward") or name in ("seed", "accumulate"), False
@@ -61,17 +63,28 @@ class Run:
     tier: str = "fused"
     thread: int = field(default_factory=threading.get_native_id)
 
+    @property
+    def busy_seconds(self) -> float:
+        """Where steps were timed, the tracer's own work between them does not count."""
+        return sum(ended - began for began, ended in self.spans or [(self.began, self.ended)])
+
+
+class Overhead:
+    """The time that observing has taken, since the process began."""
+
+    seconds = 0.0
+
 
 class Observer:
     """Its methods are called within the realize, on the thread that asked for it."""
 
     steps = True  # Whether it wants plans run a step at a time. Only then is it told of runs.
 
-    def watches(self, call: Signature) -> bool:
+    def watches(self, call: Node) -> bool:
         """Say whether to see a call that runs on its own as a job. If none wants to, it is only timed."""
         return True
 
-    def timed(self, call: Signature, seconds: float, builds: Sequence[rebuilds.Build]) -> None:
+    def timed(self, name: str, place: Place, seconds: float, builds: Sequence[rebuilds.Build]) -> None:
         """A call has run on its own, unwatched."""
 
     def starting(self, job: realize.Job, calls: Sequence[Node], numbers: Sequence[Any]) -> None:
@@ -130,20 +143,25 @@ plans.bindings.append(_call_jobs)
 def _runner_for(node: Node) -> Callable[[Node], None]:
     """Return what runs one call as a job that observers see, or else merely times it for them."""
     signature = node.signature
-    if not any(observer.watches(signature) for observer in _observers):
-        return functools.partial(_run_timed, call_by_call.runner_for(node))
+    for observer in _observers:
+        if observer.watches(node):
+            break
+    else:
+        return _run_timed
     job = _call_jobs.get(signature) or remember(_call_jobs, signature, call_by_call.CallJob(node))
     runner = functools.partial(job.run, run_job=_run_job)
     return functools.partial(call_by_call.with_own_base, runner) if job.overwrites else runner
 
 
-def _run_timed(runner: Callable[[Node], None], node: Node) -> None:
-    signature, began = node.signature, time.perf_counter()
+def _run_timed(node: Node) -> None:
+    name, place = node.signature.name, getattr(node, "place", None) or place_guessed(node)
+    runner, began = call_by_call.runner_for(node), time.perf_counter()
     runner(node)
-    seconds = time.perf_counter() - began
+    ended = time.perf_counter()
     for observer in _observers:
-        observer.timed(signature, seconds, _builds)
+        observer.timed(name, place, ended - began, _builds)
     _builds.clear()
+    Overhead.seconds += time.perf_counter() - ended
 
 
 def _run_job(job: Any, nodes: Sequence[Node], inputs: list[Buffer], numbers: Sequence[Any]) -> None:
@@ -170,3 +188,5 @@ def _run_job(job: Any, nodes: Sequence[Node], inputs: list[Buffer], numbers: Seq
         run.ended = time.perf_counter()
     for observer in observers:
         observer.finished(run)
+    if run is not None:
+        Overhead.seconds += time.perf_counter() - entered - run.busy_seconds

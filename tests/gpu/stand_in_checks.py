@@ -40,6 +40,7 @@ def calls_of_a_late_step():
     return driver.calls - calls, len(driver.launched) - launched
 
 
+@pytest.mark.usefixtures("fused")
 def test_a_repeated_step_replays_a_graph_and_allocates_nothing():
     calls, kernels = calls_of_a_late_step()
     assert calls["cuGraphLaunch"] >= 1 and calls["cuLaunchKernel"] < kernels / 3
@@ -52,6 +53,7 @@ def chain(x, scale):
     return (x - x.sum(0)).amax(1).cumsum(0) * scale
 
 
+@pytest.mark.usefixtures("fused")
 def test_a_replay_updates_only_the_kernels_whose_arguments_moved():
     x = braze.arange(12.0).view(3, 4)
     moved, updates = x.cuda(), []
@@ -63,6 +65,7 @@ def test_a_replay_updates_only_the_kernels_whose_arguments_moved():
     assert updates == [(0, 0), (0, 0), (1, 0), (1, 1), (1, 0), (1, 1)]
 
 
+@pytest.mark.usefixtures("fused")
 def test_a_graph_whose_update_failed_is_not_replayed_stale():
     x = braze.arange(12.0).view(3, 4)
     moved = x.cuda()
@@ -185,6 +188,7 @@ def test_a_dlpack_producer_is_told_the_stream_and_outlives_the_kernels():
     assert not driver.queues[0] and result.tolist() == [2] * 8
 
 
+@pytest.mark.usefixtures("fused")
 def test_a_matmul_is_tuned_once_for_its_shape_class(monkeypatch):
     def run(rows):
         """Return how many tilings were timed, and the programs of the one that ran."""

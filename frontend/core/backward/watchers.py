@@ -5,18 +5,22 @@ The notes are taken by constructors that the classes have only while someone obs
 
 from __future__ import annotations
 
+import sys
 import threading
 from collections.abc import Sequence
+from time import perf_counter
+from types import CodeType
 from typing import Any, Self
 from weakref import ref
 
 from braze.core.backward import engine
 from braze.core.tensor.tape import Entry
 from braze.runtime import realize
-from braze.runtime.callers import own_frames, user_line
+from braze.runtime.bounded import remember
+from braze.runtime.callers import is_own, line_at
 from braze.runtime.lazy import Node, this_thread
 from braze.runtime.tracing import observers
-from braze.runtime.tracing.observers import Observer, Place
+from braze.runtime.tracing.observers import Observer, Overhead, Place
 
 
 class _Differentiating(threading.local):
@@ -34,19 +38,30 @@ def place_of(entry: Entry) -> Place:
     return Place(entry.rule.call.first_site if hasattr(entry.rule, "call") else "", True, exact=False)
 
 
+_places: dict[tuple[str, CodeType, int, bool], Place] = {}
+
+
 def _place() -> Place:
-    entry = _current.entry
-    if any(frame.f_code is _BACKWARD for frame in own_frames()):
-        return Place(user_line(), True) if entry is None else place_of(entry)
-    return Place(user_line(), entry is not None)
+    entry, frame, in_backward = _current.entry, sys._getframe(1), False
+    while is_own(frame) and frame.f_back is not None:
+        in_backward, frame = in_backward or frame.f_code is _BACKWARD, frame.f_back
+    if in_backward and entry is not None:
+        return place_of(entry)
+    # Code objects from different files may be equal.
+    key = (frame.f_code.co_filename, frame.f_code, frame.f_lasti, in_backward or entry is not None)
+    return _places.get(key) or remember(_places, key, Place(line_at(key[1], key[2]), key[3]))
 
 
 def _note_node(node: Node) -> None:
+    began = perf_counter()
     node.place = _place()
+    Overhead.seconds += perf_counter() - began
 
 
 def _note_entry(entry: Entry) -> None:
+    began = perf_counter()
     entry.site = _place().site
+    Overhead.seconds += perf_counter() - began
 
 
 class Watcher(Observer):

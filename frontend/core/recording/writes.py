@@ -230,7 +230,8 @@ def in_place(function: Callable[..., Tensor], name: str, partial: bool = False) 
             check_result(self, result, name)
         elif self._edge is self._base is result._edge is None and not result._layout.steps:
             # What `assign` comes to for a whole tensor with no history.
-            if (old := cell.node) is not None and (node := result._cell.node) is not None:
+            old, node = cell.node, result._cell.node
+            if old is not None and node is not None:
                 node.previous, cell.node = ref(old), node
                 self._counter.version += 1
                 return self
