@@ -13,6 +13,7 @@ from braze.runtime.bounded import remember
 from braze.runtime.executors import executor_for
 from braze.runtime.lazy import Node, Signature, stored_node
 from braze.runtime.liveness import SOLE_OPERAND_COUNT, Key, operands_by_position
+from braze.runtime.memory import OutOfMemoryError
 from braze.runtime.selection import REUSED_BYTES, dependency_order
 
 BOUND_CALLS = 8192
@@ -48,8 +49,14 @@ class CallJob:
     def run(self, node: Node, run_job: Callable[..., None] = completion.run) -> None:
         nodes = [*node.operands, node]
         if node.signature.picks:
-            nodes += [x() or _stand_in(pick, node) for x, pick in zip(node.picks, node.signature.picks)]
+            picks = zip(node.picks, node.signature.picks)
+            nodes += [_waiting(reference()) or _stand_in(pick, node) for reference, pick in picks]
         run_job(self, nodes, [operand.buffer for operand in node.operands], node.numbers)
+
+
+def _waiting(pick: Node | None) -> Node | None:
+    """Return a result's node, unless it is gone, or has been given a value or an error since."""
+    return pick if pick is not None and pick.signature.position is not None else None
 
 
 def _stand_in(pick: Signature, parent: Node) -> Node:
@@ -111,12 +118,19 @@ def run(order: list[Node]) -> bool:
     except StepFailed as failure:
         failures.blame(node, failure.error)
         return False
+    except (OutOfMemoryError, MemoryError) as error:
+        awaited = any(node in other.operands for other in order)
+        outcome = failures.out_of_memory([node], [] if awaited else [node], error)
+        if not isinstance(outcome, StepFailed):
+            raise outcome from None
+        failures.blame(node, outcome.error)
+        return False
     return True
 
 
 def _is_due(node: Node) -> bool:
     if node.signature.picks:
-        return any([(pick := reference()) is not None and pick.operands for reference in node.picks])
+        return not node.signature.stored and any([_waiting(reference()) for reference in node.picks])
     return not node.signature.stored and node.signature.position is None
 
 

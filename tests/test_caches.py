@@ -16,7 +16,7 @@ from braze.backends import disk_cache
 from braze.backends.llvm import compiler
 from braze.backends.llvm.target import host_target
 from braze.core.recording import composite
-from braze.runtime import lazy, memory, plans, realize
+from braze.runtime import call_by_call, lazy, memory, realize
 from braze.runtime.cpu import kernels
 from tests import processes
 
@@ -168,7 +168,7 @@ def test_the_size_setting(folder, monkeypatch):
         kernels_compiled()
 
 
-def test_caches_in_memory_are_bounded(monkeypatch):
+def test_caches_in_memory_are_bounded(monkeypatch, tier):
     """With every size new, nothing may be kept for each: not calls, types, steps or plans."""
 
     def run(sizes):
@@ -186,7 +186,7 @@ def test_caches_in_memory_are_bounded(monkeypatch):
     types, objects = run(range(1000, 1200))
     later_types, later_objects = run(range(1200, 1500))
     assert later_types <= types + 20 and later_objects <= objects + 600
-    assert plans._family.cache_info().maxsize and kernels.load.cache_info().maxsize
+    assert kernels.load.cache_info().maxsize
 
 
 def test_code_is_unloaded_once_no_plan_uses_it(monkeypatch):

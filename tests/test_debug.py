@@ -195,6 +195,7 @@ def test_says_what_changed_when_a_plan_is_rebuilt(change):
 
 def test_a_loop_that_keeps_compiling_warns_once(monkeypatch, tier):
     monkeypatch.setattr(rebuilds, "FORMS_OF_A_CALL", 1)
+    monkeypatch.setattr(rebuilds, "_warned", set())
     monkeypatch.setattr(rebuilds, "BUILDS_BEFORE_WARNING", 4)
     x = random(8)
     with warnings.catch_warnings(record=True) as caught:

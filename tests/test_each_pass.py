@@ -208,3 +208,17 @@ def test_the_driver_names_the_pass_that_broke_the_ir(name, damage, complaint, mo
     monkeypatch.setitem(pipeline.PASSES, name, lambda *given: damage(sound(*given)))
     with pytest.raises(CompilerError, match=f"after the {name} pass.*{complaint}"):
         debug.dump(x.exp() @ x, stage="kernels")
+
+
+def test_expand_routines():
+    (x,), lstm = stored((3, 2, 4)), braze.nn.LSTM(4, 5)
+    with braze.no_grad():
+        program = realize.program_for([dense_node(lstm(x)[0].argsort())])
+
+    def after(has_routines):
+        options = pipeline.Options(device=dataclasses.replace(HARDWARE, has_routines=has_routines))
+        return ops(pipeline.run(plans.recorded_graph(program), options, stop="lower"))
+
+    assert {"loop", "order"} <= set(after(True)) and "host" not in after(True)
+    assert not {"loop", "order"} & set(after(False)) and after(False).count("host") == 1
+    assert after(False).count("tanh") == 2 * 3

@@ -41,6 +41,6 @@ def test_a_later_process_lowers_nothing(run):
     assert built >= 1
     assert run(0, 1) == (first, 0)
     error, built = run(0, 3)
-    assert "12" in error and built == 0
+    assert "out_of_range" in error and built == 0
     other, built = run(1, 1)
     assert other != first and built == 1

@@ -95,7 +95,13 @@ class ElementwiseOptimizer(Optimizer):
             else:
                 node, count = cell.node, step_counts.add(step, 1)
                 before, after = node if type(cell.node) is step_counts.Count else self, cell.node
-            yield parameter, state, count
+            version = parameter._counter.version
+            try:
+                yield parameter, state, count
+            except GeneratorExit:  # Recording the update has raised an earlier call's error.
+                if parameter._counter.version == version:
+                    step_counts.add(step, -1)
+                raise
 
 
 def _failed(value: Any) -> bool:

@@ -59,7 +59,8 @@ def _preparer(graph: Graph) -> tuple[str, Launch]:
     """Return a name for what `graph` computes from a weight, and its launch. Like layers share both."""
     name = graph_text(graph)
     if name not in _preparers:
-        remember(_preparers, name, CpuPlan(_compile(graph.copy(), ())).bind({}), LOADED_PREPARERS)
+        plan = CpuExecutor().kept_plan(name, lambda: CpuPlan(_compile(graph.copy(), ())), {})
+        remember(_preparers, name, plan.bind({}), LOADED_PREPARERS)
     return name, _preparers[name]
 
 

@@ -164,7 +164,7 @@ class _Bound:
         operands: Any = node.operands
         picks, words, buffers = [*map(call, node.picks)], [0, self.base], []
         for pick in picks:
-            if pick is not None and pick.operands:
+            if pick is not None and pick.signature.position is not None:
                 break
         else:
             return
@@ -179,7 +179,7 @@ class _Bound:
             raise self._failure(step, frame)
         counters.kernels_launched += self.kernels
         for pick, buffer, result in zip(picks, buffers, self.results):
-            if pick is not None and pick.operands:
+            if pick is not None and pick.signature.position is not None:
                 pick.buffer, pick.signature, pick.operands = buffer, result.stored, ()
 
     def run_over(self, node: Node) -> None:

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import itertools
 import multiprocessing
 import sys
 import traceback
@@ -19,10 +20,11 @@ from braze.runtime.cpu import pool
 from tests.fuzz import scripts, state
 from tests.fuzz.memory_plans import checked_offsets
 from tests.fuzz.rounding import Judge
+from tests.tiers import TIERS
 
 
 @contextlib.contextmanager
-def configured(backend, script):
+def configured(backend, script, tier):
     """Switch settings with no plan left from before, so that a failure depends on its script alone."""
 
     def forget():
@@ -32,6 +34,8 @@ def configured(backend, script):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(pipeline, "verifying", True)
         patch.setattr(settings, "backend", backend)
+        patch.setattr(settings, "tier", tier)
+        patch.setenv("BRAZE_CACHE_MEGABYTES", "0")  # A kept plan would hide a fault that a test has planted.
         patch.setattr(settings, "guarded_side", script.guarded_side)
         patch.setattr(threads, "_count", script.threads)
         patch.setattr(MemoryPlan, "offsets", checked_offsets)
@@ -61,15 +65,15 @@ def judges_for(script):
 def fault(script, backends, judges=None):
     """Return the first backend that gets the script wrong, and how; or None."""
     judges = judges or judges_for(script)
-    for backend in backends:
-        with configured(backend, script):
+    for backend, tier in itertools.product(backends, TIERS):
+        with configured(backend, script, tier):
             for sizes, judge in judges:
                 try:
                     readings = scripts.run(braze, script, sizes)
                 except Exception:
-                    return backend, f"at sizes {sizes}, {traceback.format_exc(limit=-4)}"
+                    return backend, f"in the {tier} tier at sizes {sizes}, {traceback.format_exc(limit=-4)}"
                 if complaint := judge.complaint(readings):
-                    return backend, f"at sizes {sizes}, {complaint}"
+                    return backend, f"in the {tier} tier at sizes {sizes}, {complaint}"
     return None
 
 
