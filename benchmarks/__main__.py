@@ -89,6 +89,9 @@ def start_workers(libraries: Sequence[str], device: str, stack: ExitStack) -> li
 def run_group(
     group: Group, workloads: Sequence[Workload], workers: Sequence[Worker], ceilings: Ceilings, seconds: float
 ) -> Summary:
+    workers = [
+        worker for worker in workers if not group.against_eager or worker.library in ("braze", "eager")
+    ]
     libraries = [worker.library for worker in workers]
     print(f"\n{table.heading_line(group.name, libraries)}", flush=True)
     summaries = []

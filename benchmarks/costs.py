@@ -1,4 +1,4 @@
-"""Start-up time and peak memory. Every figure comes from a fresh process."""
+"""Whole programs, start-up time and peak memory. Every figure comes from a fresh process."""
 
 import subprocess
 import sys
@@ -9,11 +9,13 @@ from functools import partial
 from statistics import median
 from tempfile import TemporaryDirectory
 
+from benchmarks import whole_programs
 from benchmarks.runner import Runner
 from benchmarks.worker import Worker, WorkerError
 from benchmarks.workload import Workload
 from benchmarks.workloads import probes, training
 
+CACHE_STATES = ("empty cache", "warm cache")
 IMPORT_ROUNDS = 3
 TIMED_IMPORT = "import time; start = time.perf_counter(); import {}; print(time.perf_counter() - start)"
 # Inductor keeps its precompiled headers under TMPDIR, whatever its own variable says.
@@ -77,13 +79,24 @@ def peak_bytes(workloads: Sequence[Workload], library: str, device: str) -> list
 def costs(device: str) -> list[Cost]:
     lengths = probes.ATTENTION_LENGTHS
     return [
+        *(
+            Cost(
+                "irregular",
+                path.stem,
+                "eager",
+                "seconds",
+                CACHE_STATES,
+                partial(whole_programs.seconds, path),
+            )
+            for path in (whole_programs.PROGRAMS if device == "cpu" else ())
+        ),
         Cost("start-up", "import", "eager", "seconds", ("",), import_seconds, target=3),
         Cost(
             "start-up",
             f"first step of {training.GPT_STEP.name}",
             "compile",
             "seconds",
-            ("empty cache", "warm cache"),
+            CACHE_STATES,
             partial(first_step_seconds, training.GPT_STEP),
             target=10,
         ),

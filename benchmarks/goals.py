@@ -3,12 +3,15 @@
 from collections.abc import Iterator, Sequence
 from statistics import geometric_mean
 
+from benchmarks.costs import CACHE_STATES
 from benchmarks.summary import Summary
 
 # Over the fastest peer, jax.jit included.
 SLOWEST_WORKLOAD = 0.95
 LARGE_MATMUL_FLOPS = 2 * 1024**3
 LARGE_MATMUL_SHARE = 0.85
+# Whole programs over eager: the geometric mean and the slowest, for each state of the disk cache.
+PROGRAMS = dict(zip(CACHE_STATES, ((0.7, 0.3), (1.0, 0.6))))
 # On a GPU.
 STREAMED_BYTES = 256 << 20
 BANDWIDTH_SHARE = 0.85
@@ -18,7 +21,7 @@ TRAINING_OVER_EAGER = 1.5
 def goals(groups: Sequence[Summary], costs: Sequence[Summary], device: str) -> list[Summary]:
     """A goal whose figure is missing, after a failure or for want of a peer, is neither met nor missed."""
     speed = _gpu_goals(groups) if device == "cuda" else _speed_goals(groups)
-    return [*speed, *(goal for cost in costs for goal in _cost_goals(cost))]
+    return [*speed, *(goal for cost in costs for goal in _cost_goals(cost)), *_program_goals(costs)]
 
 
 def _goal(
@@ -39,10 +42,13 @@ def _speed_goals(groups: Sequence[Summary]) -> Iterator[Summary]:
         ran = len(group["workloads"])
         part = f" of {ran} out of {group['size']}" if ran < group["size"] else ""
         yield _goal(f"{group['name']}, geometric mean{part}", group["speedup_over_pytorch"], group["target"])
+        if group["floor"] is not None:
+            name = f"{group['name']}, slowest"
+            yield from _lowest(name, group["workloads"], "speedup_over_pytorch", group["floor"], "x")
         if group["name"] == "matmul":
             large = [workload for workload in group["workloads"] if workload["flops"] >= LARGE_MATMUL_FLOPS]
             yield from _lowest("lowest share of peak", large, "ceiling_share", LARGE_MATMUL_SHARE, "%")
-    workloads = [workload for group in groups for workload in group["workloads"]]
+    workloads = [workload for group in groups if group["floor"] is None for workload in group["workloads"]]
     yield from _lowest("slowest", workloads, "speedup_over_fastest", SLOWEST_WORKLOAD, "x")
 
 
@@ -71,3 +77,13 @@ def _cost_goals(cost: Summary) -> Iterator[Summary]:
         first, *_, last = (case["values"].get("braze") for case in cost["cases"])
         growth = last / first if first else None
         yield _goal(f"{cost['group']} growth: {cost['name']}", growth, cost["growth_limit"], at_most=True)
+
+
+def _program_goals(costs: Sequence[Summary]) -> Iterator[Summary]:
+    programs = [cost for cost in costs if cost["group"] == "irregular"]
+    for position, (state, (mean, floor)) in enumerate(PROGRAMS.items()) if programs else ():
+        cases = [program["cases"][position] for program in programs]
+        speeds = [case["advantage"] for case in cases]
+        name = f"irregular, {state}, geometric mean of {len(cases)}"
+        yield _goal(name, geometric_mean(speeds) if all(speeds) else None, mean)
+        yield from _lowest("irregular, slowest", cases, "advantage", floor, "x")

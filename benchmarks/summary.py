@@ -43,6 +43,7 @@ def summarize_group(group: Group, workloads: Sequence[Summary], device: str) -> 
     return {
         "name": group.name,
         "target": group.target,
+        "floor": group.floor,
         "size": len(group.workloads(device)),
         "speedup_over_pytorch": mean("speedup_over_pytorch"),
         "speedup_over_fastest": mean("speedup_over_fastest"),

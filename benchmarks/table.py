@@ -9,7 +9,7 @@ LEGEND = """\
 Times are medians over the rounds. "vs torch" is braze's speed-up over the faster of eager and compile,
 "vs all" over the fastest peer. "ceiling" is braze's share of the limit that binds; data that fits in
 cache can pass 100%. First calls are in column order, and depend on what the disk caches hold.
-Memory is the peak beyond the import. For start-up and memory, "vs peer" is the peer's figure over braze's."""
+Memory is the peak beyond the import. "vs peer" is the peer's figure over braze's."""
 NAME_WIDTH = 58
 GOAL_WIDTH = 70
 

@@ -48,6 +48,9 @@ class Group:
     # The geometric mean of speed-ups over the faster of eager and torch.compile that braze aims for.
     target: float
     workloads: Callable[[str], list[Workload]]
+    # If so, eager is its only peer, and `floor` is the least speed-up that braze aims for on each workload.
+    against_eager: bool = False
+    floor: float | None = None
 
 
 def kernel(

@@ -19,6 +19,12 @@ from tests.fuzz.scripts import Script
 FOUND = Path(__file__).parent / "fuzz/found"
 
 
+@pytest.fixture(autouse=True)
+def no_disk_cache(monkeypatch):
+    """A kept plan would hide a fault that a test has planted."""
+    monkeypatch.setenv("BRAZE_CACHE_MEGABYTES", "0")
+
+
 @pytest.mark.parametrize(("count", "kind"), [(80, []), (30, ["--state"])])
 def test_seeded_programs(count, kind, tmp_path):
     options = ["--programs", str(count), "--folder", str(tmp_path), *kind]

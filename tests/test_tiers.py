@@ -15,7 +15,7 @@ from braze.core.recording import calls
 from braze.runtime import call_plans, plans, realize, settings
 from braze.runtime.cpu import executor
 from tests import processes
-from tests.oracle import assert_same
+from tests.oracle import assert_same, compare, uniform
 from tests.test_plans import counted, stored
 
 pytestmark = pytest.mark.skipif(
@@ -121,6 +121,14 @@ def test_any_count_of_pieces_is_one_launch(join):
     assert change.plans == 0 and change.launched <= 2 * 4
 
 
+@pytest.mark.parametrize("cut", ["x.unbind(1)", "x.split([1, 2] * 13 + [1], 1)", "x.t().chunk(20)"])
+def test_many_pieces_have_gradients_of_any_order(cut):
+    def penalty(t, x):
+        return sum((piece**3).sum() * position for position, piece in enumerate(eval(cut)) if position % 3)
+
+    compare(penalty, uniform(2, 40, dtype="float64"), derivatives=2)
+
+
 @pytest.mark.parametrize("kind", ["LSTM", "GRU", "RNN"])
 @pytest.mark.parametrize("packed", [False, True])
 def test_a_new_length_compiles_nothing(kind, packed):
@@ -207,15 +215,15 @@ def test_graphs_that_never_repeat_leave_nothing_behind(monkeypatch):
     optimizer, shapes = braze.optim.SGD(layer.parameters(), 0.01), random.Random(0)
 
     def tree(leaves):
-        left = shapes.randrange(leaves)
-        return (
-            layer(braze.cat([tree(left), tree(leaves - 1 - left)], 1)).tanh() if leaves > 1 and left else leaf
-        )
+        if leaves == 1:
+            return leaf
+        left = shapes.randrange(1, leaves)
+        return layer(braze.cat([tree(left), tree(leaves - left)], 1)).tanh()
 
     def blocks_after(steps):
         for _ in range(steps):
             optimizer.zero_grad()
-            (tree(30).sum() + layer.bias.sum()).backward()
+            tree(12).sum().backward()
             optimizer.step()
         gc.collect()
         return sys.getallocatedblocks()

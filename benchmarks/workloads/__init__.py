@@ -8,6 +8,8 @@ from benchmarks.workloads import (
     inference,
     matmul,
     probes,
+    recurrent,
+    selection,
     small_steps,
     training,
 )
@@ -20,6 +22,8 @@ GROUPS = (
     Group("attention", 1.3, attention.workloads),
     Group("training", 1.5, training.workloads),
     Group("inference", 1.5, inference.workloads),
+    Group("selection", 1.5, selection.workloads, floor=0.9, against_eager=True),
+    Group("recurrent", 1.5, recurrent.workloads, floor=1.2, against_eager=True),
 )
 
 

@@ -11,6 +11,7 @@ import itertools
 import multiprocessing
 import os
 import sys
+import tempfile
 import warnings
 from pathlib import Path
 
@@ -157,8 +158,9 @@ if __name__ == "__main__":
     torch.set_num_threads(1)
     torch.backends.mkldnn.enabled = False  # It compiles code for each new shape.
     arguments = parse_arguments()
-    # The fuzzer's kernels would push the user's own out of the cache.
-    os.environ["BRAZE_CACHE_MEGABYTES"] = "0"
     gc.set_threshold(20_000)
-    clean = [replay(path) for path in arguments.replay] if arguments.replay else [fuzz(arguments)]
+    # The fuzzer's kernels would push the user's own out of the cache.
+    with tempfile.TemporaryDirectory() as cache:
+        os.environ.update(BRAZE_CACHE_DIR=cache, BRAZE_CACHE_MEGABYTES="2048")
+        clean = [replay(path) for path in arguments.replay] if arguments.replay else [fuzz(arguments)]
     sys.exit(not all(clean))

@@ -35,7 +35,6 @@ def configured(backend, script, tier):
         patch.setattr(pipeline, "verifying", True)
         patch.setattr(settings, "backend", backend)
         patch.setattr(settings, "tier", tier)
-        patch.setenv("BRAZE_CACHE_MEGABYTES", "0")  # A kept plan would hide a fault that a test has planted.
         patch.setattr(settings, "guarded_side", script.guarded_side)
         patch.setattr(threads, "_count", script.threads)
         patch.setattr(MemoryPlan, "offsets", checked_offsets)

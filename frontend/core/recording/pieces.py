@@ -15,9 +15,10 @@ from typing import Any
 from braze.core.recording import host_memory
 from braze.core.recording.applying import edge_of
 from braze.core.recording.overriding import PLAIN_TENSORS
+from braze.core.recording.registry import functions
 from braze.core.tensor.layout import Layout, dense, dense_layout
 from braze.core.tensor.modes import modes
-from braze.core.tensor.tape import Entry, next_rank
+from braze.core.tensor.tape import Entry, next_rank, output_edge
 from braze.core.tensor.tensors import Tensor, from_node
 from braze.runtime.locks import lock
 from braze.runtime.realize import realize
@@ -44,6 +45,37 @@ class _Rule:
             else whole.split([x.shape[dim] for x in self.layouts], dim)
         )
         return [parts[position] for position in self.needed]
+
+
+class _Cut:
+    """The tape's rule for a tensor that was cut into many views, which joins their gradients."""
+
+    input_count = 1
+
+    def __init__(self, name: str, dim: int, views: Sequence[Tensor], unbinds: bool) -> None:
+        self.name, self.dim, self.unbinds = name, dim, unbinds
+        self.types, self.result_count = [view._layout.type for view in views], len(views)
+
+    def backward(self, entry: Entry, gradients: Sequence[Tensor | None]) -> list[Tensor]:
+        missing = {type for type, gradient in zip(self.types, gradients) if gradient is None}
+        zeros = {x: functions["zeros"](x.shape, dtype=x.dtype, device=x.device) for x in missing}
+        parts = [zeros[type] if x is None else x for type, x in zip(self.types, gradients)]
+        return [functions["stack" if self.unbinds else "cat"](parts, self.dim)]
+
+
+def _entry(rule: _Rule | _Cut, edges: list[Any]) -> Entry:
+    entry = Entry()
+    entry.rule, entry.edges, entry.rank = rule, edges, next_rank()
+    entry.hooks, entry.numbers, entry.saved, entry.versions = None, (), [], []
+    return entry
+
+
+def track_cut(tensor: Tensor, views: Sequence[Tensor], name: str, dim: int, unbinds: bool) -> None:
+    """Give a history to the views that a tensor was cut into."""
+    entry = _entry(_Cut(name, dim, views, unbinds), [edge_of(tensor)])
+    entry.outputs = [None] * len(views)
+    for position, view in enumerate(views):
+        view._edge = output_edge(entry, position)
 
 
 def joined(tensors: Any, dim: Any, stacks: bool, few_pending: int = FEW_PENDING) -> Tensor | None:
@@ -73,11 +105,8 @@ def joined(tensors: Any, dim: Any, stacks: bool, few_pending: int = FEW_PENDING)
     if modes.grad_enabled and first.dtype.is_floating_point:
         tracked = [x for x in tensors if x._edge is not None or x._base is not None]
         if edges := [*filter(None, map(edge_of, tracked))]:
-            entry = result._edge = Entry()
             needed = [position for position, tensor in enumerate(tensors) if tensor._edge is not None]
-            entry.rule, entry.edges = _Rule("Stack" if stacks else "Cat", dim, layouts, needed), edges
-            entry.rank, entry.hooks, entry.numbers = next_rank(), None, ()
-            entry.saved, entry.versions = [], []
+            result._edge = _entry(_Rule("Stack" if stacks else "Cat", dim, layouts, needed), edges)
     return result
 
 

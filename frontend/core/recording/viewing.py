@@ -9,6 +9,7 @@ from typing import Any
 from braze import ir
 from braze.core.recording.applying import edge_of, storage_call, track_only
 from braze.core.recording.calls import Call
+from braze.core.recording.pieces import FEW_PENDING, track_cut
 from braze.core.tensor.layout import LONGEST_CHAIN, Layout, dense, remember_view, strided
 from braze.core.tensor.modes import modes
 from braze.core.tensor.tensors import Tensor, alias
@@ -118,7 +119,10 @@ def split_views(tensor: Tensor, name: str, dim: int, lengths: Sequence[int] | No
         step = (NARROW, (dim, 1), () if length is None else (length,))
         pieces.append(view(tensor, name, step, start, tracked=False))
         start += 1 if length is None else length
-    if pieces and modes.grad_enabled and edge_of(tensor) is not None:
+    tracked = modes.grad_enabled and edge_of(tensor) is not None
+    if tracked and len(pieces) > FEW_PENDING:
+        track_cut(tensor, pieces, name, dim, lengths is None)
+    elif tracked and pieces:
         parent, key = dense(tensor._layout.type), (name, dim, None if lengths is None else tuple(lengths))
         if key not in parent.views:
             family = (name, dim, len(pieces), lengths is None)
