@@ -9,8 +9,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from benchmarks import whole_programs
 from benchmarks.check import WrongResult, check
 from benchmarks.goals import goals
+from benchmarks.worker import WorkerError
 from benchmarks.workloads import GROUPS, find
 
 ROOT = Path(__file__).parent.parent
@@ -112,3 +114,14 @@ def test_a_gpu_run_is_held_against_bandwidth_and_eager():
     ]
     verdicts = [(goal["figure"], goal["met"]) for goal in goals(groups, [], "cuda")]
     assert verdicts == [(0.9, True), (0.75, False), (None, None)]
+
+
+def test_a_whole_program_is_timed_only_if_it_prints_what_eager_prints(tmp_path):
+    program = tmp_path / "program.py"
+    program.write_text("import torch\nprint(f'{torch.arange(4.0).std():.3f}')")
+    assert min(whole_programs.seconds(program, "braze", "cpu")) > 0
+    program.with_stem("other").write_text("import torch\nprint(torch.__version__)")
+    with pytest.raises(WorkerError, match="wrong result"):
+        whole_programs.seconds(program.with_stem("other"), "braze", "cpu")
+    outputs = ("7 0.501", "7 0.502", "8 0.500", "7 nan")
+    assert [whole_programs.agrees(x, "7 0.500") for x in outputs] == [True, False, False, False]

@@ -208,8 +208,8 @@ def test_code_is_unloaded_once_no_plan_uses_it(monkeypatch):
 def test_free_buffers_are_bounded(monkeypatch):
     monkeypatch.setattr(memory, "CACHED_LARGE_BYTES", 4 << 20)
     memory.SizeClass.empty_all()
-    for sizes in (range(1 << 16, 1 << 21, 1 << 16), [64] * 2000):
+    for sizes in (range(1 << 16, 1 << 21, 1 << 16), [64] * 20_000, [4096] * 2000):
         list(map(memory.allocate, sizes)).clear()
     free = {size: len(own.free) for size, own in memory.SizeClass.classes.items()}
     assert 0 < sum(size * count for size, count in free.items() if size >= memory.LARGE_BYTES) <= 4 << 20
-    assert free[64] == memory.CACHED_SMALL_BLOCKS
+    assert (64 * free[64], free[4096]) == (memory.CACHED_SMALL_BYTES, memory.CACHED_SMALL_BLOCKS)

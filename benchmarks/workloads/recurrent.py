@@ -29,10 +29,10 @@ def training(kind: str, batch: int, features: int, hidden: int, layers: int, pac
 
         return step
 
-    gates = {"LSTM": 4, "GRU": 3}[kind]
+    gates, span = {"LSTM": 4, "GRU": 3}[kind], f"{min(LENGTHS)}-{max(LENGTHS)}"
     weights = gates * hidden * (features + (2 * layers - 1) * hidden)
     return Workload(
-        f"{kind.lower()} {layers}x{hidden} batch {batch}{' packed' * packed} lengths {min(LENGTHS)}-{max(LENGTHS)}",
+        f"{kind.lower()} {layers}x{hidden} batch {batch}{' packed' * packed} lengths {span}",
         build,
         lambda random: [normal(random, (length, batch, features)) for length in random.permutation(LENGTHS)],
         flops=int(6 * weights * batch * np.sum(LENGTHS) * (0.75 if packed else 1)),

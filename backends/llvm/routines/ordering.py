@@ -14,7 +14,7 @@ from braze.backends.llvm.builder import BYTES, Builder, Operand, Register, Varia
 from braze.ir.symbolic import Index
 
 COUNTED_ROW = 192
-LISTED_KEYS = 32
+LISTED_KEYS, LISTED_KEYS_OF_LONG_ROW = 32, 128
 DIGIT_BITS = 11
 SLACK = 64  # Elements past the end of each scratch array, for whole vectors to land in.
 
@@ -232,6 +232,7 @@ def order(builder: Builder, name: str, element: str) -> None:
         rows, results, length, wanted, begin, end, scratch = arguments
         sorter = _Sorter(builder, element, length, scratch)
         lists = (wanted <= LISTED_KEYS) & (wanted * 8 <= length)
+        lists = lists | ((wanted <= LISTED_KEYS_OF_LONG_ROW) & (wanted * wanted * 4 <= length))
         selects = (wanted * 4 <= length) & (length > COUNTED_ROW)
         with builder.when(wanted > 0), builder.loop(begin, end) as row:
             keys, result = builder.at(rows, element, row * length), builder.at(results, "i64", row * wanted)

@@ -1,0 +1,66 @@
+"""Sorting, selecting and small factorizations, at sizes on both sides of each change of method."""
+
+import numpy as np
+import pytest
+import torch
+
+import braze
+from braze.runtime import settings
+from tests.oracle import Input, assert_same, compare, uniform
+
+LENGTHS = [1, 2, 17, 192, 193, 3000, 70_000]
+
+
+def keys(rows, length, dtype):
+    """Many ties, and for floats both zeros, the infinities and NaN."""
+    random = np.random.default_rng(length)
+    values = random.integers(0 if dtype in ("uint8", "bool") else -100, 100, (rows, length))
+    if "float" in dtype:
+        special = random.choice([np.nan, np.inf, -np.inf, -0.0, 1e-3], values.shape)
+        values = np.where(random.random(values.shape) < 0.05, special, values / 7)
+    return Input(values % 2 if dtype == "bool" else values * (1 << 50 if dtype == "int64" else 1), dtype)
+
+
+def on_both(function, x):
+    before = settings.counters.host_calls
+    assert_same(function(x.on(braze)), function(x.on(torch)), 1e-30)
+    assert settings.counters.host_calls == before or settings.backend != "llvm"
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "bfloat16", "int64", "uint8", "bool"])
+@pytest.mark.parametrize("descending", [False, True])
+def test_sorts_are_stable(dtype, descending):
+    for length in LENGTHS:
+        on_both(lambda x: x.sort(stable=True, descending=descending), keys(2, length, dtype))
+    on_both(lambda x: x.sort(dim=0, stable=True, descending=descending), keys(300, 5, dtype))
+
+
+@pytest.mark.parametrize("count", [0, 2, 32, 33, 128, 129, 700, 2999])
+@pytest.mark.parametrize("largest", [False, True])
+def test_top_k(count, largest):
+    for length in LENGTHS[-2:]:
+        x = keys(2, length, "float32")
+        on_both(lambda x: x.topk(count, largest=largest).values, x)
+        # PyTorch leaves the order of ties open; here they keep the row's.
+        wanted = x.on(torch).sort(stable=True, descending=largest).indices[:, :count]
+        assert_same(x.on(braze).topk(count, largest=largest).indices, wanted)
+
+
+@pytest.mark.parametrize("length", LENGTHS)
+def test_selections(length):
+    floats, integers = keys(3, length, "float32"), keys(3, length, "int32")
+    on_both(lambda x: [x.nanmedian(1).values, x.median(), x.kthvalue(length // 3 + 1).values], floats)
+    on_both(lambda x: x.unique(return_inverse=True, return_counts=True), integers)
+    on_both(lambda x: [x.nonzero(), x[x > 50], x.unique_consecutive()], integers)
+
+
+@pytest.mark.parametrize("size", [1, 2, 3, 8])
+@pytest.mark.parametrize("name", ["inv", "det", "slogdet", "solve", "cholesky"])
+def test_batches_of_small_matrices(name, size):
+    def function(t, x):
+        matrices = x @ x.mT + t.eye(size, dtype=x.dtype) if name == "cholesky" else x
+        return getattr(t.linalg, name)(matrices, *[x[..., :1] + 1] * (name == "solve"))
+
+    before = settings.counters.host_calls
+    compare(function, uniform(37, size, size, dtype="float64"), tolerance=1e-7)
+    assert settings.counters.host_calls == before or settings.backend != "llvm"
