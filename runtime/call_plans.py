@@ -83,8 +83,8 @@ def plan_for(call: Signature, operands: Sequence[TensorType]) -> tuple[CallPlan,
 def _room_left(node: Value) -> Index:
     """A slice must fit, though no trace has had to ask whether it does."""
     dim, part = node.attributes["dim"], node if node.primitive is NARROW else node.operands[1]
-    step: int = node.attributes["step"]
-    return node.operands[0].shape[dim] - 1 - (part.shape[dim] - 1) * step
+    room: Index = node.operands[0].shape[dim] - 1 - (part.shape[dim] - 1) * node.attributes["step"]
+    return room
 
 
 def _within(volume: int, hints: dict[str, int], shapes: Sequence[Sequence[Index]]) -> dict[str, int]:

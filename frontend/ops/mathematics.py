@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -45,6 +46,11 @@ def binary_with_numbers(
         return function(ir.as_value(input), ir.as_value(other))
 
     return elementwise(described(summary)(operation), name=name, **options)
+
+
+def _logical(combine: Callable[[Value, Value], Value]) -> Callable[[Value, Value], Value]:
+    """The operands are promoted first, so a 0-d one may wrap, or round, to zero."""
+    return lambda a, b: combine(*(truth(x.to(ir.result_type(a, b))) for x in (a, b)))
 
 
 def _publisher(make: Callable[..., Any], inplace: bool) -> Callable[..., Callable[..., Any]]:
@@ -248,9 +254,9 @@ _of_two("nextafter", _nextafter, "Step to the neighbouring float in the directio
 _of_two("gcd", _gcd, "Find greatest common divisors.")
 _of_two("lcm", _lcm, "Find least common multiples.")
 _of_two("ldexp", scaled_by_power_of_two, "Multiply by 2 to the power `other`.", saves=_ldexp_saves)
-_of_two("logical_and", lambda a, b: truth(a) & truth(b), "Test where both operands are nonzero.")
-_of_two("logical_or", lambda a, b: truth(a) | truth(b), "Test where either operand is nonzero.")
-_of_two("logical_xor", lambda a, b: truth(a) ^ truth(b), "Test where just one operand is nonzero.")
+_of_two("logical_and", _logical(operator.and_), "Test where both operands are nonzero.")
+_of_two("logical_or", _logical(operator.or_), "Test where either operand is nonzero.")
+_of_two("logical_xor", _logical(operator.xor), "Test where just one operand is nonzero.")
 _of_two_or_numbers("copysign", ir.copysign, "Give the magnitudes of `input` the signs of `other`.")
 xlogy = _of_two_or_numbers("xlogy", times_logarithm(ir.log, 0), "Compute x * log(y), or 0 where x is 0.")
 _step = binary("heaviside", _heaviside, "Give 0 below zero, 1 above it, and `values` at it.")

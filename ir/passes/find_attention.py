@@ -20,6 +20,9 @@ from braze.ir.value import Kind, in_order
 def find_attention(graph: Graph) -> Graph:
     """Give one kernel to the products of a region that wait for equally many others: none needs another."""
     found = [region for region in regions(graph) if all(isinstance(width, int) for width in region.widths)]
+    # One region's result may look like another's scores. Only one kernel can have that product.
+    taken = {x.node for region in found for x in region.products}
+    found = [region for region in found if taken.isdisjoint(region.tiles)]
     owner = {x.node: (number, x) for number, region in enumerate(found) for x in region.products}
     stage: dict[Value, int] = {}
     batches: dict[tuple[int, int], list[Product]] = {}

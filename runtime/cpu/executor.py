@@ -12,6 +12,7 @@ from itertools import repeat
 from operator import attrgetter
 from typing import Any
 
+from braze.backends.llvm.points import KernelCode
 from braze.ir import notes
 from braze.ir.graph import Graph
 from braze.ir.kernel import HostStep, Kernel, LoopStep, RoutineStep
@@ -154,6 +155,11 @@ class _Rounds:
         counters.kernels_launched += self.count * len(launch.plan.memory.steps)
 
 
+def _has_one_size(code: KernelCode) -> bool:
+    """A routine learns its count of rows from its items, and not from a symbol."""
+    return not code.interface.symbols and isinstance(code.items, int)
+
+
 class _Launch:
     def __init__(self, plan: CpuPlan, sizes: Mapping[str, int]) -> None:
         self.plan = plan
@@ -169,9 +175,7 @@ class _Launch:
         known = plan.fixed_entries if layout == plan.latest_layout else {}
         self.entries = {kernel: known.get(kernel) or self._entry(kernel) for kernel in plan.codes}
         if not known:
-            fixed = {
-                kernel: x for kernel, x in self.entries.items() if not plan.codes[kernel].interface.symbols
-            }
+            fixed = {kernel: x for kernel, x in self.entries.items() if _has_one_size(plan.codes[kernel])}
             plan.fixed_entries, plan.latest_layout = fixed, layout
         checked, rest = completion.batches(plan.memory.steps, lambda kernel: self.entries[kernel][0])
         self.actions: list[tuple[bytes | None, Any]] = [

@@ -91,6 +91,10 @@ class Call(Signature):
     body's own. `keeps_layout` is the rule for the order of the results' dimensions; True is elementwise.
     """
 
+    derivatives: dict[int, Any]
+    index_checks: tuple[Any, ...]
+    result_layouts: tuple[Layout, ...]
+
     def __init__(
         self,
         name: str,
@@ -155,7 +159,7 @@ class Call(Signature):
         self.differentiable, self.pack, self.cheap, self.cost = traits[1:5]
         self.multiplies, self.reduces, self.fallible = traits.multiplies, traits.reduces, traits.fallible
         self.written, self.first_site = traits.written, user_line()
-        self.index_checks: tuple[Any, ...] = ()
+        self.index_checks = ()
         # An attribute of the instance is quicker to read than a default of its class.
         self.picks, self.error, self.overwrites, self.stored, self.position = (), None, None, False, None
         rule = result_strides.elementwise if rule is True else rule

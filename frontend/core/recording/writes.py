@@ -228,7 +228,7 @@ def in_place(function: Callable[..., Tensor], name: str, partial: bool = False) 
             result = function(self, *arguments, **options)
         if result._layout is not self._layout:
             check_result(self, result, name)
-        elif self._edge is self._base is result._edge is None and not result._layout.steps:
+        elif self._edge is result._edge is None and self._base is None and not result._layout.steps:
             # What `assign` comes to for a whole tensor with no history.
             old, node = cell.node, result._cell.node
             if old is not None and node is not None:

@@ -69,7 +69,8 @@ class DataLoader(Generic[Sample]):
         if streams:
             sampler = repeat(None)
         elif sampler is None:
-            sampler = RandomSampler(dataset, generator=generator) if shuffle else SequentialSampler(dataset)
+            sized: Any = dataset
+            sampler = RandomSampler(sized, generator=generator) if shuffle else SequentialSampler(sized)
         if batch_sampler is not None:
             batch_size = None
         elif batch_size is not None:
