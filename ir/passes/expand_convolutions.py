@@ -26,7 +26,7 @@ from braze.ir.value import Kind, in_order
 TINY_GROUP = 4
 # A strided transpose gets a product for each phase of the stride, up to this many.
 MOST_PHASES = 8
-FEW_CHANNELS = 8
+FEW_CHANNELS, MOST_TAPS = 8, 64
 # An image with fewer windows would not repay packing the weight for it alone.
 FEWEST_POSITIONS = 256
 
@@ -123,6 +123,9 @@ def _image(response: Value, weight: Value, windows: Windows, groups: int, respon
     whole = all(extent % step == 0 for extent, step in zip(kernel, windows.stride))
     narrow = hint(channels) <= FEW_CHANNELS and not _is_tiny(channels, filters // groups)
     together = whole or narrow or phases > MOST_PHASES
+    few_taps = all(isinstance(extent, int) for extent in kernel) and ir.product(kernel) <= MOST_TAPS
+    if narrow and not whole and phases <= MOST_PHASES and groups == 1 and few_taps:
+        return _phases_apart(response, turned, windows, None)
     if phases > 1 and set(windows.dilation) == {1} and together:
         return _phases_together(response, turned, windows, groups)
     return _phases_apart(response, turned, windows, respond)
@@ -205,29 +208,60 @@ def _phase(windows: Windows, dim: int, phase: int) -> _Phase:
     return _Phase(taps, gap // common, (taps[-1] * gap - shift) // step if taps else 0)
 
 
-def _phases_apart(response: Value, turned: Value, windows: Windows, respond: Respond) -> Value:
-    """Each phase of the stride is a convolution with the taps that reach it, so no zero is multiplied."""
+def _contributions(response: Value, turned: Value) -> Value:
+    """Return what each window adds to each of its elements, as [batch, channel, *kernel, *counts]."""
+    (batch, filters, *counts), (channels, _, *kernel) = response.shape, turned.shape
+    rows = channels * ir.product(kernel)
+    taps = turned.movedim(1, -1).reshape((rows, filters)).expand((batch, rows, filters))
+    result = product_of(taps, response.reshape((batch, filters, ir.product(counts))))
+    return result.reshape((batch, channels, *kernel, *counts))
+
+
+def _phases_apart(response: Value, turned: Value, windows: Windows, respond: Respond | None) -> Value:
+    """Each phase of the stride is a convolution with the taps that reach it, so no zero is multiplied.
+
+    With few channels those would be too narrow to be quick. So without `respond`, one product gives every
+    tap's contribution, and a phase is the sum of its own, each shifted.
+    """
     stride, dims = windows.stride, range(windows.rank)
     counts = tuple(ceildiv(size, step) for size, step in zip(windows.sizes, stride))
     choices = [[_phase(windows, dim, phase) for phase in range(stride[dim])] for dim in dims]
     before = [max(x.before for x in own) for own in choices]
     reach = [max(max(len(x.taps) - 1, 0) * x.gap - x.before for x in own) for own in choices]
     widths = [(max(before[d], 0), max(counts[d] + reach[d] - windows.counts[d], 0)) for d in dims]
-    padded = ir.pad(response, [(0, 0), (0, 0), *widths])
+    given = response if respond else _contributions(response, turned)
+    padded = ir.pad(given, [(0, 0)] * (given.ndim - windows.rank) + widths)
     shape = (response.shape[0], turned.shape[0], *counts)
+
+    def convolved(phases: tuple[_Phase, ...], respond: Respond) -> Value:
+        weight, source = turned, padded
+        for dim, x in enumerate(phases):
+            weight = weight.narrow(2 + dim, x.taps.start, len(x.taps), x.taps.step)
+            span = counts[dim] + (len(x.taps) - 1) * x.gap
+            source = source.narrow(2 + dim, widths[dim][0] - x.before, span)
+        gaps, zeros = tuple(x.gap for x in phases), (0,) * len(dims)
+        back = Windows(source.shape[2:], weight.shape[2:], (1,) * len(dims), gaps, zeros, counts)
+        return respond(source, _mirrored(weight), back)
+
+    def summed(phases: tuple[_Phase, ...]) -> Value:
+        terms = [padded]
+        for dim, x in enumerate(phases):
+            starts = {tap: widths[dim][0] - x.before + n * x.gap for n, tap in enumerate(reversed(x.taps))}
+            terms = [
+                term.select(2, tap).narrow(1 + windows.rank, start, counts[dim])
+                for term in terms
+                for tap, start in starts.items()
+            ]
+        return sum(terms[1:], terms[0])
+
     pieces = []
     for phases in itertools.product(*choices):
-        piece, weight, source = ir.full(shape, 0, response.widened().dtype), turned, padded
-        if all(x.taps for x in phases):
-            for dim, x in enumerate(phases):
-                weight = weight.narrow(2 + dim, x.taps.start, len(x.taps), x.taps.step)
-                span = counts[dim] + (len(x.taps) - 1) * x.gap
-                source = source.narrow(2 + dim, widths[dim][0] - x.before, span)
-            gaps, zeros = tuple(x.gap for x in phases), (0,) * len(dims)
-            back = Windows(source.shape[2:], weight.shape[2:], (1,) * len(dims), gaps, zeros, counts)
-            piece = respond(source, _mirrored(weight), back)
-        pieces.append(piece.unsqueeze(2))
-    result = _interleaved(ir.concat(pieces, 2).reshape((*shape[:2], *stride, *counts)), stride)
+        if not all(x.taps for x in phases):
+            pieces.append(ir.full(shape, 0, response.widened().dtype))
+        else:
+            pieces.append(convolved(phases, respond) if respond else summed(phases))
+    result = ir.concat([piece.unsqueeze(2) for piece in pieces], 2)
+    result = _interleaved(result.reshape((*shape[:2], *stride, *counts)), stride)
     for dim, size in enumerate(windows.sizes):
         result = result.narrow(2 + dim, 0, size)
     return result
