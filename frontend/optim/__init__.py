@@ -1,6 +1,7 @@
 """Optimizers and learning rate schedules."""
 
 from braze.optim import lr_scheduler, swa_utils
+from braze.optim.adafactor import Adafactor
 from braze.optim.adam import Adam
 from braze.optim.adam_variants import Adamax, NAdam, RAdam
 from braze.optim.adamw import AdamW
@@ -18,6 +19,7 @@ from braze.compat.spellings import add_module
 for _optimizer in (Adadelta, Adagrad, Adamax, NAdam, RAdam, RMSprop):
     _optimizer.__module__ = f"{__name__}.{_optimizer.__name__.lower()}"
     add_module(_optimizer.__module__, **{_optimizer.__name__: _optimizer})
+Adafactor.__module__ = __name__  # This one has none there.
 
 for _members in (dict(globals()), vars(lr_scheduler), vars(swa_utils)):
     for _member in _members.values():
