@@ -195,3 +195,12 @@ def test_changing_shape_in_place(lib):
     y = leaf(lib, 2, 3)
     (y * 1).t_()[0].sum().backward()
     yield y.grad
+
+
+@pytest.mark.parametrize("shape", [(2, 3, 1, 1), (3, 1, 2, 2), (2, 3, 4, 5), (1, 3, 1, 2)])
+@on_both
+def test_channels_last_shows_in_the_strides_of_single_positions(lib, shape):
+    weight = lib.randn(shape, requires_grad=True)
+    for copy in (weight.clone(memory_format=lib.channels_last), weight.to(memory_format=lib.channels_last)):
+        result = lib.conv2d(lib.ones(2, shape[1], 6, 6), copy)
+        yield copy, copy.stride(), result.is_contiguous(), lib.autograd.grad(result.sum(), weight)

@@ -5,17 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from braze import ir
 from braze.autograd.function import Function
-from braze.core.recording import host_memory, viewing
+from braze.core.recording import host_memory
 from braze.core.recording.composite import composite
 from braze.core.recording.registry import attach, described, method, publish
+from braze.core.recording.result_strides import channels_last
 from braze.core.recording.writes import assign
 from braze.core.tensor import constants
 from braze.core.tensor.devices import device as Device
 from braze.core.tensor.devices import device_name
 from braze.core.tensor.tensors import Tensor
-from braze.core.tensor.view_kinds import PERMUTE
 from braze.ir import Value, dtypes
 
 
@@ -34,6 +33,15 @@ def row_major_copy(input: Value) -> Value:
     return input
 
 
+def _as_given(layouts: Any, shape: Any, *, order: tuple[int, ...]) -> tuple[int, ...]:
+    return order
+
+
+@composite(name="clone", keeps_layout=_as_given)
+def _copy_in_order(input: Value, order: tuple[int, ...]) -> Value:
+    return input
+
+
 @publish()
 def clone(input: Tensor, *, memory_format: Any = None) -> Tensor:
     """Copy a tensor, keeping its history."""
@@ -42,8 +50,7 @@ def clone(input: Tensor, *, memory_format: Any = None) -> Tensor:
     order = constants.dimension_order(memory_format, input.ndim)
     if memory_format is constants.contiguous_format:
         return row_major_copy(input)
-    stored = row_major_copy(viewing.view(input, "permute", (PERMUTE, order, ())))
-    return _copy(viewing.view(stored, "permute", (PERMUTE, ir.inverse_order(order), ())))
+    return _copy_in_order(input, order=tuple(order))
 
 
 @method
@@ -114,6 +121,10 @@ def to(
         result = ToCopy.apply(result, name)
     if memory_format is not None and memory_format is not constants.preserve_format:
         result = contiguous(result, memory_format)
+        # With a dimension of size 1 a tensor may fit both formats, and then its strides must say which.
+        own = result._layout
+        if memory_format is not constants.contiguous_format and not channels_last([own], own.shape):
+            result = clone(result, memory_format=memory_format)
     return _copy(self) if copy and result is self else result
 
 
