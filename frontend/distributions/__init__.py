@@ -23,21 +23,58 @@ from braze.distributions.relaxed import (
     RelaxedOneHotCategorical,
 )
 from braze.distributions.transforms import (
+    AbsTransform,
     AffineTransform,
+    CatTransform,
+    ComposeTransform,
+    CorrCholeskyTransform,
+    CumulativeDistributionTransform,
     ExpTransform,
+    IndependentTransform,
+    LowerCholeskyTransform,
+    PositiveDefiniteTransform,
+    PowerTransform,
+    ReshapeTransform,
     SigmoidTransform,
+    SoftmaxTransform,
+    SoftplusTransform,
+    StackTransform,
+    StickBreakingTransform,
     TanhTransform,
     Transform,
     TransformedDistribution,
+    identity_transform,
 )
+from braze.distributions.constraint_registry import biject_to, transform_to
+from braze.distributions.covariances import LKJCholesky, LowRankMultivariateNormal, Wishart
+from braze.distributions.derived import (
+    HalfCauchy,
+    HalfNormal,
+    InverseGamma,
+    Kumaraswamy,
+    LogisticNormal,
+    Pareto,
+    Weibull,
+)
+from braze.distributions.exponential_families import ContinuousBernoulli, ExponentialFamily
+from braze.distributions.specialised import FisherSnedecor, GeneralizedPareto, NegativeBinomial, VonMises
+from braze.distributions import more_kl as _more_kl
 from braze.compat.spellings import add_module
+
+_IRREGULAR_MODULES = {
+    "ExponentialFamily": "exp_family",
+    "FisherSnedecor": "fishersnedecor",
+    "LKJCholesky": "lkj_cholesky",
+    "LowRankMultivariateNormal": "lowrank_multivariate_normal",
+    "StudentT": "studentT",
+}
 
 
 def _add_modules() -> None:
     """Let programs import each class from a module named after it, as in `distributions.normal`."""
     for name, member in list(globals().items()):
         if isinstance(member, type) and issubclass(member, Distribution) and member is not Distribution:
-            short = "studentT" if member is StudentT else re.sub("(?<=.)(?=[A-Z])", "_", name).lower()
+            short = _IRREGULAR_MODULES.get(name) or re.sub("(?<=.)(?=[A-Z])", "_", name).lower()
             add_module(f"{__name__}.{short}", **{name: member})
 
 
