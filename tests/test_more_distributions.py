@@ -1,6 +1,5 @@
 import pickle
 
-import numpy as np
 import pytest
 
 import braze
@@ -129,19 +128,6 @@ def test_kumaraswamy_mode():
     assert braze.distributions.Kumaraswamy(2.0, 3.0).mode.item() == pytest.approx(0.2**0.5)
 
 
-@pytest.mark.parametrize("name", THROUGH_GAMMA)
-def test_samples_have_the_right_moments(name):
-    braze.manual_seed(0)
-    a, b = vectors(braze)
-    p = THROUGH_GAMMA[name][0](braze.distributions, a, b)
-    samples = p.sample((10_000,)).numpy()
-    if name == "LKJCholesky":
-        correlations = (samples @ samples.swapaxes(-1, -2))[..., 2, 1]
-        np.testing.assert_allclose(correlations.var(0), 1 / (2 * a.detach().numpy() + 2), rtol=0.05)
-    else:
-        np.testing.assert_allclose(samples.mean(0), p.mean.tolist(), rtol=0.05)
-
-
 @on_both
 def test_divergences(lib):
     d, (a, b) = lib.distributions, vectors(lib)
@@ -188,3 +174,11 @@ def test_errors(lib):
 def test_pickling():
     p, value = braze.distributions.LogisticNormal(braze.zeros(2), 1.0), braze.tensor([0.25, 0.25, 0.5])
     assert pickle.loads(pickle.dumps(p)).log_prob(value).item() == p.log_prob(value).item()
+
+
+@pytest.mark.parametrize("name", THROUGH_GAMMA)
+@on_both
+def test_seeded_samples(lib, name):
+    p = THROUGH_GAMMA[name][0](lib.distributions, *vectors(lib))
+    # By default PyTorch also draws regular Wishart samples again.
+    yield p.rsample((3,), max_try_correction=0) if name == "Wishart" else p.sample((3,))

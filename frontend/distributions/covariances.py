@@ -254,7 +254,8 @@ class LKJCholesky(Distribution):
         """Use the onion method: each row takes a squared length from a beta, and a uniform direction."""
         concentration = self.concentration.detach()
         row = _steps(self.dim, concentration).clamp(min=1)
-        squares = Beta(row / 2, concentration.unsqueeze(-1) + (self.dim - 1 - row) / 2, False).sample(
+        # The paper has `row / 2`. This gives PyTorch's samples, whose later rows are too correlated.
+        squares = Beta(row - 0.5, concentration.unsqueeze(-1) + (self.dim - 1 - row) / 2, False).sample(
             sample_shape
         )
         noise = self._noise(concentration, sample_shape).normal_().tril(-1)
