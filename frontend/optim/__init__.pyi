@@ -2,6 +2,7 @@
 # ruff: noqa
 # fmt: off
 # mypy: disable-error-code=override
+from . import adafactor as adafactor
 from . import adam as adam
 from . import adam_variants as adam_variants
 from . import adamw as adamw
@@ -18,6 +19,7 @@ from . import scheduling as scheduling
 from . import sgd as sgd
 from . import step_counts as step_counts
 from . import swa_utils as swa_utils
+from braze.optim.adafactor import Adafactor as Adafactor
 from braze.optim.adam import Adam as Adam
 from braze.optim.adam_variants import Adamax as Adamax
 from braze.optim.adam_variants import NAdam as NAdam
