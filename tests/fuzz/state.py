@@ -167,7 +167,10 @@ def edit_tables(draft):
         f"{model}.train({draft.pick(True, False)})",
         f"{weight}.requires_grad_({draft.pick(True, False)})",
     )
-    draft.emit(line)
+    # A checkpoint must compute the same again. PyTorch notices another layer only if its shapes differ.
+    checkpointed = any(f"{loss} = checkpoint(" in x for loss, *_ in draft.losses for x in draft.lines)
+    if not (checkpointed and "_modules['0'] =" in line):
+        draft.emit(line)
 
 
 def step(draft):
