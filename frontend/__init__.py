@@ -4,6 +4,9 @@ import importlib as _importlib
 import math as _math
 import typing as _typing
 
+from braze.runtime import collector as _collector
+
+# isort: split
 from braze import backends, ops, autograd
 from braze.compat import former_paths as _former_paths
 from braze.compat import switches as _switches

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import gc
 import itertools
 import math
 import threading
@@ -17,11 +16,6 @@ from braze.runtime.bounded import remember
 from braze.runtime.memory import Buffer
 
 Expansion: TypeAlias = Callable[[Sequence[Value], Sequence[Value], Sequence[Index]], list[Value]]
-
-# The collector runs after a count of new objects, and a call makes about ten where PyTorch's makes one.
-# Unless the program has chosen its own count, this gives the collector the pace that it would have there.
-if gc.get_threshold()[0] in (700, 2000):
-    gc.set_threshold(10 * gc.get_threshold()[0])
 
 next_serial = itertools.count().__next__
 
