@@ -13,7 +13,6 @@ from collections.abc import Hashable, Sequence
 
 from braze.ir import Index, Value, symbolic
 from braze.ir.graph import Graph
-from braze.ir.passes import pipeline
 from braze.ir.patterns import Pattern
 from braze.ir.primitives.movement import UPDATE
 from braze.ir.primitives.views import NARROW
@@ -120,7 +119,7 @@ def _built(program: Program, sizes: tuple[int, ...], volume: int) -> plans.Varia
         try:
             variant = plans.build(program, pattern, tuning)
         except (TypeError, AttributeError):
-            if pipeline.verifying:
+            if plans.pipeline().verifying:
                 raise
             break  # A user's composite may treat its sizes as nothing but ints can be treated.
         # A pass may have made a choice that holds for the typical sizes and not for these.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 import time
 from collections.abc import Callable, Hashable, Sequence
@@ -11,7 +12,6 @@ from typing import Any
 from braze.ir import Index, Value
 from braze.ir.attention_regions import head_widths
 from braze.ir.graph import Graph
-from braze.ir.passes import pipeline
 from braze.ir.patterns import Matcher, Pattern
 from braze.ir.primitives import markers, sources
 from braze.ir.printer import graph_text
@@ -22,7 +22,15 @@ from braze.runtime.fingerprints import graph_fingerprint, program_fingerprint
 from braze.runtime.lazy import Signature
 from braze.runtime.selection import Program
 
-pipeline.verifying = settings.debug_level > 0
+
+@functools.cache
+def pipeline() -> Any:
+    """Return the passes' driver. It loads only now, which keeps `import braze` quick."""
+    from braze.ir.passes import pipeline as driver
+
+    driver.verifying = driver.verifying or settings.debug_level > 0
+    return driver
+
 
 PLAN_BYTES = 256 << 20
 PLANS_PER_FAMILY = 16
@@ -182,7 +190,7 @@ def build(program: Program, pattern: Pattern, retune: Callable[[Graph], None] | 
     executor = executor_for(program.device)
 
     def trace(sizes: Sequence[Index]) -> Graph:
-        graph = pipeline.simplified(recorded_graph(program, sizes), program.extensions)
+        graph: Graph = pipeline().simplified(recorded_graph(program, sizes), program.extensions)
         for width in head_widths(graph) if pattern.sources else ():
             int(width)  # This leaves an equality in the scope.
         return graph

@@ -4,7 +4,6 @@ import zlib
 
 import pytest
 
-import braze.runtime.plans  # noqa: F401  It sets the switch from BRAZE_DEBUG.
 from braze.ir.passes import pipeline
 from tests.tiers import TIERS, in_tier
 

@@ -6,9 +6,9 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeAlias
 
 from braze.ir import Index
-from braze.ir.passes import pipeline
 from braze.ir.patterns import Matcher, Pattern
 from braze.runtime.bounded import remember
+from braze.runtime.plans import pipeline
 
 # A trace over symbols costs as much as several plain ones, so it waits until this many have been needed.
 PLAIN_TRACES = 3
@@ -41,7 +41,7 @@ def traced(key: Hashable, sizes: tuple[int, ...], trace: Trace) -> tuple[Any, An
         try:
             facts, indices = pattern.settled(trace)
         except (TypeError, AttributeError):  # A user's composite may do with a size what only an int allows.
-            if pipeline.verifying:
+            if pipeline().verifying:
                 raise
         else:
             family.append((facts, pattern.matcher(indices)))
