@@ -63,6 +63,7 @@ def test_a_pass_gets_what_debug_graph_shows_and_the_tools_see_its_work():
     assert nx.utils.graphs_equal(seen[0], shown) and trace.kernels[0].name == "sin + sum"
 
 
+@pytest.mark.usefixtures("fused")
 def test_relabelling_and_shuffling_change_no_result():
     def renumbered(network):
         fresh = nx.MultiDiGraph()

@@ -153,6 +153,7 @@ def test_divergences(lib):
 @on_both
 def test_errors(lib):
     d, ones = lib.distributions, lib.ones(2)
+    d.Distribution.set_default_validate_args(True)  # Importing PyTorch's compiler turns it off.
     for attempt in (
         lambda: d.HalfNormal(-1.0),
         lambda: d.Pareto(2.0, 1.0).log_prob(ones),

@@ -68,7 +68,7 @@ def visit(browser):
 def test_a_scripts_report_can_be_explored_and_its_text_stays_text(visit, tmp_path):
     script = tmp_path / f"{HOSTILE}.py"
     script.write_text(SCRIPT)
-    result = command(tmp_path, "run", "--report", "out.html", "--check", script)
+    result = command(tmp_path, "run", "--report", "out.html", "--check", script, BRAZE_TIER="fused")
     assert (result.returncode, result.stdout) == (0, "True\n"), result.stderr
     assert re.search(r"braze: [1-9]\d* kernel runs agree", result.stderr)
 
