@@ -5,9 +5,18 @@ import zlib
 import pytest
 
 from braze.ir.passes import pipeline
+from braze.runtime import realize, tiers
 from tests.tiers import TIERS, in_tier
 
 pipeline.verifying = True
+
+
+@pytest.fixture(autouse=True)
+def nothing_earned():
+    """Which tier a test's work takes must not depend on the tests before it."""
+    realize._steps.clear()
+    realize._selections.clear()
+    tiers.forget()
 
 
 @pytest.fixture
