@@ -33,7 +33,7 @@ def user_frames() -> Iterator[FrameType]:
 def user_place() -> tuple[CodeType, int]:
     """Return the user's code and the offset in it. Only `line_at` takes the time to find the line."""
     frame = sys._getframe(1)
-    while frame.f_globals.get("__name__", "")[:6] in ("braze", "braze.") and frame.f_back is not None:
+    while is_own(frame) and frame.f_back is not None:
         frame = frame.f_back
     return frame.f_code, frame.f_lasti
 

@@ -22,7 +22,7 @@ from braze.runtime.executors import executor_for
 from braze.runtime.lazy import Node
 from braze.runtime.rebuilds import Build
 from braze.runtime.tracing.compilation import Bound, Compilation
-from braze.runtime.tracing.observers import Overhead, Place, Run, place_guessed, places_of
+from braze.runtime.tracing.observers import Overhead, Place, Run, place_of_call, places_of
 
 # A report on pending tensors times their kernels this often, or for this long, after one run to warm up.
 TIMED_RUNS, TIMED_SECONDS = 15, 0.5
@@ -81,7 +81,7 @@ class Trace(Block):
         super().detach()
 
     def watches(self, call: Node) -> bool:
-        own = self.lone_calls.get((call.signature.name, getattr(call, "place", None) or place_guessed(call)))
+        own = self.lone_calls.get((call.signature.name, place_of_call(call)))
         return own is None or not self.samples or own.count < FIRST_WATCHED or not own.count % WATCHED_EVERY
 
     def timed(self, name: str, place: Place, seconds: float, builds: Sequence[Build]) -> None:

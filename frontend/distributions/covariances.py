@@ -9,26 +9,22 @@ from typing import Any
 import braze
 from braze.core.tensor.tensors import Tensor
 from braze.distributions import constraints
-from braze.distributions.continuous import HALF_LOG_TAU
 from braze.distributions.distribution import Distribution, Shape
 from braze.distributions.event_transforms import below_diagonal
 from braze.distributions.exponential_families import ExponentialFamily
 from braze.distributions.gamma_family import Beta, Gamma
+from braze.distributions.joint import _Gaussian, _log_diagonal
 from braze.distributions.utils import (
     broadcast_all,
     lazy_property,
 )
 
 
-def _log_diagonal(factor: Tensor) -> Any:
-    return factor.diagonal(0, -2, -1).log().sum(-1)
-
-
 def _steps(count: int, model: Tensor) -> Any:
     return braze.arange(count, dtype=model.dtype, device=model.device)
 
 
-class LowRankMultivariateNormal(Distribution):
+class LowRankMultivariateNormal(_Gaussian):
     """The covariance is `cov_factor @ cov_factor.mT + diag(cov_diag)`.
 
     By the Woodbury identity, only a matrix as large as the rank is factorised.
@@ -84,14 +80,6 @@ class LowRankMultivariateNormal(Distribution):
         return (1 / self.cov_diag).diag_embed() - self._correction.mT @ self._correction
 
     @property
-    def mean(self) -> Any:
-        return self.loc
-
-    @property
-    def mode(self) -> Any:
-        return self.loc
-
-    @property
     def variance(self) -> Any:
         return (self.cov_factor**2).sum(-1) + self.cov_diag
 
@@ -108,13 +96,6 @@ class LowRankMultivariateNormal(Distribution):
         ).normal_()
         own = self._noise(self.loc, sample_shape).normal_()
         return self.loc + (self.cov_factor @ shared).squeeze(-1) + self.cov_diag.sqrt() * own
-
-    def log_prob(self, value: Tensor) -> Any:
-        distance = self._whitened((self._checked(value) - self.loc).unsqueeze(-1))
-        return -distance / 2 - self.event_shape[0] * HALF_LOG_TAU - self._log_volume()
-
-    def entropy(self) -> Any:
-        return self.event_shape[0] * (0.5 + HALF_LOG_TAU) + self._log_volume()
 
 
 class Wishart(ExponentialFamily):

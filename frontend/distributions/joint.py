@@ -13,7 +13,39 @@ from braze.distributions.distribution import Distribution, Shape
 from braze.distributions.utils import lazy_property, sum_events
 
 
-class MultivariateNormal(Distribution):
+def _log_diagonal(factor: Tensor) -> Any:
+    return factor.diagonal(0, -2, -1).log().sum(-1)
+
+
+class _Gaussian(Distribution):
+    """A normal distribution over vectors, however its covariance is held."""
+
+    loc: Tensor
+
+    @property
+    def mean(self) -> Any:
+        return self.loc
+
+    @property
+    def mode(self) -> Any:
+        return self.loc
+
+    def _log_volume(self) -> Any:
+        raise NotImplementedError
+
+    def _whitened(self, columns: Tensor) -> Any:
+        """Return the sum of squares of the columns, in coordinates where the covariance is the identity."""
+        raise NotImplementedError
+
+    def log_prob(self, value: Tensor) -> Any:
+        distance = self._whitened((self._checked(value) - self.loc).unsqueeze(-1))
+        return -distance / 2 - self.event_shape[0] * HALF_LOG_TAU - self._log_volume()
+
+    def entropy(self) -> Any:
+        return self.event_shape[0] * (0.5 + HALF_LOG_TAU) + self._log_volume()
+
+
+class MultivariateNormal(_Gaussian):
     arg_constraints = {
         "loc": constraints.real_vector,
         "covariance_matrix": constraints.positive_definite,
@@ -64,22 +96,13 @@ class MultivariateNormal(Distribution):
         return braze.linalg.inv(self.covariance_matrix)
 
     @property
-    def mean(self) -> Any:
-        return self.loc
-
-    @property
-    def mode(self) -> Any:
-        return self.loc
-
-    @property
     def variance(self) -> Any:
         return (self._factor**2).sum(-1)
 
     def _log_volume(self) -> Any:
-        return self._factor.diagonal(0, -2, -1).log().sum(-1)
+        return _log_diagonal(self._factor)
 
     def _whitened(self, columns: Tensor) -> Any:
-        """Return the sum of squares of the columns, in coordinates where the covariance is the identity."""
         identity = braze.eye(self.event_shape[0], dtype=self.loc.dtype, device=self.loc.device)
         inverse = braze.linalg.solve_triangular(self._factor, identity, upper=False)
         return ((inverse @ columns) ** 2).sum((-2, -1))
@@ -88,13 +111,6 @@ class MultivariateNormal(Distribution):
         return self.loc + (
             self._factor @ self._noise(self.loc, sample_shape).normal_().unsqueeze(-1)
         ).squeeze(-1)
-
-    def log_prob(self, value: Tensor) -> Any:
-        distance = self._whitened((self._checked(value) - self.loc).unsqueeze(-1))
-        return -distance / 2 - self.event_shape[0] * HALF_LOG_TAU - self._log_volume()
-
-    def entropy(self) -> Any:
-        return self.event_shape[0] * (0.5 + HALF_LOG_TAU) + self._log_volume()
 
 
 class Independent(Distribution):

@@ -36,13 +36,14 @@ class Place(NamedTuple):
 
 
 def places_of(calls: Sequence[Node]) -> tuple[Place | None, ...]:
-    """Return each pending node's place: the one noted while tracing, or else the best guess."""
-    return tuple(
-        [None if x.signature.stored else getattr(x, "place", None) or place_guessed(x) for x in calls]
-    )
+    return tuple([None if x.signature.stored else place_of_call(x) for x in calls])
 
 
-def place_guessed(node: Node) -> Place:
+def place_of_call(node: Node) -> Place:
+    """Return the place that was noted while tracing, or else the best guess."""
+    noted: Place | None = getattr(node, "place", None)
+    if noted is not None:
+        return noted
     name = node.signature.name
     return Place(
         node.signature.first_site, name.endswith("_backward") or name in ("seed", "accumulate"), False
@@ -154,7 +155,7 @@ def _runner_for(node: Node) -> Callable[[Node], None]:
 
 
 def _run_timed(node: Node) -> None:
-    name, place = node.signature.name, getattr(node, "place", None) or place_guessed(node)
+    name, place = node.signature.name, place_of_call(node)
     runner, began = call_by_call.runner_for(node), time.perf_counter()
     runner(node)
     ended = time.perf_counter()

@@ -211,7 +211,7 @@ _relaid_calls: dict[Any, Call] = {}
 
 def _apply_to_shared(call: Call, tensors: Sequence[Tensor], numbers: tuple[Any, ...]) -> Any:
     """Shared memory may change unseen: copy what the call reads, or run it at once if that moves less."""
-    read = sum([x._layout.type.nbytes for x in tensors if host_memory.shared_memory(x._cell) is not None])
+    read = sum([x._layout.type.nbytes for x in tensors if host_memory.is_shared(x._cell)])
     if read > host_memory.SNAPSHOT_BYTES and read > sum(result.nbytes for result in call.results):
         stand_ins = [_standing_in(host_memory.borrowed(tensor), tensor) for tensor in tensors]
         result = apply(call, stand_ins, numbers, tensors)

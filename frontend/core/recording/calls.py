@@ -11,7 +11,7 @@ from braze import ir
 from braze.core.recording import result_strides
 from braze.core.recording.saving import Saves, Saving
 from braze.core.recording.templates import traced
-from braze.core.tensor.layout import Layout, checked_type, dense, dense_layout, permuted_layout, read_through
+from braze.core.tensor.layout import Layout, dense_layout, permuted_layout, read_through
 from braze.ir import Index, Value, dtypes
 from braze.ir.attention_regions import is_batched_product
 from braze.ir.costs import multiply_adds
@@ -259,7 +259,7 @@ class Call(Signature):
     ) -> Layout:
         if order is None:
             return dense_layout(shape, dtype, self.device)
-        return permuted_layout(dense(checked_type([shape[dim] for dim in order], dtype, self.device)), order)
+        return permuted_layout(dense_layout(tuple([shape[dim] for dim in order]), dtype, self.device), order)
 
 
 def is_differentiable(result: Value) -> bool:

@@ -355,7 +355,7 @@ def forget_shortcuts() -> None:
 
 
 def _dispatcher(definition: Composite) -> Callable[..., Any]:
-    """Return the function that users call. Plain arguments find their call here, with no further frame."""
+    """Return the function that users call. Plain arguments find their call here, or through a reader."""
     shortcuts, readers, autocasts = definition.shortcuts, definition.readers, definition.autocast
 
     def dispatch(*arguments: Any, **options: Any) -> Any:

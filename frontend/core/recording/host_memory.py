@@ -78,7 +78,7 @@ def uninitialized(layout: Layout) -> Tensor:
     """Return a tensor of a dense layout in host memory, for the caller to fill."""
     type = layout.type
     note_stored(type.nbytes)
-    return from_node(stored_node(memory.size_class(type.nbytes).take(), type), layout)
+    return from_node(stored_node(memory.allocate(type.nbytes), type), layout)
 
 
 def dtype_of(array: Any) -> dtypes.dtype:
@@ -163,11 +163,9 @@ def private_copy(tensor: Tensor) -> Tensor:
     whole = layout.root.nbytes == layout.type.nbytes and not layout.overlaps
     if whole and layout.root.nbytes <= SNAPSHOT_BYTES and (shared := shared_memory(tensor._cell)):
         # It sees all of its storage, so a copy of that serves, under the same layout.
-        buffer = memory.allocate(layout.root.nbytes)
-        ctypes.memmove(buffer.address, shared.buffer.address, layout.root.nbytes)
-        note_stored(layout.root.nbytes)
-        copy = from_node(stored_node(buffer, layout.root), layout)
-        copy._starts = tensor._starts
+        copy = uninitialized(dense(layout.root))
+        ctypes.memmove(copy._cell.node.buffer.address, shared.buffer.address, layout.root.nbytes)
+        copy._layout, copy._starts = layout, tensor._starts
         return copy
     if layout.contiguous or layout.overlaps:
         return from_array(read(tensor))

@@ -101,9 +101,8 @@ def check_writable(target: Tensor, name: str) -> None:
 
 def assign(target: Tensor, source: Tensor, name: str = "copy_", fresh: bool = False) -> None:
     """Write `source`, broadcast and cast, into `target`. `fresh` says that no one else holds the source."""
-    cell, layout, base = target._cell, target._layout, target._base
-    if layout.overlaps or (target if base is None else base)._edge is not None:
-        check_writable(target, name)
+    check_writable(target, name)
+    cell, layout = target._cell, target._layout
     whole = source._layout is layout and not layout.steps
     if source._cell.node is None and host_memory.is_shared(source._cell):
         value = host_memory.private_copy(source)
@@ -125,7 +124,7 @@ def assign(target: Tensor, source: Tensor, name: str = "copy_", fresh: bool = Fa
         node.previous = ref(cell.node)
         cell.node = node
     target._counter.version += 1
-    if modes.grad_enabled and (edge_of(source) or (target if base is None else base)._edge):
+    if modes.grad_enabled:
         track_write(target, source, fresh and whole)
 
 
