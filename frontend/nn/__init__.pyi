@@ -45,6 +45,7 @@ from braze.nn.modules import BatchNorm3d as BatchNorm3d
 from braze.nn.modules import LazyBatchNorm1d as LazyBatchNorm1d
 from braze.nn.modules import LazyBatchNorm2d as LazyBatchNorm2d
 from braze.nn.modules import LazyBatchNorm3d as LazyBatchNorm3d
+from braze.nn.modules import SyncBatchNorm as SyncBatchNorm
 from braze.nn.modules import ChannelShuffle as ChannelShuffle
 from braze.nn.modules import ModuleDict as ModuleDict
 from braze.nn.modules import ModuleList as ModuleList

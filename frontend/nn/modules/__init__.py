@@ -7,7 +7,7 @@ from braze.nn.modules.activation import (
 )  # fmt: skip
 from braze.nn.modules.adaptive import AdaptiveLogSoftmaxWithLoss
 from braze.nn.modules.batchnorm import (
-    BatchNorm1d, BatchNorm2d, BatchNorm3d, LazyBatchNorm1d, LazyBatchNorm2d, LazyBatchNorm3d,
+    BatchNorm1d, BatchNorm2d, BatchNorm3d, LazyBatchNorm1d, LazyBatchNorm2d, LazyBatchNorm3d, SyncBatchNorm,
 )  # fmt: skip
 from braze.nn.modules.channelshuffle import ChannelShuffle
 from braze.nn.modules.container import ModuleDict, ModuleList, ParameterDict, ParameterList, Sequential

@@ -66,6 +66,7 @@ from braze.nn.modules.batchnorm import BatchNorm3d as BatchNorm3d
 from braze.nn.modules.batchnorm import LazyBatchNorm1d as LazyBatchNorm1d
 from braze.nn.modules.batchnorm import LazyBatchNorm2d as LazyBatchNorm2d
 from braze.nn.modules.batchnorm import LazyBatchNorm3d as LazyBatchNorm3d
+from braze.nn.modules.batchnorm import SyncBatchNorm as SyncBatchNorm
 from braze.nn.modules.channelshuffle import ChannelShuffle as ChannelShuffle
 from braze.nn.modules.container import ModuleDict as ModuleDict
 from braze.nn.modules.container import ModuleList as ModuleList

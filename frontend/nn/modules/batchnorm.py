@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import braze
@@ -10,6 +11,7 @@ from braze.nn import functional as F
 from braze.nn.functional.normalization import batch_norm
 from braze.nn.modules.lazy import LazyModuleMixin
 from braze.nn.modules.members import member, weight_and_bias
+from braze.nn.modules.module import Module
 from braze.nn.modules.normalization import _AffineNorm
 from braze.nn.parameter import UninitializedBuffer, UninitializedParameter, is_lazy
 
@@ -80,7 +82,10 @@ class _BatchNorm(_NormBase):
         training = self.training or mean is None
         momentum = 0.0 if momentum is None else momentum
         weight, bias = weight_and_bias(self)
-        return F.batch_norm(input, mean, variance, weight, bias, training, momentum, self.eps)
+        return self._normalizer()(input, mean, variance, weight, bias, training, momentum, self.eps)
+
+    def _normalizer(self) -> Any:
+        return F.batch_norm
 
 
 class _LazyNormBase(LazyModuleMixin, _NormBase):
@@ -129,3 +134,43 @@ class BatchNorm3d(_BatchNorm):
 
 class LazyBatchNorm3d(_LazyNormBase, BatchNorm3d):
     cls_to_become = BatchNorm3d
+
+
+class SyncBatchNorm(_BatchNorm):
+    """Batch normalisation that trains on the statistics of all ranks of a process group."""
+
+    def __init__(
+        self, num_features: int, eps: float = 1e-5, momentum: float | None = 0.1, affine: bool = True,
+        track_running_stats: bool = True, process_group: Any = None, device: Any = None, dtype: Any = None,
+        *, bias: bool = True,
+    ) -> None:  # fmt: skip
+        super().__init__(num_features, eps, momentum, affine, track_running_stats, device, dtype, bias=bias)
+        self.process_group = process_group
+
+    def _check_input_dim(self, input: Tensor) -> None:
+        if input.ndim < 2:
+            raise ValueError(f"SyncBatchNorm: expected at least 2D input (got {input.ndim}D input)")
+        if input.shape[1] == 0:
+            raise ValueError("SyncBatchNorm number of input channels should be non-zero")
+
+    def _normalizer(self) -> Any:
+        ranks = braze.distributed
+        if not (self.training and ranks.is_initialized() and ranks.get_world_size(self.process_group) > 1):
+            return F.batch_norm
+        from braze.nn.functional.synchronized import batch_norm_over_ranks
+
+        return functools.partial(batch_norm_over_ranks, self.process_group)
+
+    @classmethod
+    def convert_sync_batchnorm(cls, module: Module, process_group: Any = None) -> Any:
+        """Replace every batch normalisation in a module by one of these, on the same tensors."""
+        result = module
+        if isinstance(module, _BatchNorm):
+            settings = module.eps, module.momentum, module.affine, module.track_running_stats
+            result = SyncBatchNorm(module.num_features, *settings, process_group).train(module.training)
+            for name in "weight", "bias", "running_mean", "running_var", "num_batches_tracked", "qconfig":
+                if hasattr(module, name):
+                    setattr(result, name, getattr(module, name))
+        for name, child in module.named_children():
+            result.add_module(name, cls.convert_sync_batchnorm(child, process_group))
+        return result
