@@ -1,4 +1,4 @@
-"""Tensors inside tuples, lists and dicts."""
+"""Tensors inside tuples, lists, dicts and the containers that are registered with `_pytree`."""
 
 from __future__ import annotations
 
@@ -7,6 +7,15 @@ from typing import Any
 
 from braze.core.tensor.tensors import Tensor
 
+# How to take each kind of container apart and put it together. It is empty until `_pytree` is imported.
+registered: dict[Any, Any] = {}
+
+
+def _children(tree: Any) -> Iterable[Any]:
+    if type(tree) in registered:
+        return registered[type(tree)].flatten_fn(tree)[0]  # type: ignore[no-any-return]
+    return tree.values() if isinstance(tree, dict) else tree if isinstance(tree, (tuple, list)) else ()
+
 
 def map_tensors(function: Callable[[Tensor], Any], tree: Any) -> Any:
     """Return the same containers, with `function` applied to each tensor."""
@@ -14,6 +23,9 @@ def map_tensors(function: Callable[[Tensor], Any], tree: Any) -> Any:
         return function(tree)
     if not tensors_in(tree):
         return tree
+    if (kind := registered.get(type(tree))) is not None:
+        children, context = kind.flatten_fn(tree)
+        return kind.unflatten_fn([map_tensors(function, child) for child in children], context)
     if isinstance(tree, dict):
         twin = tree.copy()
         twin.update({key: map_tensors(function, value) for key, value in tree.items()})
@@ -25,8 +37,7 @@ def map_tensors(function: Callable[[Tensor], Any], tree: Any) -> Any:
 def tensors_in(tree: Any) -> list[Tensor]:
     if isinstance(tree, Tensor):
         return [tree]
-    items = tree.values() if isinstance(tree, dict) else tree if isinstance(tree, (tuple, list)) else ()
-    return [tensor for item in items for tensor in tensors_in(item)]
+    return [tensor for child in _children(tree) for tensor in tensors_in(child)]
 
 
 def with_tensors(tree: Any, replacements: Iterable[Any]) -> Any:
@@ -39,7 +50,6 @@ def paths_in(tree: Any, path: str = "") -> list[str]:
     """Return the subscripts that lead to each tensor, such as "[0]['weight']", in `tensors_in`'s order."""
     if isinstance(tree, Tensor):
         return [path]
-    items = (
-        tree.items() if isinstance(tree, dict) else enumerate(tree if isinstance(tree, (tuple, list)) else ())
-    )
-    return [found for key, item in items for found in paths_in(item, f"{path}[{key!r}]")]
+    children = list(_children(tree))
+    keys = tree if isinstance(tree, dict) and len(tree) == len(children) else range(len(children))
+    return [found for key, child in zip(keys, children) for found in paths_in(child, f"{path}[{key!r}]")]
