@@ -69,7 +69,7 @@ _DEFINED_IN = {
 
 
 _SUBPACKAGES = (
-    "accelerator", "amp", "compiler", "cuda", "debug", "distributed", "distributions", "extend", "func",
+    "accelerator", "amp", "compiler", "cuda", "debug", "distributed", "distributions", "extend", "fft", "func",
     "linalg", "multiprocessing", "nn", "optim", "profiler", "random", "return_types", "serialization",
     "signal", "special", "storage", "testing", "types", "utils", "version",
 )  # fmt: skip

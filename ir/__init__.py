@@ -1,6 +1,19 @@
 """The tensor IR. The names here are what composites are written in."""
 
 from braze.ir import dtypes
+from braze.ir.primitives.complex_numbers import (
+    as_complex,
+    as_real,
+    conj,
+    fourier,
+    from_parts,
+    imag,
+    magnitude,
+    real,
+    squared_magnitude,
+    with_adjoint,
+    with_adjoints,
+)
 from braze.ir.primitives.convolution import convolve, convolve_transposed
 from braze.ir.primitives.elementwise import (
     abs,
@@ -97,7 +110,8 @@ __all__ = [
     "Complaint", "Dims", "Index", "Operand", "Shape", "Value", "Windows", "abs", "acos", "acosh", "add",
     "as_value", "asin", "asinh", "atan", "atan2", "atanh", "bitcast", "bitwise_and", "bitwise_not",
     "bitwise_or", "bitwise_xor", "broadcast", "broadcast_shapes", "cast", "ceil", "check", "checked_index",
-    "compact", "order", "ranked",
+    "compact", "order", "ranked", "as_complex", "as_real", "conj", "fourier", "from_parts", "imag",
+    "magnitude", "real", "squared_magnitude", "with_adjoint", "with_adjoints",
     "concat", "constant", "convolve", "convolve_transposed", "coordinates", "copysign", "cos", "cosh",
     "detach", "div", "dtypes", "eq", "erf", "erfc", "exp", "exp2", "expand", "expm1", "flip", "floor", "fmod",
     "full", "full_like", "gather", "gather_along", "host", "hypot", "infer_shape", "inverse_order", "iota",

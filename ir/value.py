@@ -10,7 +10,7 @@ import braze.ir as ir
 from braze.ir import dtypes
 from braze.ir.symbolic import Index, Shape, product
 
-Operand: TypeAlias = Union["Value", Index, float, bool]
+Operand: TypeAlias = Union["Value", Index, float, complex, bool]
 Dims: TypeAlias = int | Sequence[int] | None
 GradientRule: TypeAlias = Callable[..., Sequence[Union["Value", None]]]
 
@@ -30,7 +30,8 @@ class Kind(enum.Enum):
     SCAN = enum.auto()
     MATMUL = enum.auto()
     CONVOLUTION = enum.auto()  # Expanded into matrix products ahead of lowering.
-    MIX = enum.auto()  # One kernel writes several sums of the same few slices.
+    MIX = enum.auto()  # One kernel writes several slices of it: sums of the same few, or complex parts.
+    FOURIER = enum.auto()  # Of complex values, so it is gone with them.
     ATTENTION = enum.auto()
     SCORES = enum.auto()  # Exists only within an attention kernel, a tile at a time.
     HOST = enum.auto()
@@ -164,6 +165,10 @@ class Value:
     @property
     def mT(self) -> Value:
         return self.transpose(-2, -1)
+
+    @property
+    def mH(self) -> Value:
+        return ir.conj(self.mT)
 
     def unsqueeze(self, dim: int) -> Value:
         dim = ir.wrap_dim(dim, self.ndim + 1)

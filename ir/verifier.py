@@ -8,7 +8,16 @@ from typing import Any, TypeAlias
 
 from braze.ir import dtypes
 from braze.ir.graph import Graph
-from braze.ir.primitives import convolution, elementwise, markers, movement, reductions, sources, views
+from braze.ir.primitives import (
+    complex_numbers,
+    convolution,
+    elementwise,
+    markers,
+    movement,
+    reductions,
+    sources,
+    views,
+)
 from braze.ir.symbolic import hint
 from braze.ir.value import Kind, Primitive, Value
 
@@ -96,6 +105,7 @@ SHAPE_RULES: dict[Primitive, Callable[..., bool]] = {
         out, w, y, windows, groups
     ),
     convolution.CORRELATE: lambda out, x, y, *, windows, groups: _convolves(x, out, y, windows, groups),
+    complex_numbers.INTERLEAVE: lambda out, real, imag: out == (*real, 2) and real == imag,
     markers.STORE: lambda out, x, *, row_major: out == x,
 }
 
@@ -130,6 +140,8 @@ def _shape_fault(node: Value) -> str | None:
 
 def _dtype_fault(node: Value) -> str | None:
     primitive, types = node.primitive, [operand.dtype for operand in node.operands]
+    if any(dtype.is_complex for dtype in (node.dtype, *types)):
+        return None  # It is checked once it has been split.
     wanted = types[0] if node.kind in KEEP_DTYPE or primitive is markers.STORE else node.dtype
     alike, indices = types[:1], types[:0]
     if isinstance(primitive, elementwise.Elementwise):

@@ -5,9 +5,10 @@ from __future__ import annotations
 import contextlib
 import struct
 from collections.abc import Callable, Iterator, Sequence
-from typing import TypeAlias, Union
+from typing import Any, TypeAlias, Union
 
 import numpy as np
+from numpy.typing import NDArray
 
 from braze.backends.llvm.target import Target
 
@@ -168,6 +169,12 @@ class Builder:
             bits = int(element[1:])
             literal = str((int(value) + (1 << bits - 1)) % (1 << bits) - (1 << bits - 1))
         return Register(self, literal if width == 1 else f"splat ({element} {literal})", element, width)
+
+    def table(self, values: NDArray[Any]) -> Register:
+        """Return the address of constant data."""
+        name, text = self.fresh("@table"), "\\" + values.tobytes().hex("\\")
+        self.declarations[name] = f'{name} = private constant [{values.nbytes} x i8] c"{text}", align 64'
+        return Register(self, name, "ptr")
 
     def hidden(self, truth: bool) -> Register:
         """Return a constant that LLVM cannot see through. It is read once, as the function starts."""

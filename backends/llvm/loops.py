@@ -255,8 +255,7 @@ class Nest:
             for store in stores:
                 for needed in store.needs:
                     point.value(needed)
-            for store in stores:
-                point.store(store, store in self.streamed)
+            point.store_all(stores, self.streamed)
 
     def _pass_plan(
         self, reductions: list[Scalar], stores: list[Store]

@@ -163,8 +163,7 @@ class _Matmul:
                 cell.values[self.dot] = builder.load(address, element, lanes)
                 for root in roots:
                     cell.value(root)
-                for store in kernel.stores:
-                    cell.store(store)
+                cell.store_all(kernel.stores)
 
 
 def _block(point: Point, axis: Axis, first: Register, block: int) -> Span:

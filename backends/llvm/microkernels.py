@@ -134,6 +134,16 @@ def _multiply(builder: Builder, routine: str, element: str, tiles: Tiles, tabled
                 run(vectors, full, full + 1)
 
 
+def transposed(square: list[Register]) -> list[Register]:
+    """Interleaving row i with row i + half, log2(lanes) times over, transposes a square of vectors."""
+    builder, lanes = square[0].builder, len(square)
+    half = lanes // 2
+    woven = [[i // 2 + first + lanes * (i % 2) for i in range(lanes)] for first in (0, half)]
+    for _ in range(lanes.bit_length() - 1):
+        square = [builder.shuffle(square[i], square[i + half], order) for i in range(half) for order in woven]
+    return square
+
+
 def _transpose(builder: Builder, element: str, lanes: int) -> None:
     """Define `transpose(rows, columns, source, source_row, target, target_row)`.
 
@@ -153,15 +163,6 @@ def _transpose(builder: Builder, element: str, lanes: int) -> None:
                 square = [
                     builder.load(builder.at(start, element, column), element, lanes, mask) for start in starts
                 ]
-                half = lanes // 2
-                woven = [[i // 2 + first + lanes * (i % 2) for i in range(lanes)] for first in (0, half)]
-                # Interleaving row i with row i + half, log2(lanes) times over, transposes the square.
-                for _ in range(lanes.bit_length() - 1):
-                    square = [
-                        builder.shuffle(square[i], square[i + half], order)
-                        for i in range(half)
-                        for order in woven
-                    ]
                 corner = builder.at(target, element, column * target_row + row)
-                for i, vector in enumerate(square):
+                for i, vector in enumerate(transposed(square)):
                     builder.store(vector, builder.at(corner, element, target_row * i))

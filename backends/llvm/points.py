@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -210,6 +210,27 @@ class Point:
                 builder.splat(self.address(storage, index, True), width), element, width, mask
             )
         return operations.from_memory(bits, storage.dtype)
+
+    def store_all(self, stores: Sequence[Store], streamed: Container[Store] = ()) -> None:
+        """Two stores whose lanes alternate in memory, as a complex number's parts do, become one."""
+        builder, width, remaining = self.builder, self.width, list(stores)
+        while remaining:
+            store = remaining.pop(0)
+            alternates = width > 1 and store.combine is None and self.lane_stride(store.index) == 2
+            beside = [x for x in remaining * alternates if x.storage is store.storage]
+            if not beside or not symbolic.same(beside[0].index, store.index + 1):
+                self.store(store, store in streamed)
+                continue
+            remaining.remove(beside[0])
+            woven, dtype = [i // 2 + width * (i % 2) for i in range(2 * width)], store.storage.dtype
+            first, second = (
+                builder.splat(operations.to_memory(self.value(x.value), dtype), width)
+                for x in (store, beside[0])
+            )
+            mask = self.mask and builder.shuffle(self.mask, self.mask, woven)
+            builder.store(
+                builder.shuffle(first, second, woven), self.address(store.storage, store.index), mask
+            )
 
     def store(self, store: Store, streaming: bool = False) -> None:
         value, dtype = self.value(store.value), store.storage.dtype

@@ -43,6 +43,10 @@ def _seed(output: Tensor, given: Tensor | None, create_graph: bool) -> Any:
             raise RuntimeError(
                 f"grad can be implicitly created only for scalar outputs, not for shape {list(output.shape)}"
             )
+        if output._layout.dtype.is_complex:
+            raise RuntimeError(
+                f"grad can be implicitly created only for real scalar outputs, not {output.dtype}"
+            )
         node = unit_seed(output._layout)
         return as_tensor(node) if create_graph else node
     if given.shape != output.shape or given.device != output.device:
@@ -142,9 +146,9 @@ def requires_grad_(self: Tensor, requires_grad: bool = True) -> Tensor:
     """Say whether backward passes are to compute this tensor's gradient."""
     edge = edge_of(self)
     if requires_grad and edge is None:
-        if not self.dtype.is_floating_point:
+        if not self.dtype.is_inexact:
             raise RuntimeError(
-                f"only tensors of floating point dtype can require gradients, not {self.dtype}"
+                f"only tensors of floating point or complex dtype can require gradients, not {self.dtype}"
             )
         # Hooks outlive a spell without gradients.
         self._edge, self._base = self.__dict__.pop("_idle_edge", None) or Leaf(self), None
@@ -198,7 +202,7 @@ def _data(self: Tensor) -> Tensor:
 def _set_data(self: Tensor, source: Tensor) -> None:
     if not isinstance(source, Tensor):
         raise TypeError(f"data must be a tensor, not {type(source).__name__}")
-    if self._edge is not None and not source.dtype.is_floating_point:
+    if self._edge is not None and not source.dtype.is_inexact:
         raise RuntimeError("data set to a tensor that requires gradients must be floating point")
     if source._cell is self._cell:
         self._layout, self._starts = source._layout, source._starts

@@ -161,7 +161,7 @@ class Function:
         entry.saved, ctx._to_save = list(ctx._to_save), ()
         entry.versions = [None if tensor is None else tensor._counter.version for tensor in entry.saved]
         for position, output in enumerate(outputs):
-            if not isinstance(output, Tensor) or not output.dtype.is_floating_point:
+            if not isinstance(output, Tensor) or not output.dtype.is_inexact:
                 continue
             if any(output is tensor for tensor in ctx._constant):
                 outputs[position] = alias(output)

@@ -22,7 +22,7 @@ from braze.torch_version import TorchVersion
 # Scripts and libraries test `torch.__version__` for features.
 API_VERSION = "2.13.0"
 LACKING = (
-    "_C", "_dynamo", "_inductor", "ao", "export", "fft", "futures", "fx", "hub", "jit", "library", "masked",
+    "_C", "_dynamo", "_inductor", "ao", "export", "futures", "fx", "hub", "jit", "library", "masked",
     "nested", "onnx", "overrides", "package", "quantization", "sparse",
 )  # fmt: skip
 # A fork server may import the script before any child tells it anything. It waits for `torch` to be asked

@@ -24,8 +24,10 @@ elementwise = functools.partial(composite, keeps_layout=True)
 def _scaled(other: Operand, alpha: Operand | None, dtype: dtypes.dtype) -> Operand:
     if alpha is None:
         return other
-    if ir.as_value(alpha).dtype.is_floating_point and not dtype.is_floating_point:
-        raise RuntimeError("for integral input tensors, argument alpha must not be a floating point number")
+    if ir.as_value(alpha).dtype.category > max(dtype.category, dtypes.INTEGER):
+        raise RuntimeError(
+            f"for tensors of {dtype}, argument alpha must not be a floating point or complex number"
+        )
     wide = dtypes.computed_in(dtype)
     return ir.as_value(other).to(wide) * ir.as_value(alpha).to(wide)
 
@@ -234,7 +236,7 @@ _PLAIN_OPERANDS = frozenset((Tensor, float, int, bool))
 def _operator(function: Callable[..., Any], reflected: bool = False) -> Callable[[Tensor, Any], Any]:
     def operator(self: Tensor, other: Any) -> Tensor:
         if type(other) not in _PLAIN_OPERANDS and not isinstance(
-            other, (Tensor, int, float, np.number, np.bool_)
+            other, (Tensor, int, float, complex, np.number, np.bool_)
         ):
             if isinstance(other, np.ndarray):
                 other = host_memory.from_array(other)

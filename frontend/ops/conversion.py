@@ -143,6 +143,9 @@ LEGACY_NAMES = dict(
 )
 for _dtype, _name in LEGACY_NAMES.items():
     attach(**{_name.lower(): described(f"Convert to {_dtype.name}.")(_converter(_dtype))})
+for _dtype, _name in ((dtypes.complex64, "Float"), (dtypes.complex128, "Double")):
+    LEGACY_NAMES[_dtype] = f"Complex{_name}"
+    attach(**{f"c{_name.lower()}": described(f"Convert to {_dtype.name}.")(_converter(_dtype))})
 
 
 @method
@@ -173,7 +176,7 @@ def cuda(self: Tensor, device: Any = None, non_blocking: bool = False, memory_fo
 def copy_(self: Tensor, src: Any, non_blocking: bool = False) -> Tensor:
     """Write another tensor's elements into this one, broadcast and cast."""
     if not isinstance(src, Tensor):
-        if not isinstance(src, (int, float)):
+        if not isinstance(src, (int, float, complex)):
             raise TypeError(f"copy_: expected a tensor, not {type(src).__name__}")
         self.fill_(src)
     else:

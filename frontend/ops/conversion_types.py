@@ -44,7 +44,7 @@ class finfo(_Limits):
     dtype: str
 
     def __init__(self, type: Any = None) -> None:
-        type = constants.checked_dtype(type, dtypes.default_float())
+        type = constants.checked_dtype(type, dtypes.default_float()).to_real()
         if not type.is_floating_point:
             raise TypeError(f"finfo() requires a floating point type, not {type}; use iinfo()")
         limits = type.float_limits()
@@ -152,6 +152,7 @@ LEGACY_TYPES = {
         f"{name}Tensor", (), {"dtype": dtype, "device_type": device, "__module__": "braze"}
     )
     for dtype, name in LEGACY_NAMES.items()
+    if not dtype.is_complex
     for place, device in (("", "cpu"), ("cuda.", "cuda"))
 }
 
@@ -160,7 +161,8 @@ LEGACY_TYPES = {
 def type_(self: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
     """Return the name of the tensor's type or, given a type, convert to that."""
     if dtype is None:
-        return f"braze.{'cuda.' * self.is_cuda}{LEGACY_NAMES[self.dtype]}Tensor"
+        name = LEGACY_NAMES.get(self.dtype) or self.dtype.name.capitalize().replace("Uint", "UInt")
+        return f"braze.{'cuda.' * self.is_cuda}{name}Tensor"
     if isinstance(dtype, str):
         if dtype.partition(".")[2] not in LEGACY_TYPES:
             raise ValueError(f"invalid type: {dtype!r}")

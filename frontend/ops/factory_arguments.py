@@ -92,9 +92,7 @@ def finish(result: Any, name: str, options: dict[str, Any]) -> Any:
 def plain_number(value: Any, name: str) -> Any:
     if isinstance(value, np.generic) or (isinstance(value, Tensor) and value.numel() == 1):
         value = value.item()
-    if isinstance(value, complex):
-        raise NotImplementedError(f"{name}: braze does not support complex numbers")
-    if not isinstance(value, (int, float)):
+    if not isinstance(value, (int, float, complex)):
         raise TypeError(f"{name}: expected a number, not {type(value).__name__}")
     return value
 
@@ -102,15 +100,19 @@ def plain_number(value: Any, name: str) -> Any:
 def natural_type(value: Any) -> dtypes.dtype:
     if isinstance(value, float):
         return dtypes.default_float()
+    if isinstance(value, complex):
+        return dtypes.default_float().to_complex()
     return dtypes.bool_ if isinstance(value, bool) else dtypes.int64
 
 
 def check_fits(value: Any, dtype: dtypes.dtype, name: str) -> None:
-    if dtype.is_floating_point:
-        fits = not LARGEST_FINITE[dtype] < abs(value) < math.inf
+    if isinstance(value, complex) and value.imag and dtype is not dtypes.bool_:
+        fits = dtype.is_complex
+    elif dtype.is_inexact:
+        fits = not LARGEST_FINITE.get(dtype.to_real(), math.inf) < abs(value) < math.inf
     else:
         # A small negative integer wraps into uint8.
         lowest = -255 if dtype is dtypes.uint8 and isinstance(value, int) else dtype.lowest
-        fits = dtype is dtypes.bool_ or lowest <= value <= dtype.highest
+        fits = dtype is dtypes.bool_ or lowest <= value.real <= dtype.highest
     if not fits:
         raise RuntimeError(f"{name}: value {value} cannot be converted to type {dtype} without overflow")

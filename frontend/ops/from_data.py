@@ -69,9 +69,11 @@ def _from_python(data: Any, dtype: dtypes.dtype | None, device: str) -> Tensor:
         data = _unwrapped(data, seen)
         found = functools.reduce(dtypes.promote_types, seen or [dtypes.default_float()])
     dtype = dtype or found
-    wide = np.float64 if found.is_floating_point or dtype.is_floating_point else np.int64
+    wide: Any = (np.int64, np.int64, np.float64, np.complex128)[max(found.category, dtype.category)]
+    if found.is_complex and not dtype.is_complex and dtype is not dtypes.bool_:
+        raise TypeError(f"tensor: complex numbers cannot become {dtype}")
     try:
-        array = np.array(data, wide)
+        array = np.array(data, dtype.numpy if dtype is dtypes.uint64 and wide is np.int64 else wide)
     except OverflowError:
         raise ValueError("tensor: an integer in the data overflows int64") from None
     except ValueError as error:
@@ -79,6 +81,12 @@ def _from_python(data: Any, dtype: dtypes.dtype | None, device: str) -> Tensor:
     if dtype.category == dtypes.INTEGER and array.dtype != dtype.numpy and array.size:
         check_fits(array.min().item(), dtype, "tensor")
         check_fits(array.max().item(), dtype, "tensor")
+    return _converted(array, dtype, device)
+
+
+def _converted(array: Any, dtype: dtypes.dtype | None, device: str) -> Tensor:
+    if dtype in dtypes.FLOAT8:  # NumPy's cast would overflow to other values than a kernel's.
+        return host_memory.from_array(array, None, device).to(dtype)
     return host_memory.from_array(array, dtype, device)
 
 
@@ -106,7 +114,7 @@ def tensor(data: Any, *, dtype: Any = None, device: DeviceLike = None, **options
     if isinstance(data, Tensor):
         result = data.detach().to(device=device, dtype=dtype, copy=True)
     elif isinstance(data, (np.ndarray, np.generic)):
-        result = host_memory.from_array(np.asarray(data), dtype, placement(device, options))
+        result = _converted(np.asarray(data), dtype, placement(device, options))
     elif (where := placement(device, options)) != "cpu" or (few := _from_few_numbers(data, dtype)) is None:
         result = _from_python(data, dtype, where)
     else:

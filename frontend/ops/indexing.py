@@ -47,7 +47,7 @@ def _as_key(item: Any, device: str) -> Any:
             )
         return operator.index(item)
     layout = item._layout
-    if layout.dtype.is_floating_point:
+    if layout.dtype.is_inexact:
         raise IndexError(f"tensors used as indices must be long, int, byte or bool tensors, not {item.dtype}")
     if not layout.shape and layout.dtype not in MASK_TYPES:
         return host_memory.read_number(item)
@@ -201,7 +201,7 @@ def index_put(input: Tensor, indices: Sequence[Tensor], values: Tensor, accumula
     for index in indices:
         advanced[dim] = index.to(input.device)
         dim += index.ndim if _is_mask(index) else 1
-    if dim > input.ndim or any(index.dtype.is_floating_point for index in indices):
+    if dim > input.ndim or any(index.dtype.is_inexact for index in indices):
         raise IndexError(f"index_put: expected at most {input.ndim} long, int, byte or bool index tensors")
     return _index_put(input, _per_dimension(advanced), values, accumulate)
 
@@ -239,7 +239,7 @@ def __setitem__(self: Tensor, key: Any, value: Any) -> None:
     else:
         target, advanced = _split_key(self, key)
     layout = target._layout
-    if type(value) is not Tensor and isinstance(value, (int, float, np.generic)):
+    if type(value) is not Tensor and isinstance(value, (int, float, complex, np.generic)):
         value = filled((), value, layout.dtype, device=layout.device)
     elif not isinstance(value, Tensor):
         raise TypeError(f"can't assign a {type(value).__name__} to a tensor; wrap it in tensor() first")

@@ -75,6 +75,8 @@ def _abs(x: Value) -> Value:
 
 
 def _sign(x: Value) -> Value:
+    if x.dtype.is_complex:
+        raise NotImplementedError("not defined for complex tensors; use sgn")
     if x.dtype is dtypes.bool_:
         return x
     return ir.with_gradient(ir.sign(x), [x], lambda grad, out, x: [ir.full_like(x, 0)])
@@ -109,6 +111,9 @@ def _sign_bit(x: Value) -> Value:
 
 
 def _angle(x: Value) -> Value:
+    if x.dtype.is_complex:
+        return ir.atan2(ir.imag(x), ir.real(x))
+    x = x.to(float_type(x))
     result = ir.where(is_nan(x), x, ir.where(x < 0, ir.full_like(x, math.pi), 0))
     return ir.with_gradient(result, [x], lambda grad, out, x: [ir.full_like(x, 0)])
 
@@ -226,7 +231,10 @@ _of_one("atanh arctanh", ir.atanh, "Invert `tanh`.", saves=INPUTS)
 erf = _of_one("erf", ir.erf, "Compute the error function.", saves=INPUTS)
 erfc = _of_one("erfc", ir.erfc, "Compute 1 - erf(x), accurately in the tail.", saves=INPUTS)
 attach(__abs__=_of_one("abs absolute", _abs, "Take magnitudes.", saves=INPUTS))
-_of_one("sign sgn", _sign, "Give -1, 0 or 1 by each element's sign.")
+_of_one("sign", _sign, "Give -1, 0 or 1 by each element's sign.")
+_of_one(
+    "sgn", lambda x: ir.sign(x) if x.dtype.is_complex else _sign(x), "Divide by the magnitudes, but for 0."
+)
 _of_one("floor", to_whole(ir.floor), "Round down to whole numbers.")
 _of_one("ceil", to_whole(ir.ceil), "Round up to whole numbers.")
 _of_one("trunc fix", to_whole(ir.trunc), "Round toward zero to whole numbers.")
@@ -244,9 +252,9 @@ _test(
 )
 _test("isposinf", lambda x: is_infinite(x) & (x > 0), "Test which elements are plus infinity.")
 _test("isneginf", lambda x: is_infinite(x) & (x < 0), "Test which elements are minus infinity.")
-_test("isreal", lambda x: ir.full(x.shape, True, dtypes.bool_), "Test which elements have no imaginary part.")
+_test("isreal", lambda x: ir.eq(ir.imag(x), 0), "Test which elements have no imaginary part.")
 _test("signbit", _sign_bit, "Test which elements have their sign bit set, as -0.0 has.")
-_test("angle", in_floats(_angle), "Give each element's angle in the complex plane.")
+_test("angle", _angle, "Give each element's angle in the complex plane.")
 
 _of_two("atan2 arctan2", ir.atan2, "Find the angles of the points (other, input).", saves=INPUTS)
 _of_two("hypot", ir.hypot, "Find the hypotenuses of these legs, with no overflow.", saves=INPUTS | RESULTS)

@@ -70,6 +70,19 @@ def _number_format(values: Any, floating: bool) -> tuple[Callable[[Any], str], i
     return lambda value: format(value, pattern), width
 
 
+def _complex_format(values: Any) -> tuple[Callable[[Any], str], int]:
+    """Each part has a notation of its own, and only the real ones line up."""
+    (real, width), (imag, more) = (
+        _number_format(x.astype(np.float64), True) for x in (values.real, values.imag)
+    )
+
+    def written(value: complex) -> str:
+        second = imag(value.imag)
+        return f"{real(value.real).rjust(width)}{'+' * (second[0] != '-')}{second}j"
+
+    return written, width + more + 3
+
+
 def _elements(tensor: Tensor, indent: int) -> str:
     values, edge = host_memory.read(tensor), _options.edgeitems
     elided = [tensor.numel() > _options.threshold and extent > 2 * edge for extent in tensor.shape]
@@ -78,12 +91,12 @@ def _elements(tensor: Tensor, indent: int) -> str:
         values = values[np.ix_(*shown)]
     floating = tensor.dtype.is_floating_point
     values = values.astype(np.float64) if floating else values
-    written, width = _number_format(values, floating)
+    written, width = _complex_format(values) if tensor.dtype.is_complex else _number_format(values, floating)
 
     def block(items: Any, dim: int) -> str:
         remaining, margin = tensor.ndim - dim, " " * (indent + dim + 1)
         if not remaining:
-            return written(items).rjust(width)
+            return written(items).rjust(0 if tensor.dtype.is_complex else width)
         parts = [block(item, dim + 1) for item in items]
         if elided[dim]:
             parts.insert(edge, " ..." if remaining == 1 and edge else "...")
@@ -103,6 +116,7 @@ def describe(tensor: Tensor, *more_notes: str) -> str:
     )
     notes = [] if tensor._layout.device == "cpu" else [f"device='{tensor.device}'"]
     implied = [dtypes.default_float(), *([dtypes.int64, dtypes.bool_] if tensor.numel() else [])]
+    implied += [dtypes.promote_types(implied[0], dtypes.complex64)] * bool(tensor.numel())
     if tensor.is_meta or (not tensor.numel() and tensor.ndim != 1):
         notes.append(f"size={tuple(tensor.shape)}")
     if tensor.dtype not in implied:

@@ -19,7 +19,7 @@ def _refusal(name: str, kind: str) -> Callable[..., Any]:
 
 
 _REFUSED = {
-    "complex": "complex polar view_as_complex view_as_real cfloat cdouble chalf stft istft",
+    "complex32": "chalf",
     "sparse": "sparse_coo_tensor sparse_csr_tensor sparse_csc_tensor spmm to_sparse to_sparse_csr",
     "quantised": "quantize_per_tensor quantize_per_channel",
 }
@@ -28,14 +28,8 @@ for _kind, _names in _REFUSED.items():
         publish(_name, function=_name not in constants.CONSTANTS)(_refusal(_name, _kind))
 
 
-@publish("conj", "conj_physical", "resolve_conj", "resolve_neg")
-def conj(input: Tensor) -> Tensor:
-    """Return the tensor, since its elements are real."""
-    return input
-
-
-@publish("is_complex", "is_conj", "is_neg", "is_inference")
-def is_complex(input: Tensor) -> bool:
+@publish()
+def is_inference(input: Tensor) -> bool:
     """Return False: braze has no such tensors."""
     return False
 
@@ -70,7 +64,7 @@ def numel(input: Tensor) -> int:
     return input.numel()
 
 
-@publish("pin_memory", "to_dense", "conj_physical_", function=False)
+@publish("pin_memory", "to_dense", function=False)
 def pin_memory(self: Tensor) -> Tensor:
     """Return the tensor, which needs no change."""
     return self
@@ -115,13 +109,6 @@ def is_cuda(self: Tensor) -> bool:
 def is_meta(self: Tensor) -> bool:
     """Whether the tensor has a shape and a dtype, but no elements."""
     return self._layout.device == "meta"
-
-
-@publish(method=False)
-@attribute
-def real(input: Tensor) -> Tensor:
-    """The real parts, which are the elements themselves."""
-    return input
 
 
 @publish(method=False)

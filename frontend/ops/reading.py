@@ -33,15 +33,15 @@ def tolist(self: Tensor) -> Any:
 def numpy(self: Tensor, *, force: bool = False) -> Any:
     """Return a NumPy array that shares the tensor's memory."""
     if force:
-        return self.detach().to("cpu").numpy()
+        return self.detach().to("cpu").resolve_conj().resolve_neg().numpy()
     if self.requires_grad:
         raise RuntimeError(
             "Can't call numpy() on Tensor that requires grad. Use tensor.detach().numpy() instead."
         )
     if self._layout.device != "cpu":
         raise TypeError(f"can't convert {self.device} device type tensor to numpy. Use Tensor.cpu() first.")
-    if self.dtype is dtypes.bfloat16:
-        raise TypeError("NumPy has no bfloat16; convert with float() first")
+    if not self.dtype.in_numpy:
+        raise TypeError(f"NumPy has no {self.dtype.name}; convert with float() first")
     return host_memory.export_array(self)
 
 
@@ -63,14 +63,20 @@ def _only_element(tensor: Tensor) -> Any:
     return host_memory.read_number(tensor)
 
 
+def _real_number(tensor: Tensor) -> Any:
+    if (number := _only_element(tensor)).imag:
+        raise RuntimeError(f"the value {number} cannot be converted to a real number without overflow")
+    return number.real
+
+
 @method
 def __float__(self: Tensor) -> float:
-    return float(_only_element(self))
+    return float(_real_number(self))
 
 
 @method
 def __int__(self: Tensor) -> int:
-    return int(_only_element(self))
+    return int(_real_number(self))
 
 
 @method
@@ -80,7 +86,7 @@ def __complex__(self: Tensor) -> complex:
 
 @method
 def __index__(self: Tensor) -> int:
-    if self._layout.numel != 1 or self._layout.dtype.is_floating_point:
+    if self._layout.numel != 1 or self._layout.dtype.is_inexact:
         raise TypeError("only integer tensors of a single element can be converted to an index")
     return int(host_memory.read_number(self))
 
@@ -107,7 +113,7 @@ def __format__(self: Tensor, specification: str) -> str:
 
 @method
 def __contains__(self: Tensor, element: Any) -> bool:
-    if not isinstance(element, (Tensor, int, float)):
+    if not isinstance(element, (Tensor, int, float, complex)):
         raise RuntimeError(f"'in' looks for a tensor or a number, not a {type(element).__name__}")
     return bool((self == element).any())
 

@@ -25,7 +25,7 @@ LARGEST_FINITE = {
 def float_type(*operands: Operand) -> dtypes.dtype:
     """Return the result type of a function that turns integers into floats."""
     dtype = ir.result_type(*operands)
-    return dtype if dtype.is_floating_point else dtypes.default_float()
+    return dtype if dtype.is_inexact else dtypes.default_float()
 
 
 def converted(operand: Operand, dtype: dtypes.dtype) -> Value:
@@ -50,6 +50,11 @@ def require_floating(x: Value | Tensor, error: type[Exception] = RuntimeError) -
         raise error(f"expected a floating point tensor, not {x.dtype}")
 
 
+def require_inexact(x: Value | Tensor, error: type[Exception] = RuntimeError) -> None:
+    if not x.dtype.is_inexact:
+        raise error(f"expected a floating point or complex tensor, not {x.dtype}")
+
+
 def reject_bool(x: Value | Tensor) -> None:
     if x.dtype is dtypes.bool_:
         raise NotImplementedError("not defined for bool tensors")
@@ -60,6 +65,8 @@ def is_nan(x: Value) -> Value:
 
 
 def is_infinite(x: Value) -> Value:
+    if x.dtype.is_complex:
+        return is_infinite(ir.real(x)) | is_infinite(ir.imag(x))
     return ir.eq(ir.abs(x), math.inf) if x.dtype.is_floating_point else ir.full(x.shape, False, dtypes.bool_)
 
 
@@ -73,7 +80,7 @@ def all_if_empty(dim: Dims) -> Dims:
 
 def accumulated(x: Value, dtype: dtypes.dtype | None) -> Value:
     """Return `x` in the type that its sums and products have."""
-    return x.to(dtype or (x.dtype if x.dtype.is_floating_point else dtypes.int64))
+    return x.to(dtype or (x.dtype if x.dtype.is_inexact else dtypes.int64))
 
 
 def dropped(x: Value, dims: Dims, keepdim: bool) -> Value:

@@ -24,6 +24,7 @@ from braze.core.tensor.modes import modes
 from braze.core.tensor.tensors import Tensor, alias
 from braze.core.tensor.view_kinds import BITCAST, DIAGONAL, EXPAND, NARROW, PERMUTE, RESHAPE, UNFOLD
 from braze.ir import dtypes
+from braze.ops.complex_numbers import conj
 from braze.ops.conversion import row_major_copy
 
 _ONLY_INT = frozenset([int])
@@ -39,7 +40,7 @@ def integers(arguments: tuple[Any, ...]) -> tuple[int, ...]:
 def _as_dtype(tensor: Tensor, dtype: dtypes.dtype) -> Any:
     if dtype is tensor.dtype:
         return viewing.view(tensor, "view", (RESHAPE, (), tensor._layout.type.shape))
-    if dtype.itemsize != tensor.dtype.itemsize:
+    if dtype.itemsize != tensor.dtype.itemsize or dtype.is_complex or tensor.dtype.is_complex:
         return reinterpreted(tensor, dtype)
     return viewing.view(alias(tensor), "view", (BITCAST, (dtype,), ()))
 
@@ -191,12 +192,18 @@ def swapaxes(input: Tensor, axis0: int, axis1: int) -> Tensor:
     return transpose(input, axis0, axis1)
 
 
-@publish()
-def adjoint(input: Tensor) -> Tensor:
-    """View each matrix transposed and conjugated."""
+@attribute
+def mT(input: Tensor) -> Tensor:
+    """The view of each matrix transposed."""
     if input.ndim == 1:
         raise RuntimeError("mT, mH and adjoint() need a matrix or a batch of matrices, not a 1-D tensor")
     return transpose(input, -2, -1) if input.ndim else t(input)
+
+
+@publish()
+def adjoint(input: Tensor) -> Tensor:
+    """View each matrix transposed and conjugated."""
+    return conj(mT(input))
 
 
 @attribute
@@ -204,10 +211,10 @@ def H(self: Tensor) -> Tensor:
     """The view of a matrix transposed and conjugated."""
     if self.ndim not in (0, 2):
         raise RuntimeError(f"H needs a matrix, not a {self.ndim}-D tensor")
-    return t(self)
+    return conj(t(self))
 
 
-attach(mT=property(adjoint), mH=property(adjoint))
+attach(mH=property(adjoint))
 
 
 @publish("movedim", "moveaxis")

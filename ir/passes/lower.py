@@ -29,6 +29,7 @@ from braze.ir.kernel import (
 from braze.ir.loops import LOOP
 from braze.ir.passes.choose_stored import choose_stored
 from braze.ir.primitives.attention import SCORES
+from braze.ir.primitives.complex_numbers import INTERLEAVE
 from braze.ir.primitives.markers import PICK
 from braze.ir.primitives.reductions import PANELS
 from braze.ir.primitives.sources import CONSTANT, IOTA, NUMBER, PARAMETER
@@ -221,7 +222,7 @@ class _Lowering:
         ):
             return
         elif node.kind is Kind.MIX:
-            yield self.mix(node)
+            yield self.interleave(node) if node.primitive is INTERLEAVE else self.mix(node)
         elif node.kind is Kind.CONCAT:
             yield from self.concat(node)
         elif node.kind in (Kind.UPDATE, Kind.SCATTER):
@@ -317,6 +318,14 @@ class _Lowering:
             stores.append(
                 Store(self.storage(node), self.place(node, (*at[:dim], position, *at[dim:])), total)
             )
+        return Kernel(Form.MAP, _present(axes), (), tuple(stores))
+
+    def interleave(self, node: Value) -> Kernel:
+        at, axes = _space(node.shape[:-1])
+        stores = [
+            Store(self.storage(node), self.place(node, (*at, position)), self.element(part, at))
+            for position, part in enumerate(node.operands)
+        ]
         return Kernel(Form.MAP, _present(axes), (), tuple(stores))
 
     def update(self, node: Value) -> Kernel:

@@ -12,7 +12,9 @@ from braze.ir.hardware import Hardware
 from braze.ir.kernel_verifier import verify_kernels
 from braze.ir.passes.apply_extensions import Extension, apply_extensions
 from braze.ir.passes.arrange import arrange
+from braze.ir.passes.carry_storage_types import carry_storage_types
 from braze.ir.passes.expand_convolutions import expand_convolutions
+from braze.ir.passes.expand_fourier import expand_fourier
 from braze.ir.passes.expand_routines import expand_routines
 from braze.ir.passes.find_attention import find_attention
 from braze.ir.passes.fuse import fuse
@@ -24,6 +26,7 @@ from braze.ir.passes.pack_weights import pack_weights
 from braze.ir.passes.plan_memory import MemoryPlan, plan_memory
 from braze.ir.passes.simplify import simplify
 from braze.ir.passes.split import split
+from braze.ir.passes.split_complex import split_complex
 from braze.ir.verifier import verify
 
 # Whether to check each pass's result. The tests and BRAZE_DEBUG turn it on.
@@ -47,9 +50,12 @@ class Options:
 PASSES: dict[str, Callable[[Any, Options], Any]] = {
     # From a `Graph` to a `Graph`, for any device.
     "inline": lambda graph, _: inline(graph),
+    "split_complex": lambda graph, _: split_complex(graph),
+    "carry_storage_types": lambda graph, _: carry_storage_types(graph),
     "simplify": lambda graph, _: simplify(graph),
     "apply_extensions": lambda graph, options: apply_extensions(graph, options.extensions),
     # From a `Graph` to a `Graph`, for one device.
+    "expand_fourier": lambda graph, options: expand_fourier(graph, options.hardware),
     "expand_routines": lambda graph, options: expand_routines(graph, options.hardware),
     "expand_convolutions": lambda graph, options: expand_convolutions(graph, options.hardware),
     "find_attention": lambda graph, _: find_attention(graph),
@@ -63,7 +69,7 @@ PASSES: dict[str, Callable[[Any, Options], Any]] = {
     "order": lambda schedule, _: order(schedule),
     "plan_memory": lambda schedule, _: plan_memory(schedule),
 }
-FIRST_FOR_DEVICE = "expand_routines"
+FIRST_FOR_DEVICE = "expand_fourier"
 
 
 def run(subject: Any, options: Options, start: str = "inline", stop: str | None = None) -> Any:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+import braze.ir as ir
 from braze.ir import dtypes
 from braze.ir.primitives.sources import CONSTANT, as_value, constant
 from braze.ir.primitives.views import broadcast_shapes
@@ -21,10 +22,18 @@ def result_type(*operands: Operand) -> dtypes.dtype:
     tiers: list[dtypes.dtype | None] = [None, None, None]
     for value in map(as_value, operands):
         tier = 2 if value.weak else 0 if value.shape else 1
-        own = dtypes.default_float() if value.weak and value.dtype.is_floating_point else value.dtype
+        own = value.dtype
+        if value.weak and own.is_inexact:
+            own = dtypes.default_float()
+            own = dtypes.promote_types(own, dtypes.complex64) if value.dtype.is_complex else own
         tiers[tier] = dtypes.promote_types(tiers[tier] or own, own)
-    present = [dtype for dtype in tiers if dtype is not None]
-    return functools.reduce(lambda high, low: low if low.category > high.category else high, present)
+    return functools.reduce(_overruled, [dtype for dtype in tiers if dtype is not None])
+
+
+def _overruled(high: dtypes.dtype, low: dtypes.dtype) -> dtypes.dtype:
+    if low.is_complex and high.is_floating_point:
+        return high.to_complex()
+    return low if low.category > high.category else high
 
 
 CAST = Primitive("cast", Kind.ELEMENTWISE, cost=1)
@@ -50,7 +59,10 @@ def cast(x: Value, dtype: dtypes.dtype) -> Value:
     if x.dtype is dtype and not x.weak:
         return x
     if x.primitive is CONSTANT and not isinstance(x.attributes["value"], Expr):
-        return constant(x.attributes["value"], dtype)
+        if dtype in dtypes.ALL and x.dtype in dtypes.ALL:
+            return constant(x.attributes["value"], dtype)
+    if x.dtype.is_complex and not dtype.is_complex and dtype is not dtypes.bool_:
+        return ir.real(x).to(dtype)
     return Value(CAST, (x,), x.shape, dtype)
 
 
@@ -99,10 +111,12 @@ class Elementwise(Primitive):
         values = [as_value(operand) for operand in operands]
         weak = all(value.weak for value in values)
         dtype = _common_type(values)
-        if self.takes == "float" and not dtype.is_floating_point:
+        if self.takes == "float" and not dtype.is_inexact:
             dtype = dtypes.float64 if weak else dtypes.default_float()
-        if self.takes == "integer" and dtype.is_floating_point:
+        if self.takes == "integer" and dtype.is_inexact:
             raise NotImplementedError(f"{self.name} is not defined for {dtype}")
+        if dtype.is_complex and self is abs:
+            return ir.magnitude(values[0])
         wide = dtypes.computed_in(dtype)
         shape = broadcast_shapes(*(value.shape for value in values))
         # A number meets a half tensor unrounded, except in a comparison.
@@ -143,10 +157,19 @@ def _share_ties(grad: Value, wins: Value, loses: Value, a: Value, b: Value) -> l
 
 def _power_gradient(grad: Value, out: Value, base: Value, exponent: Value) -> list[Value]:
     by_base = where(eq(exponent, 0), 0, grad * (exponent * pow(base, exponent - 1)))
-    return [by_base, grad * where(eq(base, 0) & (exponent >= 0), 0, out * log(base))]
+    flat = eq(base, 0) & (ir.real(exponent) >= 0)
+    flat = flat & eq(ir.imag(exponent), 0) if exponent.dtype.is_complex else flat
+    return [by_base, grad * where(flat, 0, out * log(base))]
+
+
+def _acosh_run(x: Value) -> Value:
+    """One root of the product would be on the wrong branch in half of the complex plane."""
+    return sqrt(x + 1) * sqrt(x - 1) if x.dtype.is_complex else sqrt(x * x - 1)
 
 
 def sign(x: Value) -> Value:
+    if x.dtype.is_complex:
+        return where(eq(x, 0), 0, x / where(eq(x, 0), 1, abs(x)))
     return (x > 0).to(x.dtype) - (x < 0).to(x.dtype)
 
 
@@ -199,7 +222,7 @@ sinh = _math("sinh", np.sinh, lambda grad, out, x: [grad * cosh(x)])
 cosh: Elementwise = _math("cosh", np.cosh, lambda grad, out, x: [grad * sinh(x)])
 tanh = _math("tanh", np.tanh, lambda grad, out, x: [grad * (1 - out * out)], cost=20)
 asinh = _math("asinh", np.arcsinh, lambda grad, out, x: [grad / sqrt(x * x + 1)])
-acosh = _math("acosh", np.arccosh, lambda grad, out, x: [grad / sqrt(x * x - 1)])
+acosh = _math("acosh", np.arccosh, lambda grad, out, x: [grad / _acosh_run(x)])
 atanh = _math("atanh", np.arctanh, lambda grad, out, x: [grad / (1 - x * x)])
 hypot = _math("hypot", np.hypot, lambda grad, out, a, b: [grad * (a / out), grad * (b / out)])
 nextafter = _math("nextafter", np.nextafter, None)

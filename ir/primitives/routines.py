@@ -1,4 +1,4 @@
-"""Primitives that are algorithms, not loop nests: ordering, compacting, and factorizing small matrices.
+"""Primitives that are algorithms, not loop nests: ordering, compacting, Fourier transforms, factorizing.
 
 Each works on whole row-major buffers, a batch of rows or matrices at a time. All that is elementwise is left
 to the kernels around it, so that a backend supplies only the algorithm. One that lacks it runs the reference.
@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from braze.ir import dtypes
+from braze.ir.primitives.complex_numbers import fourier_reference
 from braze.ir.primitives.elementwise import bitcast, ne, shift_right, where
 from braze.ir.primitives.markers import ResultType, detach, several
 from braze.ir.symbolic import Index, product
@@ -21,6 +22,8 @@ from braze.ir.value import Kind, Primitive, Value
 LONGEST_ROW = (1 << 31) - 1
 # Larger matrices are better served by LAPACK's blocked algorithms.
 LARGEST_MATRIX = 64
+# The work of a Fourier transform's butterfly grows as the square of a prime radix.
+LARGEST_RADIX = 31
 
 
 def _routine(reference: Callable[..., Sequence[Any]]) -> Primitive:
@@ -34,7 +37,7 @@ def _routine(reference: Callable[..., Sequence[Any]]) -> Primitive:
 
 
 def _applied(
-    primitive: Primitive, operands: list[Value], results: list[ResultType], **options: bool
+    primitive: Primitive, operands: list[Value], results: list[ResultType], **options: Any
 ) -> list[Value]:
     return several(primitive, operands, results, name=primitive.name, **options)
 
@@ -57,6 +60,8 @@ def COMPACT(shapes: Any, mask: Any) -> list[Any]:
 
 def sort_keys(x: Value, descending: bool = False) -> Value:
     """Return integers in the same order as the elements. NaN is the largest, and the zeros are equal."""
+    if x.dtype.is_complex or x.dtype is dtypes.uint64:
+        raise RuntimeError(f"tensors of {x.dtype} cannot be ordered")
     x = detach(x).widened()
     integer = dtypes.int64 if x.dtype.itemsize == 8 else dtypes.int32
     if x.dtype.is_floating_point:
@@ -93,6 +98,34 @@ def ranked(x: Value, dim: int, ranks: Value) -> Value:
 def compact(mask: Value, room: Index) -> list[Value]:
     """Return the first `room` flat positions where a mask is true, and then zeros; and their whole count."""
     return _applied(COMPACT, [mask.reshape((mask.numel(),))], [((room,), dtypes.int64), ((), dtypes.int64)])
+
+
+@_routine
+def TRANSFORM(shapes: Any, x: Any, form: str, **options: Any) -> list[Any]:
+    result = fourier_reference(
+        x if form == "from_real" else x[..., 0] + 1j * x[..., 1], 1, form=form, **options
+    )
+    return [(result if form == "to_real" else np.stack([result.real, result.imag], -1)).astype(x.dtype)]
+
+
+def prime_factors(number: int) -> list[int]:
+    """Return them from the smallest, after a first 1."""
+    factors, candidate = [1], 2
+    while candidate * candidate <= number:
+        if number % candidate:
+            candidate += 1
+        else:
+            factors.append(candidate)
+            number //= candidate
+    return factors + [number] * (number > 1)
+
+
+def transformed(lines: Value, length: int, form: str, inverse: bool, scale: float) -> Value:
+    """`fourier` along the middle of three dimensions. A complex side has a fourth, for its parts."""
+    outer, _, inner = lines.shape[:3]
+    shape = (outer, length // 2 + 1 if form == "from_real" else length, inner) + (2,) * (form != "to_real")
+    options = {"length": length, "form": form, "inverse": inverse, "scale": scale}
+    return _applied(TRANSFORM, [lines], [(shape, lines.dtype)], **options)[0]
 
 
 # The matrices' routines give their floats as bits. As integers those have no derivative of their own, so that
@@ -147,7 +180,8 @@ def SWAP_ROWS(shapes: Any, swaps: Any) -> list[Any]:
 
 
 def is_small(*matrices: Value) -> bool:
-    return all(0 < size <= LARGEST_MATRIX for x in matrices for size in x.shape[-2:])
+    real = not any(x.dtype.is_complex for x in matrices)
+    return real and all(0 < size <= LARGEST_MATRIX for x in matrices for size in x.shape[-2:])
 
 
 def on_matrices(

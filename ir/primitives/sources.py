@@ -31,6 +31,8 @@ def number(dtype: dtypes.dtype) -> Value:
 
 def constant(value: Any, dtype: dtypes.dtype) -> Value:
     """A number fixed in the code, rounded or wrapped to `dtype`. An int64 one may be a size."""
+    if dtype not in dtypes.ALL:
+        return as_value(value).to(dtype)
     if not isinstance(value, Expr):
         with np.errstate(all="ignore"):
             exact = np.array(value)

@@ -49,7 +49,7 @@ class Windows:
         at = ir.coordinates((*x.shape[:lead], *self.kernel, *self.counts))
         places = [at[lead + d] * self.dilation[d] + at[lead + self.rank + d] * self.stride[d] for d in dims]
         result = ir.gather(self.padded(x, fill), [*at[:lead], *places])
-        if not x.dtype.is_floating_point:
+        if not x.dtype.is_inexact:
             return result
         return ir.with_gradient(result, [x], lambda grad, out, x: [self.add_up(grad)])
 

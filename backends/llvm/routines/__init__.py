@@ -8,7 +8,7 @@ from braze.backends.interface import RoutineInterface
 from braze.backends.llvm import operations
 from braze.backends.llvm.builder import Builder
 from braze.backends.llvm.points import KernelCode, evaluated
-from braze.backends.llvm.routines import matrices, ordering
+from braze.backends.llvm.routines import fourier, matrices, ordering
 from braze.backends.llvm.target import Target
 from braze.ir.kernel import RoutineStep
 from braze.ir.symbolic import Index
@@ -28,7 +28,7 @@ DEFINITIONS: dict[str, Callable[[Builder, str, str], None]] = {
 
 def library(target: Target, routine: str) -> str:
     builder, (name, _, element) = Builder(target), routine.rpartition("_")
-    DEFINITIONS[name](builder, routine, element)
+    (DEFINITIONS | fourier.DEFINITIONS)[name](builder, routine, element)
     return builder.text()
 
 
@@ -51,6 +51,8 @@ def _geometry(step: RoutineStep) -> tuple[list[Index], Index, Index, Index]:
 
 
 def routine_kernel(step: RoutineStep, target: Target) -> KernelCode:
+    if step.node.primitive.name == "transform":
+        return fourier.transform_kernel(step, target)
     builder, (sizes, items, work, scratch) = Builder(target), _geometry(step)
     interface = RoutineInterface(step, sizes)
     routine = f"{step.node.primitive.name}_{operations.memory_type(step.reads[0].dtype)}"

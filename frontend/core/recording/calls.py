@@ -15,6 +15,7 @@ from braze.core.tensor.layout import Layout, dense_layout, permuted_layout, read
 from braze.ir import Index, Value, dtypes
 from braze.ir.attention_regions import is_batched_product
 from braze.ir.costs import multiply_adds
+from braze.ir.definedness import require_defined
 from braze.ir.primitives import markers, sources, views
 from braze.ir.value import Kind, in_order
 from braze.runtime import tiers
@@ -209,6 +210,7 @@ class Call(Signature):
         inputs, own = self.inputs_for(sizes)
         outputs = self.run_body(inputs, [sources.number(dtype) for dtype in self.body_number_types], own)
         nodes = in_order(outputs)
+        require_defined(nodes)
         kinds, checks = {node.kind for node in nodes}, _index_checks(inputs, nodes)
         multiplies = not kinds.isdisjoint(PRODUCT_KINDS)
         traits = Traits(
@@ -263,7 +265,7 @@ class Call(Signature):
 
 
 def is_differentiable(result: Value) -> bool:
-    return result.dtype.is_floating_point and result.primitive is not markers.DETACH
+    return result.dtype.is_inexact and result.primitive is not markers.DETACH
 
 
 def _index_checks(inputs: list[Value], nodes: list[Value]) -> list[tuple[int, dict[str, Any]]]:

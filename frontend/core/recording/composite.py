@@ -34,7 +34,7 @@ from braze.core.recording.writes import write_out
 from braze.core.tensor.layout import Layout
 from braze.core.tensor.modes import modes
 from braze.core.tensor.tensors import Tensor
-from braze.ir import Index, Value, dtypes
+from braze.ir import Index, Value, dtypes, from_parts
 from braze.ir.symbolic import Expr
 from braze.runtime.bounded import remember
 from braze.runtime.callers import frames_from
@@ -58,6 +58,7 @@ class _Slot:
 
 
 TENSOR_SLOT, NUMBER_SLOT, SIZE_SLOT = _Slot("tensor"), _Slot("number"), _Slot("size")
+COMPLEX_SLOT = _Slot("two numbers")
 
 
 def _normalised(argument: Any, role: str, definition: Composite) -> Any:
@@ -78,8 +79,8 @@ def _normalised(argument: Any, role: str, definition: Composite) -> Any:
         return _normalised(argument.item(), role, definition)
     if isinstance(argument, np.generic):
         argument = argument.item()
-    if isinstance(argument, complex):
-        raise NotImplementedError(f"{name}: braze does not support complex numbers")
+    if role is OPERAND and isinstance(argument, complex):
+        return complex(argument)
     if role is OPERAND and isinstance(argument, (int, float)):
         if isinstance(argument, int) and not -(1 << 63) <= argument < 1 << 63:
             raise OverflowError(f"{name}: the integer {argument} does not fit in int64")
@@ -108,10 +109,10 @@ def _key(argument: Any, role: str, tensors: list[Tensor], numbers: list[Any]) ->
         tensors.append(argument)
         return argument._layout
     if role is OPERAND and argument is not None:
-        numbers.append(argument)
+        numbers += (argument.real, argument.imag) if kind is complex else (argument,)
         return kind
     # As dictionary keys 1, 1.0 and True are equal, and so are 0.0 and -0.0.
-    return (kind, repr(argument)) if kind is float or kind is bool else argument
+    return (kind, repr(argument)) if kind in (float, bool, complex) else argument
 
 
 def _template(argument: Any, role: str, sizes: list[int]) -> Any:
@@ -122,12 +123,16 @@ def _template(argument: Any, role: str, sizes: list[int]) -> Any:
     if role is SIZE and type(argument) is int:
         sizes.append(argument)
         return SIZE_SLOT
-    return NUMBER_SLOT if role is OPERAND and argument is not None else argument
+    if role is OPERAND and argument is not None:
+        return COMPLEX_SLOT if type(argument) is complex else NUMBER_SLOT
+    return argument
 
 
 def _filled(template: Any, sources: dict[_Slot, Iterator[Any]]) -> Any:
     if type(template) is tuple:
         return tuple(_filled(item, sources) for item in template)
+    if template is COMPLEX_SLOT:
+        return from_parts(next(sources[NUMBER_SLOT]), next(sources[NUMBER_SLOT]))
     return next(sources[template]) if type(template) is _Slot else template
 
 

@@ -84,8 +84,6 @@ def uninitialized(layout: Layout) -> Tensor:
 def dtype_of(array: Any) -> dtypes.dtype:
     dtype = dtypes.from_numpy(array.dtype.newbyteorder("=") if array.dtype.byteorder == ">" else array.dtype)
     if dtype is None:
-        if array.dtype.kind == "c":
-            raise NotImplementedError("braze does not support complex tensors")
         raise TypeError(f"can't convert an array of type {array.dtype}: braze has no such dtype")
     return dtype
 
@@ -102,7 +100,7 @@ def _view(buffer: memory.Buffer, tensor: Tensor) -> NDArray[Any]:
 def read(tensor: Tensor) -> NDArray[Any]:
     """Compute a tensor and return its elements, to be used at once: the memory may soon be reused."""
     node, layout = tensor._cell.node, tensor._layout
-    if layout.device != "cpu":
+    if layout.device != "cpu" or layout.conjugated:
         node = dense_node(tensor)
         realize([node])
         assert node.buffer is not None
@@ -122,7 +120,7 @@ def read_number(tensor: Tensor) -> Any:
     """Return the only element of a tensor, as `read(tensor).item()` does, but in a fraction of the time."""
     node, layout = tensor._cell.node, tensor._layout
     unpack = _UNPACKERS.get(layout.dtype)
-    if node is None or unpack is None or layout.device != "cpu":
+    if node is None or unpack is None or layout.device != "cpu" or layout.conjugated:
         return read(tensor).item()
     if node.buffer is None:
         if layout.root.nbytes > PARTIAL_READ_BYTES:
@@ -156,7 +154,7 @@ def dense_node(tensor: Tensor) -> Node:
 def private_copy(tensor: Tensor) -> Tensor:
     """Copy the elements of a tensor in shared memory, keeping the order of its dimensions."""
     layout = tensor._layout
-    if layout.device != "cpu":
+    if layout.device != "cpu" or layout.conjugated:
         node = record(layout.type.copy, (dense_node(borrowed(tensor)),), ())
         realize([node])
         return from_node(node, dense(layout.type))
@@ -223,6 +221,11 @@ def export(tensor: Tensor) -> tuple[SharedMemory, Any]:
     cell, root = tensor._cell, tensor._layout.root
     if root.device == "meta":
         raise RuntimeError("a tensor on the meta device has no memory to share")
+    if tensor._layout.conjugated:
+        flag = "conj" if tensor.dtype.is_complex else "neg"
+        raise RuntimeError(
+            f"Can't share the memory of a Tensor that has its {flag} bit set. Use resolve_{flag}()."
+        )
     with lock:
         shared = shared_memory(cell)
         imported = shared is not None and shared.export is None
@@ -281,7 +284,7 @@ def import_array(array: NDArray[Any], device: str = "cpu") -> Tensor:
     dtype, flags = dtype_of(array), array.flags
     if flags.c_contiguous and flags.writeable and type(array) is np.ndarray and device == "cpu":
         layout = dense_layout(array.shape, dtype, device)
-        if array.dtype is dtype.numpy and min(array.shape, default=0) > 1 and dtype is not dtypes.bfloat16:
+        if array.dtype is dtype.numpy and min(array.shape, default=0) > 1 and dtype.in_numpy:
             tensor, buffer = from_node(None, layout), memory.Buffer()
             buffer.address, buffer.facts = memory.address_of(array), None
             buffer.block = (buffer.address, array.view())  # A view's shape is its own.

@@ -102,7 +102,7 @@ def joined(tensors: Any, dim: Any, stacks: bool, few_pending: int = FEW_PENDING)
     each = [widths[first]] * len(layouts) if len(widths) == 1 else [widths[x] for x in layouts]
     result = host_memory.uninitialized(dense_layout((*before, sum(each) // line, *after), first.dtype, "cpu"))
     _copy(tensors if plain else [*map(_contiguous, tensors)], each, math.prod(before), result, plain)
-    if modes.grad_enabled and first.dtype.is_floating_point:
+    if modes.grad_enabled and first.dtype.is_inexact:
         tracked = [x for x in tensors if x._edge is not None or x._base is not None]
         if edges := [*filter(None, map(edge_of, tracked))]:
             needed = [position for position, tensor in enumerate(tensors) if tensor._edge is not None]
@@ -112,7 +112,8 @@ def joined(tensors: Any, dim: Any, stacks: bool, few_pending: int = FEW_PENDING)
 
 def _contiguous(tensor: Tensor) -> Tensor:
     layout = tensor._layout
-    return tensor if layout.contiguous else from_node(host_memory.dense_node(tensor), dense(layout.type))
+    in_place = layout.contiguous and not layout.conjugated
+    return tensor if in_place else from_node(host_memory.dense_node(tensor), dense(layout.type))
 
 
 def _pending_among(tensors: Sequence[Tensor]) -> list[Any]:

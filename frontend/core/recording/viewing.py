@@ -35,13 +35,14 @@ def _transition(parent: Layout, step: Step, name: str) -> Transition | None:
         raise type(error)(f"{name}: {error}") from None
     transition = None
     if layout is not None:
-        geometry = (layout.type, layout.strides, layout.start_strides)
+        geometry = (layout.type, layout.strides, layout.start_strides, layout.conjugated)
         for ancestor in parent.ancestors():
-            if (ancestor.type, ancestor.strides, ancestor.start_strides) == geometry:
+            if (ancestor.type, ancestor.strides, ancestor.start_strides, ancestor.conjugated) == geometry:
                 layout = ancestor
         # A write cannot pass back through a broadcast, though it may touch each element only once.
         unwritable = parent.overlaps and not layout.overlaps and any(s[0] is EXPAND for s in layout.steps)
-        if (unwritable or len(layout.steps) > LONGEST_CHAIN) and layout.dtype is layout.root.dtype:
+        as_stored = layout.dtype is layout.root.dtype and not layout.conjugated
+        if (unwritable or len(layout.steps) > LONGEST_CHAIN) and as_stored:
             transition = Transition(strided(layout.root, layout.shape, layout.strides), layout)
         else:
             transition = Transition(layout, None)
@@ -96,8 +97,10 @@ def strided_view(tensor: Tensor, shape: Sequence[int], strides: Sequence[int], o
             f"as_strided: sizes {shape}, strides {strides} and offset {offset} "
             f"are out of bounds for storage of {dense(root).numel} elements"
         )
-    if tensor.dtype is not root.dtype:
-        raise NotImplementedError("as_strided of a tensor viewed as another dtype is not supported")
+    if tensor.dtype is not root.dtype or tensor._layout.conjugated:
+        raise NotImplementedError(
+            "as_strided of a conjugate, or of a view as another dtype, is not supported"
+        )
     result: Tensor = alias(tensor)
     result._layout, result._starts = strided(root, shape, strides), (offset,)
     result._base = tensor if tensor._base is None else tensor._base

@@ -135,7 +135,7 @@ def _check_memory(shared: host_memory.SharedMemory, name: str) -> None:
 
 def _assign_shared(target: Tensor, shared: host_memory.SharedMemory, source: Tensor, name: str) -> None:
     _check_memory(shared, name)
-    if target._layout.device != "cpu":
+    if target._layout.device != "cpu" or target._layout.conjugated:
         call = _write_calls.get((target._layout, source._layout)) or _write_call(
             target._layout, source._layout, name
         )
@@ -151,7 +151,7 @@ def track_write(target: Tensor, source: Tensor, takes_over: bool) -> None:
     """Put a write on the tape. With `takes_over`, the source is a whole new value that nothing else holds."""
     base = target if target._base is None else target._base
     edge = edge_of(source)
-    if (edge is None and base._edge is None) or not base.dtype.is_floating_point:
+    if (edge is None and base._edge is None) or not base.dtype.is_inexact:
         return
     old = base._edge
     if takes_over and base is target and isinstance(edge, (Entry, Output)):
@@ -198,6 +198,11 @@ def _write_named_elements(
         track_write(target, result, False)
 
 
+def _lies_in_shared_memory(tensor: Tensor) -> bool:
+    layout = tensor._layout
+    return layout.device == "cpu" and not layout.conjugated and host_memory.is_shared(tensor._cell)
+
+
 def _may_be_tracked(target: Tensor, arguments: tuple[Any, ...], options: dict[str, Any]) -> bool:
     for x in (target, *arguments, *options.values()) if options else (target, *arguments):
         if type(x) is Tensor:
@@ -216,7 +221,7 @@ def in_place(function: Callable[..., Tensor], name: str, partial: bool = False) 
 
     def method(self: Tensor, /, *arguments: Any, **options: Any) -> Tensor:
         cell = self._cell
-        if partial and cell.node is None and self._layout.device == "cpu" and host_memory.is_shared(cell):
+        if partial and cell.node is None and _lies_in_shared_memory(self):
             _write_named_elements(function, name, self, *arguments, **options)
             return self
         if modes.grad_enabled and _may_be_tracked(self, arguments, options):

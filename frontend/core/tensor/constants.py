@@ -37,7 +37,7 @@ class unsupported_dtype(_Constant):
     __module__ = "braze"
 
     def refusal(self) -> NotImplementedError:
-        family = "complex" if "complex" in self.name else "quantised" if self.name[0] == "q" else self.name
+        family = "quantised" if self.name[0] == "q" else self.name
         return NotImplementedError(f"braze does not support {family} tensors (asked for {self})")
 
     def __getattr__(self, name: str) -> Any:
@@ -56,11 +56,7 @@ channels_last, channels_last_3d = memory_format("channels_last"), memory_format(
 strided = layout("strided")
 
 _SPARSE = ("sparse_coo", "sparse_csr", "sparse_csc", "sparse_bsr", "sparse_bsc", "jagged")
-_LACKING = (
-    "complex32", "complex64", "complex128", "qint8", "quint8", "qint32", "quint4x2", "quint2x4",
-    "uint16", "uint32", "uint64", "float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz",
-    "float8_e8m0fnu", "float4_e2m1fn_x2",
-)  # fmt: skip
+_LACKING = ("complex32", "qint8", "quint8", "qint32", "quint4x2", "quint2x4", "float4_e2m1fn_x2")
 CONSTANTS: dict[str, Any] = {
     constant.name: constant
     for constant in (
@@ -69,7 +65,8 @@ CONSTANTS: dict[str, Any] = {
         *map(unsupported_dtype, _LACKING),
     )
 }
-CONSTANTS.update(chalf=CONSTANTS["complex32"], cfloat=CONSTANTS["complex64"], cdouble=CONSTANTS["complex128"])
+CONSTANTS.update({name: dtype for name, dtype in dtypes.BY_NAME.items() if dtype not in dtypes.ALL})
+CONSTANTS.update(chalf=CONSTANTS["complex32"], cfloat=dtypes.complex64, cdouble=dtypes.complex128)
 
 
 def checked_dtype(given: Any, default: dtypes.dtype) -> dtypes.dtype:
@@ -80,8 +77,6 @@ def checked_dtype(given: Any, default: dtypes.dtype) -> dtypes.dtype:
         return given
     if isinstance(given, unsupported_dtype):
         raise given.refusal()
-    if given is complex:
-        raise NotImplementedError("braze does not support complex tensors")
     if isinstance(given, type) and given in dtypes.OF_NUMBER:
         return dtypes.OF_NUMBER[given]
     raise TypeError(f"argument 'dtype' must be a braze dtype, not {given!r}")

@@ -14,7 +14,10 @@ from typing import Any
 from braze import ir
 from braze.core.tensor.size import Size
 from braze.core.tensor.view_kinds import (
+    AS_COMPLEX,
+    AS_REAL,
     BITCAST,
+    CONJUGATE,
     NARROW,
     PERMUTE,
     RESHAPE,
@@ -55,7 +58,9 @@ class Layout:
         self.parent = parent
         self.views: dict[Hashable, Any] = {}
         self.steps: tuple[Step, ...] = ()
-        self.start_strides: Strides = ()  # The storage offset is the sum of each start times its stride.
+        # The storage offset is the sum of each start times its stride, in which a complex number counts twice.
+        self.start_strides: Strides = ()
+        self.conjugated = False  # If so, its elements are not those in memory.
         self.family: tuple[Hashable, ...] = ()
         self.sizes: tuple[int, ...] = ()
         self.contiguous, self.overlaps = True, False
@@ -66,7 +71,9 @@ class Layout:
         self.steps = (*parent.steps, step)
         self.start_strides = parent.start_strides
         if kind.takes_start:
-            self.start_strides += (parent.strides[options[0]] if kind is NARROW else 1,)
+            stride = parent.strides[options[0]] if kind is NARROW else 1
+            self.start_strides += (stride << self.dtype.is_complex,)
+        self.conjugated = parent.conjugated != (kind is CONJUGATE)
         self.family = (*parent.family, (kind, options, len(sizes)))
         self.sizes = parent.sizes + sizes
         span = 1
@@ -96,7 +103,7 @@ class Layout:
             layout = layout.parent
 
     def offset(self, starts: Sequence[int]) -> int:
-        return sum(map(operator.mul, starts, self.start_strides))
+        return sum(map(operator.mul, starts, self.start_strides)) >> self.dtype.is_complex
 
     def bound(self, starts: Iterator[Any], sizes: Iterator[Index]) -> list[tuple[ViewKind, tuple[Any, ...]]]:
         """Pair each step with its arguments, taking its start and sizes from the iterators."""
@@ -129,7 +136,7 @@ def write_through(root: Value, new: Value, steps: Sequence[tuple[ViewKind, tuple
 
 def coordinates_through(root: Value, steps: Sequence[tuple[ViewKind, tuple[Any, ...]]]) -> list[Value]:
     """Return where in the storage each element of a view lies, or nothing if it is seen as another dtype."""
-    if any(kind is BITCAST for kind, _ in steps):
+    if any(kind in (BITCAST, AS_REAL, AS_COMPLEX, CONJUGATE) for kind, _ in steps):
         return []
     return [read_through(axis, steps) for axis in ir.coordinates(root.shape)]
 

@@ -157,6 +157,43 @@ class Bitcast(ViewKind):
         return parent.strides
 
 
+class AsReal(ViewKind):
+    """A complex number's parts, along a new last dimension."""
+
+    def read(self, x: Value, start: Any, options: Any, sizes: Any) -> Value:
+        return ir.as_real(x)
+
+    def write(self, old: Value, new: Value, start: Any, options: Any, sizes: Any) -> Value:
+        return ir.as_complex(new)
+
+    def strides(self, parent: Layout, shape: Strides, options: Any) -> Strides:
+        return (*[2 * stride for stride in parent.strides], 1)
+
+
+class AsComplex(ViewKind):
+    def read(self, x: Value, start: Any, options: Any, sizes: Any) -> Value:
+        return ir.as_complex(x)
+
+    def write(self, old: Value, new: Value, start: Any, options: Any, sizes: Any) -> Value:
+        return ir.as_real(new)
+
+    def strides(self, parent: Layout, shape: Strides, options: Any) -> Strides | None:
+        *outer, last = parent.strides
+        paired = last == 1 and not any(stride % 2 for size, stride in zip(shape, outer) if size != 1)
+        return tuple([stride // 2 for stride in outer]) if paired else None
+
+
+class Conjugate(ViewKind):
+    def read(self, x: Value, start: Any, options: Any, sizes: Any) -> Value:
+        return ir.conj(x)
+
+    def write(self, old: Value, new: Value, start: Any, options: Any, sizes: Any) -> Value:
+        return ir.conj(new)
+
+    def strides(self, parent: Layout, shape: Strides, options: Any) -> Strides:
+        return parent.strides
+
+
 class Indexed(ViewKind):
     """A view given by the coordinates that it reads."""
 
@@ -218,6 +255,7 @@ class Strided(Indexed):
 
 RESHAPE, PERMUTE, EXPAND, NARROW, BITCAST = Reshape(), Permute(), Expand(), Narrow(), Bitcast()
 DIAGONAL, UNFOLD, STRIDED = Diagonal(), Unfold(), Strided()
+AS_REAL, AS_COMPLEX, CONJUGATE = AsReal(), AsComplex(), Conjugate()
 
 
 def contiguous_strides(shape: Sequence[int]) -> Strides:

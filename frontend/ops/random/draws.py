@@ -15,6 +15,7 @@ from braze.core.tensor.devices import DeviceLike
 from braze.core.tensor.layout import memory_order
 from braze.core.tensor.tensors import Tensor
 from braze.ir import Operand, Value, dtypes
+from braze.ops.complex_numbers import view_as_real
 from braze.ops.creation import empty, full_like
 from braze.ops.factory_arguments import element_type, finish, placement, plain_number, shape_from
 from braze.ops.random import generators, philox
@@ -53,6 +54,9 @@ def _define_factory(name: str, draw: Draw, in_place: str, what: str) -> Callable
         *size: Any, generator: Source = None, dtype: Any = None, device: DeviceLike = None, **options: Any
     ) -> Tensor:
         shape, dtype = shape_from(size, options), element_type(dtype, dtypes.default_float(), options)
+        if dtype.is_complex:
+            blank = empty(shape, dtype=dtype, device=placement(device, options))
+            return finish(getattr(blank, in_place)(generator=generator), name, options)
         require_floating_draw(dtype, name)
         return finish(draw(shape, dtype, placement(device, options), generator), name, options)
 
@@ -87,6 +91,9 @@ def uniform_(
         raise TypeError(f"uniform_() got an unexpected keyword argument {next(iter(bound))!r}")
     if not -math.inf < low <= high < math.inf:
         raise RuntimeError(f"uniform_ expects a finite range [from, to), but found from={low} and to={high}")
+    if self.dtype.is_complex:
+        uniform_(view_as_real(self), low, high, generator=generator)
+        return self
     require_floating_draw(self.dtype, "uniform")
     return refill(self, functools.partial(uniforms, low=float(low), high=float(high)), generator, "uniform_")
 
@@ -95,6 +102,9 @@ def uniform_(
 def normal_(self: Tensor, mean: float = 0.0, std: float = 1.0, *, generator: Source = None) -> Tensor:
     """Fill with normal draws."""
     mean, std = plain_number(mean, "normal_"), plain_number(std, "normal_")
+    if self.dtype.is_complex:  # The parts share the variance.
+        normal_(view_as_real(self), mean, std / math.sqrt(2), generator=generator)
+        return self
     require_floating_draw(self.dtype, "normal_")
     if not std >= 0:
         raise RuntimeError(f"normal expects std >= 0.0, but found std {std}")
