@@ -6,6 +6,7 @@ import math
 from typing import Any
 
 import braze
+from braze.core.recording.overriding import overridable_by_keyword
 from braze.core.tensor.modes import no_grad
 from braze.core.tensor.tensors import Tensor
 
@@ -37,12 +38,14 @@ def _calculate_correct_fan(tensor: Tensor, mode: str) -> int:
     return _calculate_fan_in_and_fan_out(tensor)[mode.lower() == "fan_out"]
 
 
+@overridable_by_keyword
 def uniform_(tensor: Tensor, a: float = 0.0, b: float = 1.0, generator: Any = None) -> Tensor:
     """Fill a tensor with uniform draws."""
     with no_grad():
         return tensor.uniform_(a, b, generator=generator)
 
 
+@overridable_by_keyword
 def normal_(tensor: Tensor, mean: float = 0.0, std: float = 1.0, generator: Any = None) -> Tensor:
     """Fill a tensor with normal draws."""
     with no_grad():
@@ -82,6 +85,7 @@ def trunc_normal_(
         return tensor.copy_(result)
 
 
+@overridable_by_keyword
 def constant_(tensor: Tensor, val: float) -> Tensor:
     """Fill a tensor with a value."""
     with no_grad():
@@ -90,12 +94,14 @@ def constant_(tensor: Tensor, val: float) -> Tensor:
 
 def ones_(tensor: Tensor) -> Tensor:
     """Fill a tensor with ones."""
-    return constant_(tensor, 1)
+    with no_grad():
+        return tensor.fill_(1)
 
 
 def zeros_(tensor: Tensor) -> Tensor:
     """Fill a tensor with zeros."""
-    return constant_(tensor, 0)
+    with no_grad():
+        return tensor.zero_()
 
 
 def eye_(tensor: Tensor) -> Tensor:
@@ -123,18 +129,21 @@ def _xavier_deviation(tensor: Tensor, gain: float) -> float:
 def xavier_uniform_(tensor: Tensor, gain: float = 1.0, generator: Any = None) -> Tensor:
     """Fill a weight with uniform draws, scaled for the mean of its fans."""
     bound = math.sqrt(3) * _xavier_deviation(tensor, gain)
-    return uniform_(tensor, -bound, bound, generator)
+    with no_grad():
+        return tensor.uniform_(-bound, bound, generator=generator)
 
 
 def xavier_normal_(tensor: Tensor, gain: float = 1.0, generator: Any = None) -> Tensor:
     """Fill a weight with normal draws, scaled for the mean of its fans."""
-    return normal_(tensor, 0.0, _xavier_deviation(tensor, gain), generator)
+    with no_grad():
+        return tensor.normal_(0.0, _xavier_deviation(tensor, gain), generator=generator)
 
 
 def _kaiming_deviation(tensor: Tensor, a: float, mode: str, nonlinearity: str) -> float:
     return calculate_gain(nonlinearity, a) / math.sqrt(_calculate_correct_fan(tensor, mode) or 1)
 
 
+@overridable_by_keyword
 def kaiming_uniform_(
     tensor: Tensor,
     a: float = 0,
@@ -144,7 +153,8 @@ def kaiming_uniform_(
 ) -> Tensor:
     """Fill a weight with uniform draws, scaled for its fan-in or fan-out."""
     bound = math.sqrt(3) * _kaiming_deviation(tensor, a, mode, nonlinearity)
-    return uniform_(tensor, -bound, bound, generator)
+    with no_grad():
+        return tensor.uniform_(-bound, bound, generator=generator)
 
 
 def kaiming_normal_(
@@ -155,7 +165,8 @@ def kaiming_normal_(
     generator: Any = None,
 ) -> Tensor:
     """Fill a weight with normal draws, scaled for its fan-in or fan-out."""
-    return normal_(tensor, 0.0, _kaiming_deviation(tensor, a, mode, nonlinearity), generator)
+    with no_grad():
+        return tensor.normal_(0.0, _kaiming_deviation(tensor, a, mode, nonlinearity), generator=generator)
 
 
 def orthogonal_(tensor: Tensor, gain: float = 1, generator: Any = None) -> Tensor:

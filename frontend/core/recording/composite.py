@@ -210,13 +210,13 @@ class Composite:
     def general_call(self, arguments: tuple[Any, ...], options: dict[str, Any], shortcut: Any = None) -> Any:
         """Handle a call that has no shortcut."""
         found = overriding.overriders((*arguments, *options.values()))
-        if (found or overriding.active_mode() is not None) and Value not in map(type, arguments):
+        if found and Value not in map(type, arguments):
             return overriding.answer(self.dispatch, found, arguments, options)
         if not self.role_of:
             roles = roles_of(self.function, self.local_names)
             self.positional[:] = [roles[name] for name in parameters(self.function)[0]]
             self.role_of.update(roles)
-        return self.slow_call(arguments, options, None if overriding.entered_modes else shortcut)
+        return self.slow_call(arguments, options, shortcut)
 
     def slow_call(self, arguments: tuple[Any, ...], options: dict[str, Any], shortcut: Any = None) -> Any:
         """Handle any arguments. If they needed no change, file their call under the key `shortcut`."""

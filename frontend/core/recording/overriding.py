@@ -2,21 +2,26 @@
 
 Plain tensors do not come here. Composites find no shortcut for other types, other functions look at their
 arguments' types once, and methods are intercepted by a base class that only overriding subclasses have.
+Modes are asked through `detours.py`.
 """
 
 from __future__ import annotations
 
 import contextlib
 import functools
+import inspect
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from types import EllipsisType, FunctionType, NoneType
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from braze.core.tensor.devices import device
+from braze.core.tensor.pickled_names import shared_with_torch
 from braze.core.tensor.size import Size
 from braze.core.tensor.tensors import Tensor
 from braze.ir import Value, dtypes
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 # The classes of tensor that override nothing, and with them all types that are known not to.
 PLAIN_TENSORS: set[type] = {Tensor}
@@ -28,14 +33,34 @@ NOT_INTERCEPTED = {
 }  # fmt: skip
 
 
+# PyTorch shows these operators as the methods that they stand for.
+SHOWN_AS = {
+    "__add__": "add", "__radd__": "add", "__iadd__": "add_", "__sub__": "sub", "__isub__": "sub_",
+    "__mul__": "mul", "__rmul__": "mul", "__imul__": "mul_", "__truediv__": "div", "__itruediv__": "div_",
+    "__ifloordiv__": "floor_divide_", "__mod__": "remainder", "__imod__": "remainder_",
+    "__matmul__": "matmul", "__ne__": "ne", "__lt__": "lt", "__le__": "le", "__gt__": "gt", "__ge__": "ge",
+    "__pos__": "positive", "__abs__": "abs",
+}  # fmt: skip
+
+
 class _State(threading.local):
     subclasses_answer = modes_answer = True
     modes: tuple[Any, ...] = ()  # The innermost is last.
 
 
 state = _State()
-# The modes that are entered, in any thread. While there is one, no call takes a shortcut.
+# The modes that are entered, in any thread. While there is one, public functions take their detours.
 entered_modes: list[Any] = []
+# The public functions, each with whether overriders among its arguments are asked, or only modes.
+public_functions: dict[Any, bool] = {}
+# Called when there are more public functions or members.
+listeners: list[Callable[[], None]] = []
+
+
+def show_to_modes(function: Any, takes_tensors: bool = True) -> None:
+    public_functions[function] = takes_tensors
+    for listener in listeners:
+        listener()
 
 
 def disabled(func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -74,11 +99,11 @@ def active_mode() -> Any:
     return state.modes[-1] if state.modes and state.modes_answer else None
 
 
-def answer(function: Any, found: list[Any], arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
+def answer(function: Any, found: list[Any], arguments: tuple[Any, ...], options: dict[str, Any], with_options: bool = False) -> Any:
     """Return what the innermost mode, or else the first willing overrider, makes of a call."""
     types = tuple(map(type, found))
     # PyTorch leaves out `kwargs` when there are none, and overrides give it a default.
-    details = (function, types, arguments, options) if options else (function, types, arguments)
+    details = (function, types, arguments, options) if options or with_options else (function, types, arguments)
     if (mode := active_mode()) is not None:
         outer, state.modes = state.modes, state.modes[:-1]
         try:
@@ -98,10 +123,19 @@ def answer(function: Any, found: list[Any], arguments: tuple[Any, ...], options:
     )
 
 
+def shown_as(member: Any, arguments: tuple[Any, ...]) -> Any:
+    """Return the function that overriders are told of when a method is called."""
+    name = SHOWN_AS.get(getattr(member, "__name__", ""))
+    # Only an operator can leave a foreign operand to answer for itself.
+    if name and (isinstance(other := arguments[-1], (Tensor, int, float)) or hasattr(other, "__torch_function__")):
+        return getattr(Tensor, name)
+    return member
+
+
 def _checked(public: Any, function: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
     found = overriders((*arguments, *options.values()))
     if found or active_mode() is not None:
-        return answer(public, found, arguments, options)
+        return answer(shown_as(public, arguments), found, arguments, options)
     return function(*arguments, **options)
 
 
@@ -111,12 +145,7 @@ def overridable(function: Callable[..., Any], takes_tensors: bool = True) -> Cal
 
     @functools.wraps(function)
     def call(*arguments: Any, **options: Any) -> Any:
-        if entered_modes:
-            if takes_tensors:
-                return _checked(call, function, arguments, options)
-            if active_mode() is not None:
-                return answer(call, [], arguments, options)
-        elif takes_tensors:
+        if takes_tensors:
             for argument in (*arguments, *options.values()) if options else arguments:
                 if is_plain(kind := type(argument)):
                     continue
@@ -124,10 +153,40 @@ def overridable(function: Callable[..., Any], takes_tensors: bool = True) -> Cal
                     return _checked(call, function, arguments, options)
         return function(*arguments, **options)
 
+    show_to_modes(call, takes_tensors)
     return call
 
 
-def intercepting(member: Any) -> Any:
+def overridable_by_keyword(function: Function) -> Function:
+    """Return a function whose overriders get every argument by name, as they do from `nn.init`."""
+
+    @functools.wraps(function)
+    def call(*arguments: Any, **options: Any) -> Any:
+        found = overriders((*arguments, *options.values()))
+        if not found and active_mode() is None:
+            return function(*arguments, **options)
+        bound = inspect.signature(function).bind(*arguments, **options)
+        bound.apply_defaults()
+        return answer(call, found, (), bound.arguments)
+
+    # Modes tell these functions by their module.
+    return cast(Function, shared_with_torch(call))
+
+
+def copy_of(function: Any) -> Any:
+    """Return another function object that does the same."""
+    if type(function) is not FunctionType:
+        return function
+    twin = FunctionType(
+        function.__code__, function.__globals__, function.__name__, function.__defaults__, function.__closure__
+    )
+    twin.__kwdefaults__, twin.__doc__ = function.__kwdefaults__, function.__doc__
+    twin.__annotations__, twin.__module__ = function.__annotations__, function.__module__
+    vars(twin).update(vars(function))
+    return twin
+
+
+def intercepting(name: str, member: Any) -> Any:
     """Return a method or property that asks overriders before it does what `member` does."""
     if isinstance(member, property):
         get, set_, delete = (
@@ -135,9 +194,13 @@ def intercepting(member: Any) -> Any:
             for public in (member.__get__, member.__set__, member.__delete__)
         )
         return property(get, member.fset and set_, member.fdel and delete, member.__doc__)
+    forward = vars(Tensor).get(f"__{name[3:]}") if name.startswith("__r") else None
 
     @functools.wraps(member)
     def call(*arguments: Any, **options: Any) -> Any:
+        # Python asks a subclass on the right first, since this class has reflected operators of its own.
+        if forward and isinstance(arguments[-1], Tensor):
+            return _checked(forward, forward, arguments[::-1], options)
         return _checked(member, member, arguments, options)
 
     return call
@@ -155,7 +218,7 @@ def interceptable() -> dict[str, Any]:
 @functools.cache
 def intercepting_base() -> type[Tensor]:
     """Return the class that comes just before Tensor among an overriding subclass's bases."""
-    members = {name: intercepting(member) for name, member in interceptable().items()}
+    members = {name: intercepting(name, member) for name, member in interceptable().items()}
     members |= {"__slots__": (), "__hash__": object.__hash__, "__module__": __name__}
     return type("Intercepting", (Tensor,), members)
 

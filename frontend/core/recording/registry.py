@@ -32,15 +32,24 @@ def _name(function: Any, module: str, qualified: str) -> None:
 
 
 def _public(function: Any, takes_tensors: bool = True) -> Any:
-    return function if is_composite(function) else overriding.overridable(function, takes_tensors)
+    if not is_composite(function):
+        return overriding.overridable(function, takes_tensors)
+    overriding.show_to_modes(function)
+    return function
 
 
 def attach(**new: Any) -> None:
     """Make these members of Tensor."""
     for name, member in new.items():
         _name(member, "braze", f"Tensor.{name}")
+        if type(member) is property:
+            # A mode tells a property from a method by the function, which they must not share.
+            parts = map(overriding.copy_of, (member.fget, member.fset, member.fdel))
+            member = property(*parts, member.__doc__)  # type: ignore[call-arg]
         members[name] = member
         setattr(Tensor, name, member)
+    for listener in overriding.listeners:
+        listener()
 
 
 def export(**new: Any) -> None:
@@ -87,7 +96,7 @@ def publish_module(namespace: dict[str, Any]) -> None:
     made: dict[Any, Any] = {}
     for name, function in list(namespace.items()):
         if type(function) is FunctionType and not name.startswith("_"):
-            namespace[name] = made.setdefault(function, _public(function))
+            namespace[name] = made[function] = made.get(function) or _public(function)
             _name(namespace[name], package, name)
 
 
