@@ -2,16 +2,23 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 from collections.abc import Callable
 from typing import Any
 
 import braze
 from braze.compat.spellings import Missing, add_module
+from braze.core.recording import overriding
 from braze.core.tensor.tensors import Tensor
 from braze.ops.random.generators import Generator as Generator
 
 TensorBase = _TensorBase = Tensor
+_disabled_torch_function_impl = overriding.disabled
+DisableTorchFunction = functools.partial(overriding.answering, subclasses=False, modes=False)
+DisableTorchFunctionSubclass = functools.partial(overriding.answering, subclasses=False)
+# An operator that its own autograd kernel calls goes on to the next kernel anyway.
+_AutoDispatchBelowAutograd = braze.no_grad
 
 
 class _Functions:

@@ -70,7 +70,8 @@ _DEFINED_IN = {
 
 _SUBPACKAGES = (
     "accelerator", "amp", "compiler", "cuda", "debug", "distributed", "distributions", "extend", "fft", "func",
-    "linalg", "multiprocessing", "nn", "optim", "profiler", "random", "return_types", "serialization",
+    "library", "linalg", "multiprocessing", "nn", "optim", "overrides",
+    "profiler", "random", "return_types", "serialization",
     "signal", "special", "storage", "testing", "types", "utils", "version",
 )  # fmt: skip
 _INTERNAL = ("compat", "core", "ir", "ops", "runtime")

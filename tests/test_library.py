@@ -106,7 +106,9 @@ def test_kernels_by_device_and_autocast(t, ns):
         twice(x.to("meta"))
     twice.register_fake(lambda x: x.new_empty(2 * len(x)))
     assert twice(x.to("meta")).shape == (4,)
-    assert set(t.library.opcheck(twice, (x,), test_utils=("test_schema", "test_faketensor")).values()) == {"SUCCESS"}
+    assert set(t.library.opcheck(twice, (x,), test_utils=("test_schema", "test_faketensor")).values()) == {
+        "SUCCESS"
+    }
     twice.register_kernel("cpu")(lambda x: x * 2)
     assert twice(x).tolist() == [2, 2]
     with pytest.raises(Exception, match="test_faketensor"):
@@ -134,7 +136,7 @@ def test_a_library_with_overloads(t, ns):
         with pytest.raises(RuntimeError, match="multiple times"):
             library.define("nowhere(Tensor x) -> ()")
         with pytest.raises(RuntimeError, match="already a kernel"):
-            library.impl("shift", len, "CPU")
+            library.impl("shift", len, "CPU", allow_override=False)
     assert not hasattr(getattr(t.ops, ns), "shift")
 
 
@@ -160,7 +162,12 @@ def test_an_autograd_kernel_reaches_the_one_below(t, ns):
 
 def test_inferred_schemas(t):
     def kernel(
-        x: t.Tensor, out: list[t.Tensor], mask: "t.Tensor | None" = None, *, name: str = "a", kind: t.dtype = t.int8
+        x: t.Tensor,
+        out: list[t.Tensor],
+        mask: "t.Tensor | None" = None,
+        *,
+        name: str = "a",
+        kind: t.dtype = t.int8,
     ) -> tuple[t.Tensor, int]: ...
 
     kernel.__annotations__["mask"] = t.Tensor | None

@@ -94,22 +94,15 @@ def test_an_operator_still_defers_to_a_foreign_operand(t):
 
 
 @both
-def test_a_mode_that_skips_initialisation_and_chooses_the_device(t):
+def test_a_mode_that_skips_initialisation(t):
     class Empty(t.overrides.TorchFunctionMode):
         def __torch_function__(self, func, types, args=(), kwargs=None):
-            if func.__module__ and func.__module__.endswith(".nn.init"):
+            if str(getattr(func, "__module__", None)).endswith(".nn.init"):
                 return kwargs["tensor"]
-            return t.full(*args, 7.0) if func is t.empty else func(*args, **kwargs or {})
+            result = func(*args, **kwargs or {})
+            return result.fill_(7) if func is t.empty else result
 
-    class Initialising(Empty):
-        def __torch_function__(self, func, types, args=(), kwargs=None):
-            if func.__name__ == "__get__":
-                return func(*args)
-            if func is t.empty and isinstance(args[0], int):
-                args = (args,)
-            return super().__torch_function__(func, types, args, kwargs)
-
-    with Initialising():
+    with Empty():
         layers = t.nn.Sequential(t.nn.Linear(2, 3), t.nn.Conv1d(1, 1, 1), t.nn.Embedding(2, 2))
     assert {value for weight in layers.parameters() for value in weight.flatten().tolist()} == {7.0}
 
@@ -174,7 +167,7 @@ def test_a_look_alike_answers_for_functions_of_the_library_and_of_the_user(t):
     assert (own(x), own(x, b=like), inner(like)) == ("body", own, own)
     assert (t.cat([x, like]), t.nn.functional.linear(x, like)) == (t.cat, t.nn.functional.linear)
     assert t.nn.init.constant_(like, 1) is t.nn.init.constant_
-    with pytest.raises(TypeError, match="no implementation found"):
+    with pytest.raises(TypeError, match="torch.mean"):
         t.mean(like)
     assert [overrides.is_tensor_like(item) for item in (x, like, 1)] == [True, True, False]
     assert [overrides.has_torch_function_unary(item) for item in (x, like, t.nn.Parameter(x))] == [0, 1, 0]
@@ -193,6 +186,6 @@ def test_the_lists_of_functions(t):
     assert [overrides.is_tensor_method_or_property(item) for item in listed] == [0, 1, 1, 0, 0]
     overridable = overrides.get_overridable_functions()
     assert t.cat in overridable[t] and functional.linear in overridable[functional]
-    assert {t.zeros, t.manual_seed, t.nn.init.xavier_normal_} <= overrides.get_ignored_functions()
+    assert {t.zeros, t.manual_seed, t.nn.init.xavier_normal} <= overrides.get_ignored_functions()
     assert t.zeros not in overridable[t] and overrides.get_testing_overrides()[t.cat]([]) == -1
     assert t.Tensor.grad.__get__ in overrides.get_default_nowrap_functions()

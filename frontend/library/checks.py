@@ -39,7 +39,9 @@ def _schema(definition: Definition, values: Values, **tolerances: Any) -> None:
             if not (argument.is_write or same):
                 raise RuntimeError(f"Argument {argument.name} is not defined as mutable but was mutated")
             if not may_alias and any(result._cell is after._cell for result in results):
-                raise RuntimeError(f"Argument {argument.name} is not defined to alias output but was aliasing")
+                raise RuntimeError(
+                    f"Argument {argument.name} is not defined to alias output but was aliasing"
+                )
 
 
 def _autograd_registration(definition: Definition, values: Values, **tolerances: Any) -> None:
@@ -69,7 +71,9 @@ def _both_passes(definition: Definition, values: Values, **tolerances: Any) -> N
         results = list(tensors_in([definition((), copies)]))
         inputs = [x for x in tensors_in(copies.values()) if x.requires_grad]
         totals = [x.sum() for x in results if x.requires_grad]
-        runs.append([*results, *(braze.autograd.grad(totals, inputs, materialize_grads=True) if totals else ())])
+        runs.append(
+            [*results, *(braze.autograd.grad(totals, inputs, materialize_grads=True) if totals else ())]
+        )
     for first, second in zip(*runs):
         braze.testing.assert_close(first, second, equal_nan=True, **tolerances)
 

@@ -73,7 +73,9 @@ def custom_op(
     """Make a function the operator "namespace::name", whose inside autograd does not see. Also a decorator."""
 
     def define(function: Kernel) -> CustomOpDef:
-        result = CustomOpDef(name, schema or infer_schema(function, mutates_args=mutates_args), function, tags)
+        result = CustomOpDef(
+            name, schema or infer_schema(function, mutates_args=mutates_args), function, tags
+        )
         arguments = result._opoverload._schema.arguments
         written = {argument.name for argument in arguments if argument.is_write}
         if schema is not None and mutates_args != "unknown" and written != set(mutates_args):

@@ -99,7 +99,9 @@ def function_for(definition: Any) -> type[Function]:
             return results, _flat(out_dims if several else [out_dims] * len(call.returns), call.outputs)
         # With no rule, the kernel gets one sample at a time.
         rows = [
-            function.apply(call, *(x.select(dim, row) if type(dim) is int else x for x, dim in zip(flat, in_dims[1:])))
+            function.apply(
+                call, *(x.select(dim, row) if type(dim) is int else x for x, dim in zip(flat, in_dims[1:]))
+            )
             for row in range(info.batch_size)
         ]
         return tuple(braze.stack(column) for column in zip(*rows)), (0,) * len(rows[0])

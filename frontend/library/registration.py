@@ -90,7 +90,13 @@ class Library:
         return f"{name}.{overload}".removesuffix(".default")
 
     def impl(
-        self, op_name: Any, fn: Kernel, dispatch_key: str = "", *, with_keyset: bool = False, allow_override: bool = False
+        self,
+        op_name: Any,
+        fn: Kernel,
+        dispatch_key: str = "",
+        *,
+        with_keyset: bool = False,
+        allow_override: bool = True,
     ) -> None:
         """Make `fn` an operator's kernel for a dispatch key, such as "CPU", "Meta" or "Autograd"."""
         if not callable(fn):
@@ -111,7 +117,9 @@ class Library:
         before, table[key] = table.get(key), value
         self._undo.append(lambda: table.pop(key, None) if before is None else table.update({key: before}))
 
-    def _register_fake(self, op_name: str, fn: Kernel, _stacklevel: int = 1, *, allow_override: bool = True) -> None:
+    def _register_fake(
+        self, op_name: str, fn: Kernel, _stacklevel: int = 1, *, allow_override: bool = True
+    ) -> None:
         self.impl(op_name, fn, "Meta", allow_override=allow_override)
 
     def fallback(self, fn: Kernel, dispatch_key: str = "", *, with_keyset: bool = False) -> NoReturn:
@@ -149,39 +157,58 @@ def define(qualname: Any, schema: str, *, lib: Library | None = None, tags: Any 
     if isinstance(qualname, Library):  # The older form, a decorator of the operator's one kernel.
         return _now_or_as_decorator(lambda function: qualname.impl(qualname.define(schema), function), None)
     if not schema.lstrip().startswith("("):
-        raise ValueError(f'define: expected a schema with no name, such as "(Tensor x) -> Tensor", not {schema!r}')
+        raise ValueError(
+            f'define: expected a schema with no name, such as "(Tensor x) -> Tensor", not {schema!r}'
+        )
     _library(lib, qualname).define(qualname + schema, tags=tags)
     return None
 
 
 def _keys(types: str | Sequence[str] | None) -> list[str]:
-    return list(map(dispatch_key, ["default"] if types is None else [types] if isinstance(types, str) else types))
+    return list(
+        map(dispatch_key, ["default"] if types is None else [types] if isinstance(types, str) else types)
+    )
 
 
-def impl(qualname: Any, types: Any, func: Any = None, *, lib: Library | None = None, dispatch_key: str = "") -> Any:
+def impl(
+    qualname: Any, types: Any, func: Any = None, *, lib: Library | None = None, dispatch_key: str = ""
+) -> Any:
     """Register a kernel for some device types, or for all with "default". Also a decorator."""
     if isinstance(qualname, Library):  # The older form: a library, a name and a dispatch key.
         register = functools.partial(qualname.impl, types, dispatch_key=func or dispatch_key)
         return _now_or_as_decorator(register, None)
     library = _library(lib, qualname)
-    return _now_or_as_decorator(lambda kernel: [library.impl(qualname, kernel, key) for key in _keys(types)], func)
+    return _now_or_as_decorator(
+        lambda kernel: [library.impl(qualname, kernel, key) for key in _keys(types)], func
+    )
 
 
 def register_kernel(
-    op: Any, device_types: str | Sequence[str] | None, func: Kernel | None = None, /, *, lib: Library | None = None
+    op: Any,
+    device_types: str | Sequence[str] | None,
+    func: Kernel | None = None,
+    /,
+    *,
+    lib: Library | None = None,
 ) -> Any:
     """Register a kernel for some device types, or for all with None. Also a decorator."""
-    library, replaces = _library(lib, op), overload_of(op).definition.opaque
+    library = _library(lib, op)
 
     def register(kernel: Kernel) -> None:
         for key in _keys(device_types):
-            library.impl(op, kernel, key, allow_override=replaces)
+            library.impl(op, kernel, key)
 
     return _now_or_as_decorator(register, func)
 
 
 def register_fake(
-    op: Any, func: Kernel | None = None, /, *, lib: Library | None = None, _stacklevel: int = 1, allow_override: bool = True
+    op: Any,
+    func: Kernel | None = None,
+    /,
+    *,
+    lib: Library | None = None,
+    _stacklevel: int = 1,
+    allow_override: bool = True,
 ) -> Any:
     """Register what an operator does with meta tensors, which have no values. Also a decorator."""
     register = functools.partial(_library(lib, op)._register_fake, op, allow_override=allow_override)
@@ -197,7 +224,9 @@ def register_autograd(
     """Give an operator a gradient: `backward(ctx, *grads)`, after `setup_context(ctx, inputs, output)`."""
     definition, library = overload_of(op).definition, _library(lib, op)
     if definition.schema.is_mutable:
-        raise RuntimeError(f"Cannot register autograd formula for non-functional operator {definition.schema}")
+        raise RuntimeError(
+            f"Cannot register autograd formula for non-functional operator {definition.schema}"
+        )
     if any(item.kwarg_only and item.type.startswith("Tensor") for item in definition.schema.arguments):
         raise NotImplementedError(f"register_autograd with kwarg-only Tensor args: {definition.schema}")
     library._set(definition.rules, "backward", backward)

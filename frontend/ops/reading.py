@@ -9,6 +9,7 @@ import numpy as np
 
 from braze.core.recording import host_memory
 from braze.core.recording.registry import attach, export, method, publish
+from braze.core.tensor.modes import modes
 from braze.core.tensor.tensors import Tensor
 from braze.ir import dtypes
 from braze.ops.conversion import copy_
@@ -34,7 +35,7 @@ def numpy(self: Tensor, *, force: bool = False) -> Any:
     """Return a NumPy array that shares the tensor's memory."""
     if force:
         return self.detach().to("cpu").resolve_conj().resolve_neg().numpy()
-    if self.requires_grad:
+    if self.requires_grad and modes.grad_enabled:
         raise RuntimeError(
             "Can't call numpy() on Tensor that requires grad. Use tensor.detach().numpy() instead."
         )

@@ -2,6 +2,7 @@
 # ruff: noqa
 # fmt: off
 # mypy: disable-error-code=override
+from . import _pytree as _pytree
 from . import checkpoint as checkpoint
 from . import data as data
 from . import dlpack as dlpack

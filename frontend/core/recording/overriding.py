@@ -99,11 +99,19 @@ def active_mode() -> Any:
     return state.modes[-1] if state.modes and state.modes_answer else None
 
 
-def answer(function: Any, found: list[Any], arguments: tuple[Any, ...], options: dict[str, Any], with_options: bool = False) -> Any:
+def answer(
+    function: Any,
+    found: list[Any],
+    arguments: tuple[Any, ...],
+    options: dict[str, Any],
+    with_options: bool = False,
+) -> Any:
     """Return what the innermost mode, or else the first willing overrider, makes of a call."""
     types = tuple(map(type, found))
     # PyTorch leaves out `kwargs` when there are none, and overrides give it a default.
-    details = (function, types, arguments, options) if options or with_options else (function, types, arguments)
+    details = (
+        (function, types, arguments, options) if options or with_options else (function, types, arguments)
+    )
     if (mode := active_mode()) is not None:
         outer, state.modes = state.modes, state.modes[:-1]
         try:
@@ -127,7 +135,9 @@ def shown_as(member: Any, arguments: tuple[Any, ...]) -> Any:
     """Return the function that overriders are told of when a method is called."""
     name = SHOWN_AS.get(getattr(member, "__name__", ""))
     # Only an operator can leave a foreign operand to answer for itself.
-    if name and (isinstance(other := arguments[-1], (Tensor, int, float)) or hasattr(other, "__torch_function__")):
+    if name and (
+        isinstance(other := arguments[-1], (Tensor, int, float)) or hasattr(other, "__torch_function__")
+    ):
         return getattr(Tensor, name)
     return member
 
@@ -178,7 +188,11 @@ def copy_of(function: Any) -> Any:
     if type(function) is not FunctionType:
         return function
     twin = FunctionType(
-        function.__code__, function.__globals__, function.__name__, function.__defaults__, function.__closure__
+        function.__code__,
+        function.__globals__,
+        function.__name__,
+        function.__defaults__,
+        function.__closure__,
     )
     twin.__kwdefaults__, twin.__doc__ = function.__kwdefaults__, function.__doc__
     twin.__annotations__, twin.__module__ = function.__annotations__, function.__module__
