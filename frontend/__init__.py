@@ -63,6 +63,8 @@ _DEFINED_IN = {
     **dict.fromkeys(("dropout", "embedding"), "nn.functional.reordered"),
     "get_autocast_gpu_dtype": "amp.autocast_mode",
     **dict.fromkeys(("is_anomaly_enabled", "is_anomaly_check_nan_enabled"), "autograd.anomalies"),
+    **{f"sparse_{kind}_tensor": "sparse.creation" for kind in ("coo", "csr", "csc", "compressed")},
+    "spmm": "sparse.products",
     "compile": "compiler",
     "vmap": "func",
 }  # fmt: skip
@@ -72,7 +74,7 @@ _SUBPACKAGES = (
     "accelerator", "amp", "compiler", "cuda", "debug", "distributed", "distributions", "extend", "fft", "func",
     "library", "linalg", "multiprocessing", "nn", "optim", "overrides",
     "profiler", "random", "return_types", "serialization",
-    "signal", "special", "storage", "testing", "types", "utils", "version",
+    "signal", "sparse", "special", "storage", "testing", "types", "utils", "version",
 )  # fmt: skip
 _INTERNAL = ("compat", "core", "ir", "ops", "runtime")
 __all__ = [name for name in globals() if name[0] != "_" and name not in _INTERNAL]

@@ -54,6 +54,11 @@ def _rebuild_meta_tensor_no_storage(dtype: dtypes.dtype, size: Any, stride: Any,
 
 
 @shared_with_torch
+def _rebuild_sparse_tensor(layout: Any, data: Any) -> Any:
+    return braze.sparse.creation.restored(layout, data)
+
+
+@shared_with_torch
 def _rebuild_parameter(data: Tensor, requires_grad: bool, backward_hooks: Any) -> Any:
     return braze.nn.Parameter(data, requires_grad)
 

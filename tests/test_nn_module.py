@@ -263,8 +263,8 @@ def test_errors_have_pytorchs_type(source):
 
 
 def test_what_is_unsupported_says_so():
-    with pytest.raises(NotImplementedError, match="sparse"):
-        nn.Embedding(2, 2, sparse=True)(braze.tensor([0]))
+    with pytest.raises(NotImplementedError, match="scale_grad_by_freq"):
+        nn.EmbeddingBag(2, 2, scale_grad_by_freq=True)(braze.tensor([[0]]))
 
 
 def test_classes_are_found_under_their_defining_modules():

@@ -91,6 +91,7 @@ class GradScaler:
         grads = [
             p.grad.detach() for group in optimizer.param_groups for p in group["params"] if p.grad is not None
         ]
+        grads = [grad._values() if grad.is_sparse else grad for grad in grads]
         if any(grad.dtype is dtypes.float16 for grad in grads):
             raise ValueError("Attempting to unscale FP16 gradients: keep the parameters in float32")
         flags = {grad.device: grad for grad in grads}

@@ -23,7 +23,7 @@ from braze.torch_version import TorchVersion
 API_VERSION = "2.13.0"
 LACKING = (
     "_C", "_dynamo", "_inductor", "ao", "export", "futures", "fx", "hub", "jit", "library", "masked",
-    "nested", "onnx", "overrides", "package", "quantization", "sparse",
+    "nested", "onnx", "overrides", "package", "quantization",
 )  # fmt: skip
 # A fork server may import the script before any child tells it anything. It waits for `torch` to be asked
 # for, or else a server that imports nothing would hand one random seed to all of its children.

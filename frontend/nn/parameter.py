@@ -25,6 +25,8 @@ class Parameter(Tensor):
             data = braze.empty(0)
         if not isinstance(data, Tensor):
             raise TypeError(f"Parameter: expected a tensor, not {type(data).__name__}")
+        if data.layout is not braze.strided and cls is Parameter:
+            return alias(data, braze.sparse.members.SparseParameter).requires_grad_(requires_grad)
         return alias(data, cls).requires_grad_(requires_grad)
 
     def __init__(self, *arguments: Any, **options: Any) -> None:

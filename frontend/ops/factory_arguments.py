@@ -79,7 +79,7 @@ def finish(result: Any, name: str, options: dict[str, Any]) -> Any:
     for option in options.keys() - {"out", "layout", "names", "pin_memory", "requires_grad"}:
         raise TypeError(f"{name}() got an unexpected keyword argument {option!r}")
     if options.get("layout") not in (None, constants.strided):
-        raise NotImplementedError(f"{name}: braze does not support sparse tensors ({options['layout']})")
+        raise NotImplementedError(f"{name}: layout={options['layout']} is not supported; call to_sparse()")
     if options.get("out") is not None:
         if options["out"].dtype is not result.dtype:
             raise RuntimeError(f"{name}: dtype {result.dtype} does not match out's {options['out'].dtype}")

@@ -121,16 +121,22 @@ def describe(tensor: Tensor, *more_notes: str) -> str:
         notes.append(f"size={tuple(tensor.shape)}")
     if tensor.dtype not in implied:
         notes.append(f"dtype={tensor.dtype}")
-    if tensor.grad_fn is not None:
-        notes.append(f"grad_fn=<{type(tensor.grad_fn).__name__}>")
-    elif tensor.requires_grad:
-        notes.append("requires_grad=True")
     text = prefix + ("..." if tensor.is_meta else _elements(tensor, len(prefix)) if tensor.numel() else "[]")
-    column = len(text) - text.rfind("\n") + 1
-    for note in (*notes, *more_notes):
+    return with_notes(text, [*notes, *history_notes(tensor), *more_notes], len(prefix))
+
+
+def history_notes(tensor: Tensor) -> list[str]:
+    if tensor.grad_fn is not None:
+        return [f"grad_fn=<{type(tensor.grad_fn).__name__}>"]
+    return ["requires_grad=True"] * tensor.requires_grad
+
+
+def with_notes(text: str, notes: list[str], indent: int, new_line: bool = False) -> str:
+    column = _options.linewidth if new_line else len(text) - text.rfind("\n") + 1
+    for note in notes:
         wraps = column + len(note) + 2 > _options.linewidth
-        text += (",\n" + " " * len(prefix) if wraps else ", ") + note
-        column = len(note) + (len(prefix) if wraps else column + 2)
+        text += (",\n" + " " * indent if wraps else ", ") + note
+        column = len(note) + (indent if wraps else column + 2)
     return text + ")"
 
 

@@ -20,7 +20,7 @@ def _refusal(name: str, kind: str) -> Callable[..., Any]:
 
 _REFUSED = {
     "complex32": "chalf",
-    "sparse": "sparse_coo_tensor sparse_csr_tensor sparse_csc_tensor spmm to_sparse to_sparse_csr",
+    "block-sparse": "sparse_bsr_tensor sparse_bsc_tensor to_sparse_bsr to_sparse_bsc",
     "quantised": "quantize_per_tensor quantize_per_channel",
 }
 for _kind, _names in _REFUSED.items():
@@ -64,7 +64,7 @@ def numel(input: Tensor) -> int:
     return input.numel()
 
 
-@publish("pin_memory", "to_dense", function=False)
+@publish("pin_memory", function=False)
 def pin_memory(self: Tensor) -> Tensor:
     """Return the tensor, which needs no change."""
     return self

@@ -42,7 +42,7 @@ def _check_fits(index: Value, x: Value, free_dim: int | None) -> None:
 def gather(input: Value, dim: int, index: Value, *, sparse_grad: bool = False) -> Value:
     """Pick, for each position of `index`, the element that it names along a dimension."""
     if sparse_grad:
-        raise NotImplementedError("braze does not support sparse gradients")
+        raise NotImplementedError("gather: sparse_grad=True is not supported")
     x, dim = at_least_1d(input), ir.wrap_dim(dim, input.ndim)
     if index.numel() == 0:
         return flat(x).narrow(0, 0, 0).reshape(index.shape)

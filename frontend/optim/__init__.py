@@ -12,6 +12,7 @@ from braze.optim.muon import Muon
 from braze.optim.optimizer import Optimizer
 from braze.optim.rprop import Rprop
 from braze.optim.sgd import SGD
+from braze.optim.sparse_adam import SparseAdam
 from braze.core.tensor.pickled_names import shared_with_torch
 from braze.compat.spellings import add_module
 

@@ -16,6 +16,7 @@ from braze.optim.elementwise import (
     zero_state,
 )
 from braze.optim.optimizer import Group, ParamsT
+from braze.optim.rows import Rows, refuse_weight_decay
 
 
 @composite(keeps_layout=True)
@@ -133,6 +134,14 @@ class Adagrad(ElementwiseOptimizer):
             decayed = lr / (1 + (step - 1) * group["lr_decay"])
             targets = (parameter, state["sum"])
             write(targets, adagrad(parameter._grad, *targets, decayed, *settings), "Adagrad")
+
+    def _update_sparse(self, group: Group, parameters: list[Tensor]) -> None:
+        refuse_weight_decay("Adagrad", group)
+        lr, settings = float(group["lr"]), (float(group["eps"]), *penalty_and_sign(group))
+        for parameter, state, step in self._counted(group, parameters):
+            decayed = lr / (1 + (step - 1) * group["lr_decay"])
+            rows, targets = Rows(parameter), (parameter, state["sum"])
+            rows.write(targets, adagrad(rows.grad, *rows.of(*targets), decayed, *settings))
 
 
 @composite(keeps_layout=True)

@@ -30,6 +30,9 @@ class ElementwiseOptimizer(Optimizer):
         name = type(self).__name__
         if defaults.get("differentiable"):
             raise NotImplementedError(f"{name}: differentiable=True is not supported")
+        for option in (defaults.get("lr"), *defaults.get("betas", ())):
+            if isinstance(option, Tensor) and option.numel() != 1:
+                raise ValueError(f"{name}: a tensor lr or beta must be 1-element, not {list(option.shape)}")
         for option in NON_NEGATIVE:
             if not defaults.get(option, 0) >= 0:
                 raise ValueError(f"{name}: invalid {option} {defaults[option]}; it must not be negative")
@@ -55,7 +58,13 @@ class ElementwiseOptimizer(Optimizer):
         outer_mode, modes.grad_enabled = modes.grad_enabled, False
         try:
             for group in self.param_groups:
-                self._update(group, [p for p in group["params"] if p._grad is not None])
+                plain, sparse = [], []
+                for parameter in group["params"]:
+                    if (grad := parameter._grad) is not None:
+                        (sparse if grad.is_sparse else plain).append(parameter)
+                if sparse:
+                    self._update_sparse(group, sparse)
+                self._update(group, plain)
         finally:
             modes.grad_enabled = outer_mode
         return loss
@@ -71,6 +80,11 @@ class ElementwiseOptimizer(Optimizer):
     def _update(self, group: Group, parameters: list[Tensor]) -> None:
         """Update those of a group's parameters that have gradients."""
         raise NotImplementedError
+
+    def _update_sparse(self, group: Group, parameters: list[Tensor]) -> None:
+        raise RuntimeError(
+            f"{type(self).__name__} does not support sparse gradients; SparseAdam, Adagrad and SGD do"
+        )
 
     def _new_state(self, group: Group, parameter: Tensor) -> State:
         """Return what the optimizer keeps for a parameter before its first step."""

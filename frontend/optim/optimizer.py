@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import functools
+import warnings
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
@@ -165,6 +166,10 @@ class Optimizer:
         for name, default in self.defaults.items():
             if param_group.setdefault(name, default) is required:
                 raise ValueError(f"a parameter group gives no value for the required option {name}")
+        if len(set(map(id, parameters))) < len(parameters):
+            warnings.warn("optimizer contains a parameter group with duplicate parameters", stacklevel=3)
+        if self.param_groups and ("param_names" in param_group) != ("param_names" in self.param_groups[0]):
+            raise ValueError("all optimizer param groups should be with/without names")
         taken = {id(parameter) for group in self.param_groups for parameter in group["params"]}
         if not taken.isdisjoint(map(id, parameters)):
             raise ValueError("some parameters appear in more than one parameter group")

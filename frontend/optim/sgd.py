@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from braze.core.recording.composite import composite
 from braze.core.tensor.tensors import Tensor
 from braze.ir import Operand, Value
 from braze.optim.elementwise import ElementwiseOptimizer, descent, stored, write
 from braze.optim.optimizer import Group, ParamsT
+from braze.optim.rows import refuse_weight_decay
 
 
 @composite(keeps_layout=True)
@@ -71,7 +74,29 @@ class SGD(ElementwiseOptimizer):
         for parameter in parameters:
             state = self.state[parameter]
             velocity = state.get("momentum_buffer")
+            if velocity is not None and velocity.is_sparse:
+                velocity = state["momentum_buffer"] = velocity.to_dense()
             new = sgd_momentum(parameter, parameter._grad, velocity, *settings)
             write((parameter, velocity), new, "SGD")
             if velocity is None:
                 state["momentum_buffer"] = new[1]
+
+    def _update_sparse(self, group: Group, parameters: list[Tensor]) -> None:
+        refuse_weight_decay("SGD", group)
+        lr, momentum = float(group["lr"]), float(group["momentum"])
+        for parameter in parameters:
+            direction: Any = parameter._grad
+            direction = -direction if group["maximize"] else direction
+            if momentum:
+                state = self.state[parameter]
+                if (velocity := state.get("momentum_buffer")) is None:
+                    velocity = direction.clone()
+                else:
+                    velocity = (velocity * momentum).add(direction, alpha=1 - group["dampening"])
+                # Coalescing keeps it from growing with the number of steps.
+                velocity = state["momentum_buffer"] = velocity.coalesce() if velocity.is_sparse else velocity
+                direction = direction.add(velocity, alpha=momentum) if group["nesterov"] else velocity
+            if direction.is_sparse and not parameter.is_sparse:
+                parameter.index_put_(tuple(direction._indices()), direction._values() * -lr, accumulate=True)
+            else:
+                parameter.add_(direction, alpha=-lr)

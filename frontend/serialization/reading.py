@@ -86,11 +86,12 @@ _REBUILDERS: dict[str, Any] = {
     "torch._utils._rebuild_tensor": _utils._rebuild_tensor,
     "torch._utils._rebuild_tensor_v2": _utils._rebuild_tensor_v2,
     "torch._utils._rebuild_meta_tensor_no_storage": _utils._rebuild_meta_tensor_no_storage,
+    "torch._utils._rebuild_sparse_tensor": _utils._rebuild_sparse_tensor,
     "torch._utils._rebuild_parameter": _utils._rebuild_parameter,
     "torch._utils._rebuild_parameter_with_state": _checked_parameter,
     "torch._tensor._rebuild_from_type_v2": _checked_tensor,
 }
-_REFUSED = ("Complex", "QInt", "QUInt", "_rebuild_sparse", "_rebuild_qtensor", "_rebuild_tensor_v3")
+_REFUSED = ("Complex", "QInt", "QUInt", "_rebuild_qtensor", "_rebuild_tensor_v3")
 _PLAIN_DATA: dict[str, Any] = {
     "collections.OrderedDict": collections.OrderedDict,
     "collections.Counter": collections.Counter,
@@ -147,9 +148,7 @@ class _Unpickler(BoundedUnpickler):
         if whole in KINDS and (self.weights_only or name != "UntypedStorage"):
             return KINDS[whole]
         if package == "torch" and name.startswith(_REFUSED):
-            raise NotImplementedError(
-                "braze does not support complex, sparse, quantised or 8-bit float tensors"
-            )
+            raise NotImplementedError("braze does not support complex, quantised or 8-bit float tensors")
         if self.weights_only:
             if whole in _REBUILDERS:
                 return _REBUILDERS[whole]

@@ -1,6 +1,7 @@
 """Walk the tape backward, recording one node for each call, so that both passes fuse as one graph.
 
-Gradients travel as bare nodes, which are cheap, or as tensors when they must have a history of their own.
+Gradients travel as bare nodes, which are cheap, or as tensors when they must have a history of their own
+or are sparse.
 """
 
 from __future__ import annotations
@@ -17,6 +18,7 @@ from braze.core.recording.calls import Call
 from braze.core.recording.derivative import Derivative
 from braze.core.recording.packing import Packed
 from braze.core.recording.writes import assign
+from braze.core.tensor.constants import strided
 from braze.core.tensor.layout import Layout, dense
 from braze.core.tensor.modes import modes
 from braze.core.tensor.tape import Edge, Entry, Leaf, Output, next_rank, output_edge, parents_of
@@ -44,6 +46,10 @@ def as_tensor(gradient: Any) -> Tensor:
     if isinstance(gradient, Tensor):
         return gradient
     return from_node(gradient, dense(gradient.signature.type))
+
+
+def _carried(gradient: Tensor, create_graph: bool) -> Any:
+    return gradient if create_graph or gradient.layout is not strided else host_memory.dense_node(gradient)
 
 
 def _typed_call(type: TensorType, name: str) -> Call:
@@ -138,8 +144,8 @@ def run_backward(
                 if edge not in gradients:
                     gradients[edge] = gradient
                     heappush(queue, (edge.rank, edge))
-                elif create_graph:
-                    gradients[edge] = gradients[edge] + gradient
+                elif isinstance(gradient, Tensor) or isinstance(gradients[edge], Tensor):
+                    gradients[edge] = _carried(as_tensor(gradients[edge]) + as_tensor(gradient), create_graph)
                 else:
                     add = _typed_call(gradient.signature.type, "accumulate")
                     gradients[edge] = record(add, (gradients[edge], gradient), ())
@@ -224,7 +230,7 @@ def _general_step(entry: Entry, gradients: list[Any], create_graph: bool) -> lis
     rule = entry.rule
     tensors = [None if gradient is None else as_tensor(gradient) for gradient in gradients]
     results = _derived(entry, rule, tensors) if type(rule) is Derivative else rule.backward(entry, tensors)
-    return [x if x is None or create_graph else host_memory.dense_node(x) for x in results]
+    return [x if x is None else _carried(x, create_graph) for x in results]
 
 
 def _derived(entry: Entry, rule: Derivative, gradients: list[Tensor | None]) -> list[Any]:
@@ -252,7 +258,7 @@ def _run_hooks(hooks: dict[Any, Callable[..., Any]], gradient: Any, create_graph
                     f"to {replacement.dtype} {list(replacement.shape)}"
                 )
             tensor = replacement
-    result = tensor if create_graph else host_memory.dense_node(tensor)
+    result = _carried(tensor, create_graph)
     if retains and "retain" in hooks and (owner := hooks["retain"]()) is not None:
         accumulate(owner, result)
     return result
@@ -266,6 +272,8 @@ def accumulate(tensor: Tensor, gradient: Any) -> None:
     elif old is None:
         tensor._grad = from_node(gradient, dense(gradient.signature.type))
         _latest.gradient = ref(gradient)
+    elif old.layout is not strided:
+        tensor._grad = as_tensor(gradient) + old
     elif old._layout.steps or old._cell.node is None:
         assign(old, old + as_tensor(gradient), "backward", fresh=True)
     else:

@@ -26,7 +26,7 @@ class memory_format(_Constant):
 
 
 class layout(_Constant):
-    """How a tensor's elements are kept. Only `strided` is supported."""
+    """How a tensor's elements are kept."""
 
     __module__ = "braze"
 

@@ -36,20 +36,28 @@ def _embedding(input: Value, weight: Value, padding: int | None, by_frequency: b
     return _looked_up(weight, _rows(input, weight, IndexError), padding, by_frequency).to(weight.dtype)
 
 
+@composite(name="embedding_bag")
+def _bag_rows(input: Value, weight: Value) -> Value:
+    return take(weight, 0, _rows(input, weight, RuntimeError))
+
+
 def padding_row(padding_idx: int | None, count: int) -> int | None:
     if padding_idx is not None and not -count <= padding_idx < count:
         raise AssertionError(f"padding_idx {padding_idx} must be within the {count} embeddings")
     return None if padding_idx is None else padding_idx % count
 
 
-def _prepare(input: Tensor, weight: Tensor, max_norm: float | None, norm_type: float, sparse: bool) -> None:
-    if sparse:
-        raise NotImplementedError("embedding: braze does not support sparse gradients")
-    if max_norm is not None:
-        with no_grad():
-            rows = _embedding(input, weight, None, False)
-            norms = rows.norm(norm_type, -1, keepdim=True)
-            weight[input] = braze.where(norms > max_norm, rows * (max_norm / (norms + 1e-7)), rows)
+def _limit_norms(input: Tensor, weight: Tensor, max_norm: float, norm_type: float) -> None:
+    with no_grad():
+        rows = _embedding(input, weight, None, False)
+        norms = rows.norm(norm_type, -1, keepdim=True)
+        weight[input] = braze.where(norms > max_norm, rows * (max_norm / (norms + 1e-7)), rows)
+
+
+def _with_sparse_gradient(rows: Tensor, input: Tensor, weight: Tensor, padding: int | None) -> Tensor:
+    from braze.sparse.lookups import with_sparse_gradient
+
+    return with_sparse_gradient(rows, input, weight, padding)
 
 
 def embedding(
@@ -57,10 +65,15 @@ def embedding(
     norm_type: float = 2.0, scale_grad_by_freq: bool = False, sparse: bool = False,
 ) -> Tensor:  # fmt: skip
     """Look up a row of `weight` for each index."""
-    if sparse or max_norm is not None:
-        _prepare(input, weight, max_norm, norm_type, sparse)
+    if max_norm is not None:
+        _limit_norms(input, weight, max_norm, norm_type)
     if padding_idx is not None:
         padding_idx = padding_row(padding_idx, len(weight))
+    if sparse:
+        if scale_grad_by_freq and weight.requires_grad and braze.is_grad_enabled():
+            raise RuntimeError("embedding: scale_grad_by_freq is not supported with sparse gradients")
+        rows = _embedding(input, weight.detach(), None, False)
+        return _with_sparse_gradient(rows, input, weight, padding_idx)
     return _embedding(input, weight, padding_idx, scale_grad_by_freq)
 
 
@@ -81,8 +94,9 @@ def _bag_numbers(offsets: Value, count: Index) -> Value:
 @composite
 def _embedding_bag(
     input: Value, weight: Value, offsets: Value | None, factors: Value | None, mode: str, padding: int | None,
-    closed: bool,
+    closed: bool, gathered: bool,
 ) -> Value:  # fmt: skip
+    """If `gathered`, the weight holds the row of each index in turn."""
     if mode not in ("sum", "mean", "max"):
         raise ValueError(f"mode has to be 'sum', 'mean' or 'max', not {mode!r}")
     if factors is not None and mode != "sum":
@@ -98,8 +112,8 @@ def _embedding_bag(
         raise ValueError(
             f"expected a 2D input, or a 1D input with 1D offsets, but the input is {input.ndim}D"
         )
-    index = _rows(input, weight, RuntimeError).reshape((count,))
-    rows = _looked_up(weight, index, None, False)
+    index = (input if gathered else _rows(input, weight, RuntimeError)).reshape((count,))
+    rows = weight.widened() if gathered else _looked_up(weight, index, None, False)
     rows = rows if factors is None else rows * factors.reshape((count, 1))
     if padding is not None:
         bag = ir.where(ir.eq(index, padding), bags, bag)
@@ -129,9 +143,16 @@ def embedding_bag(
     if input.dtype.is_floating_point and weight.dtype is dtypes.int64:
         # PyTorch still accepts its original argument order.
         input, weight = weight, input
-    _prepare(input, weight, max_norm, norm_type, sparse)
-    padding = padding_row(padding_idx, len(weight))
-    return _embedding_bag(input, weight, offsets, per_sample_weights, mode, padding, include_last_offset)
+    if max_norm is not None:
+        _limit_norms(input, weight, max_norm, norm_type)
+    padding, sparse = padding_row(padding_idx, len(weight)), bool(sparse)
+    if sparse:
+        if mode == "max":
+            raise ValueError("embedding_bag: max mode does not support sparse weights")
+        weight = _with_sparse_gradient(_bag_rows(input.flatten(), weight.detach()), input, weight, padding)
+    return _embedding_bag(
+        input, weight, offsets, per_sample_weights, mode, padding, include_last_offset, sparse
+    )
 
 
 @composite
