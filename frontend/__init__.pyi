@@ -702,20 +702,24 @@ def slice_scatter(input: Tensor, src: Tensor, dim: builtins.int = 0, start: buil
 def slogdet(input: Tensor, *, out: typing.Any = ...) -> braze.return_types.slogdet: """Compute each determinant's sign, and the logarithm of its magnitude."""
 def softmax(input: Tensor, dim: builtins.int, dtype: braze.ir.dtypes.dtype | None = None, *, out: typing.Any = ...) -> Tensor: """Turn scores into probabilities along a dimension."""
 def sort(input: Tensor, dim: builtins.int = -1, descending: builtins.bool = False, *, stable: builtins.bool | None = None, out: typing.Any = ...) -> braze.return_types.sort: """Sort along a dimension, keeping ties in order, and give the indices too."""
+from . import sparse as sparse
 sparse_bsc: braze.core.tensor.constants.layout
+def sparse_bsc_tensor(*arguments: typing.Any, **options: typing.Any) -> typing.NoReturn: """Raise NotImplementedError: braze has no block-sparse tensors."""
 sparse_bsr: braze.core.tensor.constants.layout
+def sparse_bsr_tensor(*arguments: typing.Any, **options: typing.Any) -> typing.NoReturn: """Raise NotImplementedError: braze has no block-sparse tensors."""
+def sparse_compressed_tensor(compressed_indices: typing.Any, plain_indices: typing.Any, values: typing.Any, size: typing.Any = None, *, dtype: typing.Any = None, layout: typing.Any = None, device: typing.Any = None, pin_memory: builtins.bool | None = False, requires_grad: builtins.bool = False, check_invariants: builtins.bool | None = None) -> Tensor: """Make a matrix in the layout `sparse_csr` or `sparse_csc`."""
 sparse_coo: braze.core.tensor.constants.layout
-def sparse_coo_tensor(*arguments: typing.Any, **options: typing.Any) -> typing.NoReturn: """Raise NotImplementedError: braze has no sparse tensors."""
+def sparse_coo_tensor(indices: typing.Any = None, values: typing.Any = None, size: typing.Any = None, *, dtype: typing.Any = None, device: typing.Any = None, pin_memory: builtins.bool | None = False, requires_grad: builtins.bool = False, check_invariants: builtins.bool | None = None, is_coalesced: builtins.bool | None = None) -> Tensor: """Make a tensor whose `values` lie at the columns of `indices`. Repeated positions add up."""
 sparse_csc: braze.core.tensor.constants.layout
-def sparse_csc_tensor(*arguments: typing.Any, **options: typing.Any) -> typing.NoReturn: """Raise NotImplementedError: braze has no sparse tensors."""
+def sparse_csc_tensor(ccol_indices: typing.Any, row_indices: typing.Any, values: typing.Any, size: typing.Any = None, **options: typing.Any) -> Tensor: """Make a matrix whose column `i` has the entries from `ccol_indices[i]` up to the next column's."""
 sparse_csr: braze.core.tensor.constants.layout
-def sparse_csr_tensor(*arguments: typing.Any, **options: typing.Any) -> typing.NoReturn: """Raise NotImplementedError: braze has no sparse tensors."""
+def sparse_csr_tensor(crow_indices: typing.Any, col_indices: typing.Any, values: typing.Any, size: typing.Any = None, **options: typing.Any) -> Tensor: """Make a matrix whose row `i` has the entries from `crow_indices[i]` up to the next row's."""
 from . import special as special
 def split(tensor: Tensor, split_size_or_sections: typing.Any = None, dim: builtins.int = 0, *, split_size: typing.Any = None, axis: builtins.int = ...) -> builtins.tuple[Tensor, ...]: """Cut a dimension into views of one length, or of listed lengths."""
 def split_copy(*arguments: typing.Any, **options: typing.Any) -> typing.Any: """Like `split`, but with storage of its own."""
 def split_with_sizes(input: Tensor, split_sizes: typing.Sequence[builtins.int], dim: builtins.int = 0) -> builtins.tuple[Tensor, ...]: """Cut a dimension into views of listed lengths."""
 def split_with_sizes_copy(*arguments: typing.Any, **options: typing.Any) -> typing.Any: """Like `split_with_sizes`, but with storage of its own."""
-def spmm(*arguments: typing.Any, **options: typing.Any) -> typing.NoReturn: """Raise NotImplementedError: braze has no sparse tensors."""
+def spmm(input: Tensor, mat2: Tensor) -> Tensor: """Multiply two matrices, as `mm` does."""
 def sqrt(input: Tensor, *, out: typing.Any = ...) -> Tensor: """Take square roots."""
 def sqrt_(input: Tensor, *, out: typing.Any = ...) -> Tensor: """The in-place form of `sqrt`."""
 def square(input: Tensor, *, out: typing.Any = ...) -> Tensor: """Multiply each element by itself."""
@@ -752,8 +756,8 @@ from . import testing as testing
 def threshold(input: Tensor, threshold: builtins.float, value: builtins.float, inplace: builtins.bool = False) -> Tensor: """Replace the elements at or below `threshold` by `value`."""
 def tile(input: Tensor, *counts: typing.Any, dims: typing.Any = None) -> Tensor: """Repeat the whole tensor along its last dimensions."""
 def to_dlpack(tensor: Tensor) -> typing.Any: """Return a DLPack capsule that shares a tensor's memory."""
-def to_sparse(*arguments: typing.Any, **options: typing.Any) -> typing.NoReturn: """Raise NotImplementedError: braze has no sparse tensors."""
-def to_sparse_csr(*arguments: typing.Any, **options: typing.Any) -> typing.NoReturn: """Raise NotImplementedError: braze has no sparse tensors."""
+def to_sparse_bsc(*arguments: typing.Any, **options: typing.Any) -> typing.NoReturn: """Raise NotImplementedError: braze has no block-sparse tensors."""
+def to_sparse_bsr(*arguments: typing.Any, **options: typing.Any) -> typing.NoReturn: """Raise NotImplementedError: braze has no block-sparse tensors."""
 def topk(input: Tensor, k: builtins.int, dim: builtins.int = -1, largest: builtins.bool = True, sorted: builtins.bool = True, *, out: typing.Any = ...) -> braze.return_types.topk: """Find the `k` largest or smallest elements along a dimension, and their indices."""
 from . import torch_version as torch_version
 def trace(input: Tensor, *, out: typing.Any = ...) -> Tensor: """Add up a matrix's diagonal."""

@@ -112,7 +112,7 @@ def check(info, options):
 
 
 def score(title, entries, check, description, arguments=None):
-    """Run the command line of a database, whose `entries` are triples of a name, its presence and its info."""
+    """Run the command line of a database, whose `entries` have a name, a presence and an info."""
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("-k", default="", help="regular expression on entry names")
     parser.add_argument("--dtype", default="float32")

@@ -58,14 +58,16 @@ def compare_source(source, derivatives):
     rows("""
         s, h, r; s.coalesce().values(), h.coalesce().values(), r.values(); s.t(), s.transpose(-1, 0), s.T
         holes.to_sparse(), holes.to_sparse(1); holes.to_sparse_csr(); s.double(), s.clone(), s.to(t.float64)
-        s * 3, 2 * h, s / 4, -s; s + s * 2, h - h * 3, s.add(s.coalesce(), alpha=3); d + s, d - h, d.add(s, alpha=2)
+        s * 3, 2 * h, s / 4, -s; s + s * 2, h - h * 3, s.add(s.coalesce(), alpha=3)
+        d + s, d - h, d.add(s, alpha=2)
         s @ m, t.mm(s, m), t.spmm(s, m), t.sparse.mm(s, m); r @ m, t.sparse.mm(r, m); d.t() @ s, d.t().mm(s)
         t.sparse.addmm(m[:3], s, m, beta=2, alpha=3), t.addmm(m[0], s, m); s @ m[:, 0], t.mv(s, m[:, 1])
         t.sparse.mm(s, s.t()); F.linear(s, m.t(), m[0]); t.stack([m, m * 2]).mT @ s.t()
         t.sparse.sum(s), t.sparse.sum(s, 0), t.sparse.sum(s, [0, -1]); t.sparse.sum(h, 0), t.sparse.sum(h, 1)
-        d.sparse_mask(s.coalesce().detach()); s.coalesce() * d; s.coalesce() * w[0]
+        d.sparse_mask(s.coalesce().detach()); s.coalesce() * d.detach(); s.coalesce() * w[0]
         holes.to_sparse() @ m, t.sparse.mm(holes.to_sparse(), m); (holes.to_sparse() * 2).t() @ d
         d + holes.to_sparse(), holes.to_sparse().to_dense(masked_grad=False); s.coalesce().values().sin() * 2
+        t.view_as_real(s.cfloat() * 2j @ m.cfloat())
         d.clone().add_(s, alpha=2), s.clone().mul_(2), s.clone().add_(s)
     """),
 )
@@ -91,7 +93,7 @@ def test_second_derivatives_are_those_of_the_dense_product():
         z, z.coalesce(), z + s, z @ m, z.to_sparse_csr(), t.sparse.sum(z), z * s, z.t(), d.sparse_mask(z)
         s.abs(), s.pow(2), s.relu(), t.tanh(s), s.norm(), s.sum(), s.sum(1), s.long().sum(), s.int(), s.half()
         s.coalesce() * r.to_sparse(), s.sparse_mask(r.to_sparse()), d.sparse_mask(s), d.sparse_mask(h)
-        t.zeros_like(s), t.zeros_like(r), s.clone().zero_(), s.clone().div_(2), s.type(), w[:, None] * s
+        t.zeros_like(s), t.zeros_like(r), s.clone().zero_(), s.clone().div_(2), s.type().partition('.')[2], w[:, None] * s
         t.sparse_coo_tensor([[0, 0, 4]], [True, True, False]), t.sparse_coo_tensor([[1], [5]], [[1, 2]])
         t.sparse_csr_tensor(t.tensor([0, 1]).int(), t.tensor([2]).int(), [1.0]).col_indices()
         t.tensor(2.0).to_sparse(), t.ones(2, 2, 2).to_sparse_csr(1), t.ones(2, 0).to_sparse(), d.sparse_dim()
@@ -137,7 +139,8 @@ def test_printing(source):
     rows("""
         s.indices(); s.values(); s.crow_indices(); d.coalesce(); s + 1; s + s.t(); s @ d; s @ m.double()
         h.t(); s.numpy(); s.exp(); s.view(-1); s.tolist(); r.is_coalesced(); s.clone().add_(d)
-        t.sparse_coo_tensor([0], [1.0]); t.sparse_coo_tensor([[0]], [1.0, 2]); t.sparse_coo_tensor([[0]], [1.0], (2, 2))
+        t.sparse_coo_tensor([0], [1.0]); t.sparse_coo_tensor([[0]], [1.0, 2])
+        t.sparse_coo_tensor([[0]], [1.0], (2, 2))
         t.sparse_coo_tensor([[5]], [1.0], (2,), check_invariants=True); s.requires_grad_().mul_(2)
         t.sparse_coo_tensor([[1, 0]], v[:2], (2,), is_coalesced=True, check_invariants=True)
         t.sparse_csr_tensor([0, 2, 1], [0], [1.0], (2, 2), check_invariants=True); d.to_sparse(3)
@@ -155,7 +158,7 @@ def test_errors(source):
     ("source", "name"),
     [
         ("s.cumsum(0)", "cumsum"), ("t.cat([s, s])", "cat"), ("s[0]", "__getitem__"), ("s == s", "eq"),
-        ("F.softmax(s, 1)", "softmax"), ("d.maximum(s)", "maximum"), ("d / s", "div"), ("s.real", "real"),
+        ("F.softmax(s, 1)", "softmax"), ("d.maximum(s)", "maximum"), ("d / s", "div"), ("s.H", "H"),
         ("d.clone().copy_(s)", "sparse"), ("t.mm(s, m, out=d)", "out="), ("d.to_sparse_bsr(1)", "bsr"),
         ("t.ones(2, 2, 2).to_sparse_csr()", "batches"), ("t.sparse.spsolve(r, w)", "spsolve"),
     ],
@@ -257,7 +260,7 @@ def test_training_matches_pytorch(optimizer):
 def test_a_steps_work_does_not_grow_with_the_table(optimizer):
     steps = train(braze, optimizer, count := 100_003, 4)
     next(steps), next(steps)
-    with braze.debug.trace(samples=False) as trace:
+    with braze.debug.trace() as trace:
         list(steps)
     kernels = [kernel for plan in trace.plans for kernel in plan.kernels if kernel.runs]
     whole = [kernel for kernel in kernels if count in kernel.shape]

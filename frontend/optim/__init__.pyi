@@ -14,9 +14,11 @@ from . import line_search as line_search
 from . import lr_scheduler as lr_scheduler
 from . import muon as muon
 from . import optimizer as optimizer
+from . import rows as rows
 from . import rprop as rprop
 from . import scheduling as scheduling
 from . import sgd as sgd
+from . import sparse_adam as sparse_adam
 from . import step_counts as step_counts
 from . import swa_utils as swa_utils
 from braze.optim.adafactor import Adafactor as Adafactor
@@ -34,3 +36,4 @@ from braze.optim.muon import Muon as Muon
 from braze.optim.optimizer import Optimizer as Optimizer
 from braze.optim.rprop import Rprop as Rprop
 from braze.optim.sgd import SGD as SGD
+from braze.optim.sparse_adam import SparseAdam as SparseAdam

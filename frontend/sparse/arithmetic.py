@@ -52,6 +52,7 @@ def _joined(input: Any, other: Any, alpha: Any) -> SparseTensor:
 
 @handles("add", "__add__")
 def add(input: Any, other: Any, *, alpha: Any = 1) -> Tensor:
+    alpha = alpha.item() if isinstance(alpha, Tensor) else alpha
     _check_shapes("add", *((input, other) if is_sparse(input) else (other, input)))
     if not is_sparse(other):
         return add(other if alpha == 1 else other * alpha, input)
@@ -61,7 +62,9 @@ def add(input: Any, other: Any, *, alpha: Any = 1) -> Tensor:
         dtype, values = braze.promote_types(input.dtype, other.dtype), other._cell.values
         scaled = values.to(dtype) if alpha == 1 else values.to(dtype) * alpha
         result = alias(added_to(alias(input).to(dtype), other._cell.pattern, scaled))
-    return tracked(result, "Add", (input, same), (other, same if alpha == 1 else lambda x: x * alpha))
+    return tracked(
+        result, "Add", (input, same), (other, same if alpha == 1 else lambda x: x * alpha.conjugate())
+    )
 
 
 @handles("sub", "subtract", "__sub__")
@@ -75,16 +78,9 @@ def _scaled(name: str, input: SparseTensor, factor: Any) -> Tensor:
     if isinstance(factor, Tensor) and factor.requires_grad:
         pattern, values = unpacked(input)
         return packed(pattern, scale(values, factor), name.title())
-    factor = factor.clone() if isinstance(factor, Tensor) else factor
     result = assembled(input._cell.pattern, scale(input._cell.values, factor))
-    return tracked(
-        result,
-        name.title(),
-        (
-            input,
-            lambda gradient: scale(gradient, factor.conjugate() if isinstance(factor, complex) else factor),
-        ),
-    )
+    back = factor.conj().clone() if isinstance(factor, Tensor) else factor.conjugate()
+    return tracked(result, name.title(), (input, lambda gradient: scale(gradient, back)))
 
 
 def _is_scalar(value: Any) -> bool:
@@ -174,12 +170,15 @@ def copy_(target: Any, source: Any, non_blocking: bool = False) -> Tensor:
 
 
 KEEPING_ZERO = (
-    "abs", "asin", "asinh", "atan", "atanh", "ceil", "erf", "expm1", "floor", "isinf", "isnan", "log1p", "round",
-    "sgn", "sign", "sin", "sinh", "sqrt", "square", "tan", "tanh", "trunc",
+    "abs", "asin", "asinh", "atan", "atanh", "ceil", "erf", "expm1", "floor", "isinf", "isnan", "log1p",
+    "round", "sgn", "sign", "sin", "sinh", "sqrt", "square", "tan", "tanh", "trunc",
 )  # fmt: skip
 HANDLERS.update({name: functools.partial(_mapped, name) for name in KEEPING_ZERO})
 handles("neg", "negative", "__neg__")(lambda input: _scaled("mul", input, -1))
 HANDLERS.update(
+    conj=functools.partial(_mapped, "conj_physical"),
+    real=functools.partial(_mapped, "real"),
+    imag=functools.partial(_mapped, "imag"),
     __abs__=HANDLERS["abs"],
     __radd__=lambda input, other: add(other, input),
     __rsub__=lambda input, other: sub(other, input),

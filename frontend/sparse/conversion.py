@@ -151,8 +151,8 @@ def _converted(name: str, input: Any, *arguments: Any, **options: Any) -> Any:
 
 
 for _name in (
-    "bfloat16", "bool", "byte", "cdouble", "cfloat", "char", "clone", "cpu", "cuda", "double", "float", "half",
-    "int", "long", "pin_memory", "short", "to", "type", "type_as",
+    "bfloat16", "bool", "byte", "cdouble", "cfloat", "char", "clone", "cpu", "cuda", "double", "float",
+    "half", "int", "long", "pin_memory", "short", "to", "type", "type_as",
 ):  # fmt: skip
     HANDLERS[_name] = functools.partial(_converted, _name)
 

@@ -30,6 +30,11 @@ class _Rule:
 
     def backward(self, entry: Entry, gradients: list[Any]) -> list[Tensor]:
         results = [pullback(gradients[0]) for pullback in self.pullbacks]
+        # A real input takes the real part of a complex gradient.
+        results = [
+            x if type.dtype.is_complex or not x.is_complex() else x.real
+            for x, type in zip(results, self.types)
+        ]
         results = [x.to(type.device, type.dtype) for x, type in zip(results, self.types)]
         return [x.to_dense() if dense else x for x, dense in zip(results, self.needs_dense)]
 
@@ -40,7 +45,7 @@ def tracked(result: Result, name: str, *routes: tuple[Tensor, Pullback], masks: 
     `masks` says that the routes read a sparse result's gradient only where it has entries.
     """
     edges = [edge for x, _ in routes if (edge := edge_of(x)) is not None] if modes.grad_enabled else []
-    if edges and (result.dtype.is_floating_point or result.dtype.is_complex):
+    if edges and result.dtype.is_inexact:
         entry = result._edge = Entry()
         entry.rule, entry.edges, entry.rank = _Rule(name, routes, masks), edges, next_rank()
         entry.hooks, entry.outputs, entry.saved, entry.versions, entry.numbers = None, [None], [], [], ()
