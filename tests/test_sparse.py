@@ -67,7 +67,6 @@ def compare_source(source, derivatives):
         d.sparse_mask(s.coalesce().detach()); s.coalesce() * d.detach(); s.coalesce() * w[0]
         holes.to_sparse() @ m, t.sparse.mm(holes.to_sparse(), m); (holes.to_sparse() * 2).t() @ d
         d + holes.to_sparse(), holes.to_sparse().to_dense(masked_grad=False); s.coalesce().values().sin() * 2
-        t.view_as_real(s.cfloat() * 2j @ m.cfloat())
         d.clone().add_(s, alpha=2), s.clone().mul_(2), s.clone().add_(s)
     """),
 )
@@ -83,6 +82,15 @@ def test_second_derivatives_are_those_of_the_dense_product():
     compare(function, INPUTS["v"], INPUTS["m"], derivatives=2)
 
 
+def test_complex_gradients_are_those_of_the_dense_product():
+    def function(t, v, m):
+        s = run("s", t, {"v": v})
+        s = s if t is braze else t.zeros(3, 4).index_put(tuple(s._indices()), v, True)
+        return t.view_as_real((s.cfloat() * (1 + 2j)) @ (m * (3 - 1j)))
+
+    compare(function, INPUTS["v"], INPUTS["m"])
+
+
 @pytest.mark.parametrize(
     "source",
     rows("""
@@ -93,7 +101,8 @@ def test_second_derivatives_are_those_of_the_dense_product():
         z, z.coalesce(), z + s, z @ m, z.to_sparse_csr(), t.sparse.sum(z), z * s, z.t(), d.sparse_mask(z)
         s.abs(), s.pow(2), s.relu(), t.tanh(s), s.norm(), s.sum(), s.sum(1), s.long().sum(), s.int(), s.half()
         s.coalesce() * r.to_sparse(), s.sparse_mask(r.to_sparse()), d.sparse_mask(s), d.sparse_mask(h)
-        t.zeros_like(s), t.zeros_like(r), s.clone().zero_(), s.clone().div_(2), s.type().partition('.')[2], w[:, None] * s
+        t.zeros_like(s), t.zeros_like(r), s.clone().zero_(), s.clone().div_(2)
+        s.type().partition('.')[2], w[:, None] * s
         t.sparse_coo_tensor([[0, 0, 4]], [True, True, False]), t.sparse_coo_tensor([[1], [5]], [[1, 2]])
         t.sparse_csr_tensor(t.tensor([0, 1]).int(), t.tensor([2]).int(), [1.0]).col_indices()
         t.tensor(2.0).to_sparse(), t.ones(2, 2, 2).to_sparse_csr(1), t.ones(2, 0).to_sparse(), d.sparse_dim()
