@@ -14,7 +14,7 @@ from braze.ir.primitives.attention import SCORES
 from braze.ir.primitives.convolution import PATCHES
 from braze.ir.primitives.markers import STORE
 from braze.ir.primitives.sources import NUMBER, PARAMETER
-from braze.ir.primitives.views import RESHAPE
+from braze.ir.primitives.views import PERMUTE, RESHAPE
 from braze.ir.symbolic import Shape, hint, same
 from braze.ir.value import Kind, Value
 
@@ -52,6 +52,12 @@ def choose_stored(graph: Graph, outputs: list[Value]) -> dict[Value, bool]:
             tiles.add(node)
         for factor in _factors(node):
             source, free = _strided_source(factor, stored)
+            while (
+                source not in stored and source.attributes.get("matrices") and _keeps_matrices(factor, source)
+            ):
+                # Only the choice of matrix is read from memory, once for each batch of the product.
+                stored.add(_strided_source(source.operands[1], stored)[0])
+                source, free = _strided_source(factor := source.operands[0], stored)
             stored.add(source)
             row_major.update([] if free else [source])
         if node.kind in (Kind.HOST, Kind.ROUTINE):
@@ -135,6 +141,13 @@ def _only_splits(old: Shape, new: Shape) -> bool:
     """Whether a reshape joins no dimensions, so that whatever had strides still has."""
     ends = list(itertools.accumulate(new, operator.mul, initial=1))
     return all(any(same(end, x) for x in ends) for end in itertools.accumulate(old, operator.mul))
+
+
+def _keeps_matrices(view: Value, source: Value) -> bool:
+    """Whether a view's matrices are those of its source, or their transposes."""
+    while view is not source and view.primitive is PERMUTE and view.attributes["order"][0] == 0:
+        view = view.operands[0]
+    return view is source
 
 
 def _strided_source(operand: Value, stored: set[Value]) -> tuple[Value, bool]:

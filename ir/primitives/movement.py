@@ -116,6 +116,13 @@ def gather(x: Value, indices: Sequence[Value]) -> Value:
     return Value(GATHER, (x, *indices), indices[0].shape, x.dtype)
 
 
+def gather_matrices(x: Value, index: Value) -> Value:
+    """Choose among a stack of matrices by a vector in range. A product reads them where they lie."""
+    shape = (*index.shape, *x.shape[1:])
+    at = broadcast(index.to(dtypes.int64).reshape((*index.shape, 1, 1)), *coordinates(shape)[1:])
+    return Value(GATHER, (x, *at), shape, x.dtype, matrices=True)
+
+
 def gather_along(x: Value, dim: int, index: Value) -> Value:
     """Read along `dim` at `index`, and along the other dimensions at each element's own position."""
     at = coordinates(index.shape)

@@ -20,6 +20,7 @@ from braze.nn.functional.dropouts import (
     alpha_dropout, dropout, dropout1d, dropout2d, dropout3d, feature_alpha_dropout,
 )  # fmt: skip
 from braze.nn.functional.embeddings import embedding, embedding_bag, one_hot
+from braze.nn.functional.grouped import grouped_mm
 from braze.nn.functional.margins import (
     cosine_embedding_loss, hinge_embedding_loss, margin_ranking_loss, multi_margin_loss,
     multilabel_margin_loss, multilabel_soft_margin_loss, soft_margin_loss, triplet_margin_loss,
