@@ -90,6 +90,7 @@ def _foreach_sub_(tensors: typing.Sequence[Tensor], /, *arguments: typing.Any, *
 def _foreach_tanh(tensors: typing.Sequence[Tensor], /, *arguments: typing.Any, **options: typing.Any) -> typing.Any: """Call `tanh` on each tensor of a list."""
 def _foreach_tanh_(tensors: typing.Sequence[Tensor], /, *arguments: typing.Any, **options: typing.Any) -> typing.Any: """Call `tanh_` on each tensor of a list."""
 def _foreach_zero_(tensors: typing.Sequence[Tensor], /, *arguments: typing.Any, **options: typing.Any) -> typing.Any: """Call `zero_` on each tensor of a list."""
+def _grouped_mm(input: Tensor, mat2: Tensor, offs: Tensor | None = None, bias: Tensor | None = None, out_dtype: typing.Any = None) -> Tensor: """`nn.functional.grouped_mm`, whose options may be given by position."""
 def abs(input: Tensor, *, out: typing.Any = ...) -> Tensor: """Take magnitudes."""
 def abs_(input: Tensor, *, out: typing.Any = ...) -> Tensor: """The in-place form of `abs`."""
 def absolute(input: Tensor, *, out: typing.Any = ...) -> Tensor: """Take magnitudes."""
