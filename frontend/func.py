@@ -1,4 +1,4 @@
-"""Function transforms, built on the tape. They nest, and ordinary autograd differentiates their results."""
+"""Function transforms. They nest, and ordinary autograd differentiates their results."""
 
 from __future__ import annotations
 
@@ -6,15 +6,29 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import braze
-from braze.autograd.functional import jacobian_blocks, pull_back, push_forward, tracked
+from braze.autograd.forward_ad import require_tangent
+from braze.autograd.functional import pull_back, tracked
+from braze.autograd.jacobians import by_rows
+from braze.autograd.mapping import vmap as vmap
 from braze.core.backward.history import history
 from braze.core.tensor.modes import enable_grad, modes
 from braze.core.tensor.tape import Leaf
-from braze.core.tensor.tensors import Tensor
+from braze.core.tensor.tensors import Tensor, alias
+from braze.core.transforms.batching import batch_levels
+from braze.core.transforms.tangents import Tangents
 from braze.utils.nested import map_tensors, paths_in, tensors_in, with_tensors
 
 Function = Callable[..., Any]
 Positions = int | tuple[int, ...]
+
+
+def _split(name: str, result: Any, has_aux: bool) -> tuple[Any, Any]:
+    if has_aux and not (isinstance(result, tuple) and len(result) == 2):
+        raise RuntimeError(f"{name}: with has_aux, the function must return a pair (output, aux)")
+    output, aux = result if has_aux else (result, None)
+    if not tensors_in(output):
+        raise RuntimeError(f"{name}: the function must return tensors, not {type(output).__name__}")
+    return output, aux
 
 
 class _Run:
@@ -22,33 +36,30 @@ class _Run:
 
     def __init__(self, name: str, func: Function, primals: Any, has_aux: bool) -> None:
         given = tensors_in(primals)
-        if not given or not all(tensor.dtype.is_floating_point for tensor in given):
+        if not given or not all(tensor.dtype.is_inexact for tensor in given):
             raise RuntimeError(f"{name}: can only differentiate by floating point tensors")
         outer = modes.grad_enabled
         with enable_grad():
             self.inputs = [tracked(tensor, outer) for tensor in given]
             self.primals = with_tensors(primals, self.inputs)
             result = func(self.primals)
-        if has_aux and not (isinstance(result, tuple) and len(result) == 2):
-            raise RuntimeError(f"{name}: with has_aux, the function must return a pair (output, aux)")
-        self.output: Any = result[0] if has_aux else result
-        self.aux: Any = result[1] if has_aux else None
+        self.output, self.aux = _split(name, result, has_aux)
         self.outputs = tensors_in(self.output)
-        if not self.outputs:
-            raise RuntimeError(f"{name}: the function must return tensors, not {type(self.output).__name__}")
         # Results need a history only if something outside, such as another transform, wants gradients.
         own = {tensor._edge for tensor in self.inputs}
-        self.nested = outer and any(type(edge) is Leaf for edge in history(tensors_in(result)) - own)
+        self.keeps = outer and any(type(edge) is Leaf for edge in history(tensors_in(result)) - own)
+        self.nested = self.keeps or (outer and any(level.tracked for level in batch_levels()))
 
     def released(self, tree: Any) -> Any:
-        return tree if self.nested else map_tensors(lambda tensor: tensor.detach(), tree)
+        return tree if self.keeps else map_tensors(alias, tree)
 
     def with_aux(self, has_aux: bool, *results: Any) -> Any:
         results += (self.released(self.aux),) * has_aux
         return results if len(results) > 1 else results[0]
 
 
-def _run_at(name: str, func: Function, argnums: Positions, has_aux: bool, args: Any, kwargs: Any) -> _Run:
+def _of_some(name: str, func: Function, argnums: Positions, args: Any, kwargs: Any) -> tuple[Function, Any]:
+    """Return a function of just the chosen arguments, and those."""
     positions = (argnums,) if isinstance(argnums, int) else argnums
     if not all(-len(args) <= n < len(args) for n in positions) or len(set(positions)) != len(positions):
         raise RuntimeError(f"{name}: invalid argnums {argnums} for {len(args)} positional arguments")
@@ -59,8 +70,7 @@ def _run_at(name: str, func: Function, argnums: Positions, has_aux: bool, args: 
             arguments[position] = value
         return func(*arguments, **kwargs)
 
-    primals = args[argnums] if isinstance(argnums, int) else tuple(args[n] for n in positions)
-    return _Run(name, call, primals, has_aux)
+    return call, args[argnums] if isinstance(argnums, int) else tuple(args[n] for n in positions)
 
 
 def _seeds(name: str, given: Any, partners: Any) -> list[Tensor]:
@@ -73,15 +83,19 @@ def _seeds(name: str, given: Any, partners: Any) -> list[Tensor]:
     return tensors_in(given)
 
 
+def _may_have_history(tensor: Tensor) -> bool:
+    return tensor.requires_grad or bool(batch_levels())
+
+
 def grad_and_value(func: Function, argnums: Positions = 0, has_aux: bool = False) -> Function:
     """Make a function that computes the gradient of `func`, and its value."""
 
     def transformed(*args: Any, **kwargs: Any) -> Any:
-        run = _run_at("grad", func, argnums, has_aux, args, kwargs)
+        run = _Run("grad", *_of_some("grad", func, argnums, args, kwargs), has_aux)
         if not isinstance(run.output, Tensor) or run.output.ndim:
             found = list(run.output.shape) if isinstance(run.output, Tensor) else type(run.output).__name__
             raise RuntimeError(f"grad: the function must return a 0-d tensor, not {found}")
-        gradients = pull_back(run.outputs, run.inputs, [None], run.nested)
+        gradients = run.released(pull_back(run.outputs, run.inputs, [None], run.nested))
         return with_tensors(run.primals, gradients), run.with_aux(has_aux, run.released(run.output))
 
     return transformed
@@ -104,90 +118,126 @@ def vjp(func: Function, *primals: Any, has_aux: bool = False) -> Any:
     def pull(cotangents: Any, retain_graph: bool = True, create_graph: bool | None = None) -> Any:
         seeds = _seeds("vjp: the cotangents", cotangents, run.output)
         if create_graph is None:
-            create_graph = modes.grad_enabled and (run.nested or any(seed.requires_grad for seed in seeds))
+            create_graph = modes.grad_enabled and (run.nested or any(map(_may_have_history, seeds)))
         gradients = pull_back(run.outputs, run.inputs, seeds, create_graph, retain_graph=retain_graph)
         return with_tensors(run.primals, gradients)
 
     return run.with_aux(has_aux, run.released(run.output), pull)
 
 
+def _pushed(
+    name: str, func: Function, primals: Any, seeds: Sequence[Tensor], has_aux: bool, level: Tangents
+) -> tuple[Any, list[Tensor | None], Any]:
+    """Return the output, the tangents of its tensors, and the auxiliary result."""
+    for primal, seed in zip(tensors_in(primals), seeds):
+        require_tangent(name, primal, seed)
+    with level:
+        output, aux = _split(
+            name, func(with_tensors(primals, map(level.dual, tensors_in(primals), seeds))), has_aux
+        )
+        tangents = [*map(level.tangent, tensors_in(output))]
+        return map_tensors(level.primal, output), tangents, map_tensors(level.primal, aux)
+
+
+def _or_zeros(output: Any, tangents: Sequence[Tensor | None]) -> list[Tensor]:
+    return [braze.zeros_like(x) if own is None else own for x, own in zip(tensors_in(output), tangents)]
+
+
 def jvp(func: Function, primals: Any, tangents: Any, *, strict: bool = False, has_aux: bool = False) -> Any:
     """Return a function's value, and its derivative in the direction of the tangents."""
-    run = _Run("jvp", lambda arguments: func(*arguments), primals, has_aux)
     seeds = _seeds("jvp: the tangents", tangents, primals)
-    nested = run.nested or (modes.grad_enabled and any(seed.requires_grad for seed in seeds))
-    pushed = push_forward(run.outputs, run.inputs, seeds, nested, strict)
-    return run.with_aux(has_aux, run.released(run.output), with_tensors(run.output, pushed))
+    output, found, aux = _pushed("jvp", lambda given: func(*given), primals, seeds, has_aux, Tangents())
+    if strict and any(x is None for x in found):
+        raise RuntimeError("jvp: an output is independent of the inputs, which strict=True forbids")
+    return (output, with_tensors(output, _or_zeros(output, found)), aux)[: 2 + has_aux]
+
+
+def linearize(func: Function, *primals: Any) -> tuple[Any, Function]:
+    """Return a function's value, and a function from its arguments' tangents to its results'.
+
+    The function runs once. Its tangents' history is transposed, and each later call goes back through that.
+    """
+    level = Tangents()
+    level.always_tracked = True
+    with enable_grad():
+        leaves = [tracked(braze.zeros_like(x), False) for x in tensors_in(primals)]
+    output, found, _ = _pushed("linearize", lambda given: func(*given), primals, leaves, False, level)
+    with enable_grad():
+        seeds = [tracked(braze.zeros_like(x), False) for x in tensors_in(output)]
+        pulled = pull_back(_or_zeros(output, found), leaves, seeds, True)
+
+    def push(*tangents: Any) -> Any:
+        given = _seeds("linearize: the tangents", tangents, primals)
+        for primal, tangent in zip(leaves, given):
+            require_tangent("linearize", primal, tangent)
+        nested = modes.grad_enabled and any(map(_may_have_history, given))
+        return with_tensors(output, pull_back(pulled, seeds, given, nested))
+
+    return output, push
+
+
+def _require_real(name: str, *trees: Any) -> None:
+    if any(x.dtype.is_complex for x in tensors_in(trees)):
+        raise RuntimeError(f"{name}: expected all inputs and outputs to be real, but one is complex")
 
 
 def jacrev(
     func: Function, argnums: Positions = 0, *, has_aux: bool = False, chunk_size: int | None = None
 ) -> Function:
-    """Rows are computed one at a time, whatever `chunk_size` allows."""
+    """Make a function that computes the Jacobian of `func`, by one backward pass for all its rows."""
 
     def transformed(*args: Any, **kwargs: Any) -> Any:
-        run = _run_at("jacrev", func, argnums, has_aux, args, kwargs)
-        blocks = jacobian_blocks(run.outputs, run.inputs, run.nested)
-        return run.with_aux(
-            has_aux, with_tensors(run.output, [with_tensors(run.primals, row) for row in blocks])
+        run = _Run("jacrev", *_of_some("jacrev", func, argnums, args, kwargs), has_aux)
+        _require_real("jacrev", run.inputs, run.outputs)
+        blocks = by_rows(
+            lambda seeds: pull_back(run.outputs, run.inputs, seeds, run.nested), run.outputs, chunk_size
+        )
+        rows = [with_tensors(run.primals, run.released(row)) for row in blocks]
+        return run.with_aux(has_aux, with_tensors(run.output, rows))
+
+    return transformed
+
+
+def jacfwd(
+    func: Function, argnums: Positions = 0, has_aux: bool = False, *, randomness: str = "error"
+) -> Function:
+    """Make a function that computes the Jacobian of `func`, by one forward pass for all its columns."""
+
+    def transformed(*args: Any, **kwargs: Any) -> Any:
+        call, primals = _of_some("jacfwd", func, argnums, args, kwargs)
+        inputs, structure = tensors_in(primals), list[Any]()
+
+        def push(seeds: list[Tensor]) -> list[Tensor]:
+            output, found, aux = _pushed("jacfwd", call, primals, seeds, has_aux, Tangents())
+            structure[:] = output, aux
+            return _or_zeros(output, found) + tensors_in(aux)
+
+        blocks = by_rows(push, inputs, randomness=randomness)
+        output, aux = structure
+        _require_real("jacfwd", inputs, output)
+        count = len(tensors_in(output))
+        rows = [
+            with_tensors(
+                primals,
+                [
+                    own.permute(*range(x.ndim, own.ndim), *range(x.ndim)) if own.ndim else own
+                    for x, own in zip(inputs, row)
+                ],
+            )
+            for row in list(zip(*blocks))[:count]
+        ]
+        # Every column has the same auxiliary result.
+        firsts = [own[(0,) * inputs[0].ndim] for own in blocks[0][count:]]
+        return (
+            (with_tensors(output, rows), with_tensors(aux, firsts)) if has_aux else with_tensors(output, rows)
         )
 
     return transformed
 
 
-def jacfwd(func: Function, argnums: Positions = 0, has_aux: bool = False) -> Function:
-    """The same Jacobian as `jacrev`, and computed as it is."""
-    return jacrev(func, argnums, has_aux=has_aux)
-
-
 def hessian(func: Function, argnums: Positions = 0) -> Function:
     """Make a function that computes the second derivatives of `func`."""
-    return jacrev(jacrev(func, argnums), argnums)
-
-
-def _dims_for(dims: Any, tree: Any) -> list[int | None]:
-    """Return a dimension for each tensor in `tree`. One number or None stands for a whole branch."""
-    if dims is None or isinstance(dims, int):
-        return [dims] * len(tensors_in(tree))
-    if not isinstance(tree, (tuple, list, dict)) or len(dims) != len(tree):
-        raise ValueError(f"vmap: the dimensions {dims} do not match the structure of the values")
-    keys = tree if isinstance(tree, dict) else range(len(tree))
-    return [dim for key in keys for dim in _dims_for(dims[key], tree[key])]
-
-
-def vmap(
-    func: Function,
-    in_dims: Any = 0,
-    out_dims: Any = 0,
-    randomness: str = "error",
-    *,
-    chunk_size: int | None = None,
-) -> Function:
-    """Map over a dimension, with one call for each position."""
-    if randomness not in ("error", "different"):
-        raise NotImplementedError(f"vmap: randomness={randomness!r} is not supported")
-
-    def transformed(*args: Any, **kwargs: Any) -> Any:
-        pairs = list(zip(tensors_in(args), _dims_for(in_dims, args)))
-        if not all(dim is None or -tensor.ndim <= dim < tensor.ndim for tensor, dim in pairs):
-            raise ValueError(
-                f"vmap: in_dims {in_dims} is out of range for {[list(x.shape) for x, _ in pairs]}"
-            )
-        sizes = {tensor.shape[dim] for tensor, dim in pairs if dim is not None}
-        if len(sizes) != 1 or 0 in sizes:
-            raise ValueError(f"vmap: the mapped dimensions need one size above zero, not {sorted(sizes)}")
-        (count,) = sizes
-        columns = [[tensor] * count if dim is None else tensor.unbind(dim) for tensor, dim in pairs]
-        outer = modes.refuses_draws
-        try:
-            modes.refuses_draws = outer or randomness == "error"
-            results = [func(*with_tensors(args, row), **kwargs) for row in zip(*columns)]
-        finally:
-            modes.refuses_draws = outer
-        outputs = zip(zip(*map(tensors_in, results)), _dims_for(out_dims, results[0]))
-        return with_tensors(results[0], [x[0] if dim is None else braze.stack(x, dim) for x, dim in outputs])
-
-    return transformed
+    return jacfwd(jacrev(func, argnums), argnums, randomness="same")
 
 
 _ABSENT = object()

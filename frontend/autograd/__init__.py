@@ -49,6 +49,6 @@ class Variable(metaclass=_VariableType):
 
 
 def __getattr__(name: str) -> Any:
-    if name != "profiler":
+    if name not in ("forward_ad", "profiler"):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return importlib.import_module(f"{__name__}.{name}")

@@ -11,6 +11,8 @@ from braze.core.backward.engine import accumulate, as_tensor, run_backward, unit
 from braze.core.recording import host_memory
 from braze.core.recording.applying import edge_of
 from braze.core.recording.registry import attach, attribute, method
+from braze.core.tensor.levels import wrapping
+from braze.core.tensor.modes import modes
 from braze.core.tensor.tape import Edge, Leaf
 from braze.core.tensor.tensors import Cell, Tensor, alias, rebind
 from braze.utils.hooks import RemovableHandle, add_hook
@@ -38,6 +40,7 @@ def _edges(tensors: Sequence[Tensor], role: str) -> list[Edge]:
 
 
 def _seed(output: Tensor, given: Tensor | None, create_graph: bool) -> Any:
+    create_graph = create_graph or bool(modes.levels)
     if given is None:
         if output._layout.numel != 1:
             raise RuntimeError(
@@ -105,8 +108,27 @@ def grad(
     materialize_grads: bool = False,
 ) -> tuple[Any, ...]:
     """Return the gradient of `outputs` by each of `inputs`, leaving `.grad` alone."""
-    if is_grads_batched or not only_inputs:
-        raise NotImplementedError("grad: is_grads_batched and only_inputs=False are not supported")
+    if not only_inputs:
+        raise NotImplementedError("grad: only_inputs=False is not supported")
+    if is_grads_batched:
+        from braze.autograd.mapping import vmap
+
+        def of_sample(seeds: Any) -> Any:
+            return grad(
+                outputs,
+                inputs,
+                seeds,
+                retain_graph,
+                create_graph,
+                True,
+                allow_unused,
+                False,
+                materialize_grads,
+            )
+
+        if grad_outputs is None:
+            raise RuntimeError("grad: is_grads_batched needs grad_outputs")
+        return vmap(of_sample)(_listed(grad_outputs))  # type: ignore[no-any-return]
     if materialize_grads and allow_unused is False:
         raise ValueError("grad: materialize_grads=True cannot go with allow_unused=False")
     targets = _listed(inputs)
@@ -164,7 +186,8 @@ def requires_grad_(self: Tensor, requires_grad: bool = True) -> Tensor:
 @method
 def detach(self: Tensor) -> Tensor:
     """Return a tensor on the same storage, with no history."""
-    result: Tensor = alias(self)
+    found = None if self._cell.node is not None else wrapping(self._cell)
+    result: Tensor = alias(self) if found is None else found.detached(self)
     return result
 
 
@@ -173,6 +196,8 @@ def detach_(self: Tensor) -> Tensor:
     """Drop this tensor's history."""
     if self._base is not None:
         raise RuntimeError("Can't detach views in-place. Use detach() instead.")
+    if wrapping(self._cell) is not None:
+        self._cell = detach(self)._cell
     self._edge = None
     return self
 
@@ -193,7 +218,7 @@ def grad_fn(self: Tensor) -> Any:
 
 def _data(self: Tensor) -> Tensor:
     """The same storage with no history, whose writes the tape does not count."""
-    result: Tensor = alias(self)
+    result = detach(self)
     result._counter = Cell()
     result._counter.version = 0
     return result

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from braze.core.backward.engine import saved_tensors
@@ -28,6 +28,10 @@ class FunctionCtx:
         self._dirty: tuple[Tensor, ...] = ()
         self._constant: tuple[Tensor, ...] = ()
         self._materializes = True
+        self._for_jvp: tuple[Tensor | None, ...] | None = None
+
+    def save_for_forward(self, *tensors: Tensor | None) -> None:
+        self._for_jvp = tensors
 
     def save_for_backward(self, *tensors: Tensor | None) -> None:
         if not all(tensor is None or isinstance(tensor, Tensor) for tensor in tensors):
@@ -130,6 +134,10 @@ class Function:
     """Subclass this with static `forward` and `backward` methods, and call `apply`."""
 
     setup_context: Callable[..., None] | None = None
+    # Without a `jvp`, tangents follow from `backward`. Without a `vmap`, all three methods run under it.
+    jvp: Callable[..., Any] | None = None
+    vmap: Callable[..., Any] | None = None
+    generate_vmap_rule = False
 
     @staticmethod
     def forward(*arguments: Any, **options: Any) -> Any:
@@ -139,51 +147,68 @@ class Function:
     def backward(ctx: Any, *gradients: Any) -> Any:
         raise NotImplementedError("a custom autograd.Function must implement backward to be differentiated")
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "vjp" in vars(cls):
+            cls.backward = vars(cls)["vjp"]  # type: ignore[method-assign]
+
     @classmethod
     def apply(cls, *inputs: Any, **options: Any) -> Any:
         if options or cls.setup_context is not None:
             inputs = _by_position(cls, inputs, options)
+        if modes.levels:
+            from braze.autograd.transformed_functions import run_transformed
+
+            return _tracked(cls, inputs, *run_transformed(cls, inputs))
         edges = [edge_of(x) if isinstance(x, Tensor) and modes.grad_enabled else None for x in inputs]
         ctx = FunctionCtx(tuple(edge is not None for edge in edges))
-        with no_grad():
-            if cls.setup_context is None:
-                returned = cls.forward(ctx, *inputs)
-            else:
-                returned = cls.forward(*inputs)
-                cls.setup_context(ctx, inputs, returned)
-        if not any(ctx.needs_input_grad):
-            return returned
-        outputs = list(returned) if isinstance(returned, tuple) else [returned]
-        entry = Entry()
-        entry.rule = rule = _Rule(cls, ctx, inputs, outputs)
-        entry.edges = [edge for edge in edges if edge is not None]
-        entry.rank, entry.hooks, entry.outputs = next_rank(), None, [None] * len(outputs)
-        entry.saved, ctx._to_save = list(ctx._to_save), ()
-        entry.versions = [None if tensor is None else tensor._counter.version for tensor in entry.saved]
-        for position, output in enumerate(outputs):
-            if not isinstance(output, Tensor) or not output.dtype.is_inexact:
-                continue
-            if any(output is tensor for tensor in ctx._constant):
-                outputs[position] = alias(output)
-                continue
-            dirty = any(output is tensor for tensor in ctx._dirty)
-            if dirty and type((output if output._base is None else output._base)._edge) is Leaf:
-                raise RuntimeError(
-                    "a leaf Variable that requires grad has been used in an in-place operation."
-                )
-            for slot, tensor in enumerate(entry.saved):
-                if tensor is output and (dirty or not any(output is given for given in inputs)):
-                    entry.saved[slot], rule.saved_results[slot] = alias(output), position
-            result = alias(output)
-            result._edge = output_edge(entry, position)
-            if dirty:
-                track_write(output, result, True)
-            else:
-                outputs[position] = result
-        ctx._dirty = ctx._constant = ()
-        if entry.saved and modes.saved_hooks is not None:
-            entry.saved = Packed(entry.saved, rule.name)
-        return tuple(outputs) if isinstance(returned, tuple) else outputs[0]
+        return _tracked(cls, inputs, ctx, edges, run_forward(cls, ctx, inputs))
+
+
+def run_forward(cls: type[Function], ctx: FunctionCtx, inputs: Sequence[Any]) -> Any:
+    with no_grad():
+        if cls.setup_context is None:
+            return cls.forward(ctx, *inputs)
+        returned = cls.forward(*inputs)
+        cls.setup_context(ctx, tuple(inputs), returned)
+        return returned
+
+
+def _tracked(
+    cls: type[Function], inputs: tuple[Any, ...], ctx: FunctionCtx, edges: list[Any], returned: Any
+) -> Any:
+    """Give a history to what `forward` has returned."""
+    if not any(ctx.needs_input_grad):
+        return returned
+    outputs = list(returned) if isinstance(returned, tuple) else [returned]
+    entry = Entry()
+    entry.rule = rule = _Rule(cls, ctx, inputs, outputs)
+    entry.edges = [edge for edge in edges if edge is not None]
+    entry.rank, entry.hooks, entry.outputs = next_rank(), None, [None] * len(outputs)
+    entry.saved, ctx._to_save = list(ctx._to_save), ()
+    entry.versions = [None if tensor is None else tensor._counter.version for tensor in entry.saved]
+    for position, output in enumerate(outputs):
+        if not isinstance(output, Tensor) or not output.dtype.is_inexact:
+            continue
+        if any(output is tensor for tensor in ctx._constant):
+            outputs[position] = alias(output)
+            continue
+        dirty = any(output is tensor for tensor in ctx._dirty)
+        if dirty and type((output if output._base is None else output._base)._edge) is Leaf:
+            raise RuntimeError("a leaf Variable that requires grad has been used in an in-place operation.")
+        for slot, tensor in enumerate(entry.saved):
+            if tensor is output and (dirty or not any(output is given for given in inputs)):
+                entry.saved[slot], rule.saved_results[slot] = alias(output), position
+        result = alias(output)
+        result._edge = output_edge(entry, position)
+        if dirty:
+            track_write(output, result, True)
+        else:
+            outputs[position] = result
+    ctx._dirty = ctx._constant = ()
+    if entry.saved and modes.saved_hooks is not None:
+        entry.saved = Packed(entry.saved, rule.name)
+    return tuple(outputs) if isinstance(returned, tuple) else outputs[0]
 
 
 def once_differentiable(backward: Callable[..., Any]) -> Callable[..., Any]:

@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from braze.autograd.api import grad
-from braze.core.tensor.modes import enable_grad
-from braze.core.tensor.tensors import Tensor
+from braze.core.tensor.modes import enable_grad, modes, no_grad
+from braze.core.tensor.tensors import Tensor, alias
 from braze.ops.creation import arange
 from braze.runtime.realize import settle
 from braze.utils.nested import with_tensors
@@ -18,9 +18,14 @@ with_gradients: Callable[[Function], Function] = enable_grad()
 
 def tracked(tensor: Tensor, keep_history: bool) -> Any:
     """Return a stand-in with a gradient of its own."""
+    if modes.levels:
+        from braze.core.transforms import batching, tangents
+
+        for level in batching.batch_levels()[-1:]:
+            tensor = tangents.lifted(tensor, level)
     if keep_history and tensor.requires_grad:
         return tensor.view_as(tensor)
-    return tensor.detach().requires_grad_()
+    return alias(tensor).requires_grad_()
 
 
 def pull_back(
@@ -136,9 +141,36 @@ def hvp(func: Function, inputs: Any, v: Any = None, create_graph: bool = False, 
     return result, with_tensors(inputs, pushed)
 
 
-def _check_strategy(strategy: str) -> None:
-    if strategy != "reverse-mode":
-        raise NotImplementedError(f"the strategy {strategy!r} is not supported; use 'reverse-mode'")
+def _is_forward(strategy: str, vectorize: bool, create_graph: bool, strict: bool) -> bool:
+    if strategy not in ("reverse-mode", "forward-mode"):
+        raise AssertionError(
+            f"Expected strategy to be either 'forward-mode' or 'reverse-mode', not {strategy!r}"
+        )
+    if strategy == "forward-mode" and (create_graph or not vectorize):
+        raise NotImplementedError("the 'forward-mode' strategy needs vectorize=True and create_graph=False")
+    if vectorize and strict and strategy == "forward-mode":
+        raise RuntimeError("strict=True and the 'forward-mode' strategy are not supported together")
+    return strategy == "forward-mode"
+
+
+def _blocks(
+    outputs: list[Tensor], arguments: list[Tensor], create_graph: bool, strict: bool, vectorize: bool
+) -> list[list[Tensor]]:
+    if not vectorize or strict:
+        return jacobian_blocks(outputs, arguments, create_graph, strict)
+    from braze.autograd.jacobians import by_rows
+
+    return by_rows(lambda seeds: pull_back(outputs, arguments, seeds, create_graph), outputs)
+
+
+def _forward_blocks(func: Function, inputs: Any) -> Any:
+    from braze.func import jacfwd
+
+    given = [x.detach() for x in _tensors(inputs, "the inputs")]
+    with no_grad():
+        return jacfwd(func, tuple(range(len(given))) if isinstance(inputs, tuple) else 0, randomness="same")(
+            *given
+        )
 
 
 def jacobian(
@@ -149,10 +181,11 @@ def jacobian(
     vectorize: bool = False,
     strategy: str = "reverse-mode",
 ) -> Any:
-    """Rows are computed one at a time, with or without `vectorize`."""
-    _check_strategy(strategy)
+    """Compute a function's Jacobian: a row at a time or, with `vectorize`, all at once."""
+    if _is_forward(strategy, vectorize, create_graph, strict):
+        return _forward_blocks(func, inputs)
     arguments, outputs, result = _run(func, inputs, create_graph)
-    blocks = jacobian_blocks(outputs, arguments, create_graph, strict)
+    blocks = _blocks(outputs, arguments, create_graph, strict, vectorize)
     return with_tensors(result, [with_tensors(inputs, row) for row in blocks])
 
 
@@ -165,7 +198,13 @@ def hessian(
     outer_jacobian_strategy: str = "reverse-mode",
 ) -> Any:
     """Compute the second derivatives of a function with one output."""
-    _check_strategy(outer_jacobian_strategy)
+
+    def gradient(*given: Tensor) -> Any:
+        arguments, outputs, _ = _run(func, given, False)
+        return with_tensors(inputs, map(alias, _gradient(outputs, arguments, strict)))
+
+    if _is_forward(outer_jacobian_strategy, vectorize, create_graph, strict):
+        return _forward_blocks(gradient, inputs)
     arguments, outputs, _ = _run(func, inputs, create_graph)
-    blocks = jacobian_blocks(_gradient(outputs, arguments, strict), arguments, create_graph, strict)
+    blocks = _blocks(_gradient(outputs, arguments, strict), arguments, create_graph, strict, vectorize)
     return with_tensors(inputs, [with_tensors(inputs, row) for row in blocks])

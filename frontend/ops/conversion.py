@@ -80,9 +80,20 @@ class ToCopy(Function):
     """A copy between devices. It runs at once, since a plan belongs to one device."""
 
     @staticmethod
-    def forward(ctx: Any, tensor: Tensor, device: str) -> Tensor:
-        ctx.source = tensor._layout.device
+    def forward(tensor: Tensor, device: str) -> Tensor:
         return host_memory.from_array(host_memory.read(tensor), device=device)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Tensor, str], output: Tensor) -> None:
+        ctx.source, ctx.target = inputs[0]._layout.device, inputs[1]
+
+    @staticmethod
+    def jvp(ctx: Any, tangent: Tensor, _: None) -> Tensor:
+        return tangent.to(ctx.target)
+
+    @staticmethod
+    def vmap(info: Any, dims: Any, tensor: Tensor, device: str) -> tuple[Tensor, int]:
+        return tensor.to(device), 0
 
     @staticmethod
     def backward(ctx: Any, *gradients: Any) -> Any:

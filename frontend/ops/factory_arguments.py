@@ -14,6 +14,8 @@ from braze.core.recording.writes import write_out
 from braze.core.tensor import constants
 from braze.core.tensor.devices import DeviceLike, current, device_name
 from braze.core.tensor.devices import device as Device
+from braze.core.tensor.levels import note_birth
+from braze.core.tensor.modes import modes
 from braze.core.tensor.tensors import Tensor
 from braze.ir import dtypes
 from braze.ops.values import LARGEST_FINITE
@@ -74,6 +76,8 @@ def shape_from(sizes: Sequence[Any], options: dict[str, Any]) -> tuple[int, ...]
 
 def finish(result: Any, name: str, options: dict[str, Any]) -> Any:
     """Apply the keyword arguments that all factories share."""
+    if modes.levels:
+        note_birth(result)
     if not options:
         return result
     for option in options.keys() - {"out", "layout", "names", "pin_memory", "requires_grad"}:

@@ -12,6 +12,7 @@ from braze import ir
 from braze.core.recording import host_memory, result_strides, viewing, writes
 from braze.core.recording.composite import composite
 from braze.core.recording.registry import method, publish
+from braze.core.tensor.levels import is_mapped, unwrapped
 from braze.core.tensor.tensors import Tensor
 from braze.core.tensor.view_kinds import NARROW, RESHAPE
 from braze.ir import Index, Shape, Value, dtypes
@@ -49,7 +50,7 @@ def _as_key(item: Any, device: str) -> Any:
     layout = item._layout
     if layout.dtype.is_inexact:
         raise IndexError(f"tensors used as indices must be long, int, byte or bool tensors, not {item.dtype}")
-    if not layout.shape and layout.dtype not in MASK_TYPES:
+    if not layout.shape and layout.dtype not in MASK_TYPES and not is_mapped(item):
         return host_memory.read_number(item)
     if layout.device not in ("cpu", device):
         raise RuntimeError(f"indices on {item.device} cannot index a tensor on {device}")
@@ -126,7 +127,7 @@ def _unravelled(positions: Value, shape: Shape) -> list[Value]:
 
 def true_positions(mask: Tensor) -> list[Tensor]:
     """Return the coordinates of the non-zero elements. Their count depends on data, so this runs at once."""
-    layout = mask._layout
+    layout = (mask := unwrapped(mask))._layout
     if layout.numel > ROOM_FOR_ALL or layout.device != "cpu":
         positions = _compacted(mask, mask.count_nonzero().item())[0]
     else:
@@ -211,7 +212,7 @@ def __getitem__(self: Tensor, key: Any) -> Tensor:
     shape = self._layout.type.shape
     if type(key) is Tensor and shape and key._layout.device == self._layout.device:
         if key._layout.dtype is dtypes.int64:
-            if key._layout.type.shape:
+            if key._layout.type.shape or is_mapped(key):
                 return _index(self, [key])
             key = host_memory.read_number(key)
         elif key._layout.dtype is dtypes.bool_ and key._layout.type.shape == shape[:1]:

@@ -11,7 +11,7 @@ from braze.core.tensor.tensors import Tensor
 registered: dict[Any, Any] = {}
 
 
-def _children(tree: Any) -> Iterable[Any]:
+def children_of(tree: Any) -> Iterable[Any]:
     if type(tree) in registered:
         return registered[type(tree)].flatten_fn(tree)[0]  # type: ignore[no-any-return]
     return tree.values() if isinstance(tree, dict) else tree if isinstance(tree, (tuple, list)) else ()
@@ -37,7 +37,7 @@ def map_tensors(function: Callable[[Tensor], Any], tree: Any) -> Any:
 def tensors_in(tree: Any) -> list[Tensor]:
     if isinstance(tree, Tensor):
         return [tree]
-    return [tensor for child in _children(tree) for tensor in tensors_in(child)]
+    return [tensor for child in children_of(tree) for tensor in tensors_in(child)]
 
 
 def with_tensors(tree: Any, replacements: Iterable[Any]) -> Any:
@@ -50,6 +50,6 @@ def paths_in(tree: Any, path: str = "") -> list[str]:
     """Return the subscripts that lead to each tensor, such as "[0]['weight']", in `tensors_in`'s order."""
     if isinstance(tree, Tensor):
         return [path]
-    children = list(_children(tree))
+    children = list(children_of(tree))
     keys = tree if isinstance(tree, dict) and len(tree) == len(children) else range(len(children))
     return [found for key, child in zip(keys, children) for found in paths_in(child, f"{path}[{key!r}]")]

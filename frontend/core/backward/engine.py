@@ -1,7 +1,7 @@
 """Walk the tape backward, recording one node for each call, so that both passes fuse as one graph.
 
-Gradients travel as bare nodes, which are cheap, or as tensors when they must have a history of their own
-or are sparse.
+Gradients travel as bare nodes, which are cheap, or as tensors if they have a history, are sparse, or are
+under a transform.
 """
 
 from __future__ import annotations
@@ -135,6 +135,7 @@ def run_backward(
     gradients: dict[Edge, Any] = {}
     queue: list[tuple[int, Edge]] = []
     outer_mode, modes.grad_enabled = modes.grad_enabled, create_graph
+    create_graph = create_graph or bool(modes.levels)  # From here on it says that gradients are tensors.
     try:
         edges, flowing = roots, seeds
         while True:

@@ -13,6 +13,7 @@ from braze.core.recording.derivative import Derivative, derivative_of
 from braze.core.recording.packing import Packed
 from braze.core.recording.saving import Held
 from braze.core.tensor.layout import Layout, read_through, write_through
+from braze.core.tensor.levels import outermost, wrapped_like, wrapping
 from braze.core.tensor.modes import modes
 from braze.core.tensor.tape import Edge, Entry, next_rank, output_edge
 from braze.core.tensor.tensors import Cell, Tensor, alias, from_node
@@ -40,7 +41,12 @@ def apply(
     needs, bit = 0, 1
     for tensor in tensors:
         if (node := tensor._cell.node) is None:
-            return _apply_to_shared(call, tensors, numbers)
+            level = outermost(tensors)
+            return (
+                _apply_to_shared(call, tensors, numbers)
+                if level is None
+                else level.apply(call, tensors, numbers)
+            )
         operands += (node,)
         if tensor._starts:
             starts += tensor._starts
@@ -146,11 +152,13 @@ def track(
 
 def frozen(tensor: Tensor) -> Tensor:
     """Return a stand-in with the tensor's history, which later writes to the tensor do not reach."""
-    if (node := tensor._cell.node) is None:
-        copy = host_memory.private_copy(tensor)
-    else:
+    if (node := tensor._cell.node) is not None:
         copy = from_node(node, tensor._layout)
         copy._starts = tensor._starts
+    elif (found := wrapping(tensor._cell)) is not None:
+        copy = wrapped_like(tensor, found.frozen(tensor))
+    else:
+        copy = host_memory.private_copy(tensor)
     copy._edge = tensor._edge if tensor._base is None else edge_of(tensor)
     return copy
 

@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 
 from braze.core.recording.calls import Call
 from braze.core.tensor.layout import Layout, checked_type, dense, dense_layout, permuted_layout, strided
+from braze.core.tensor.levels import unwrapped, wrapping
 from braze.core.tensor.tensors import Cell, Tensor, from_node
 from braze.ir import dtypes
 from braze.runtime import memory
@@ -53,7 +54,7 @@ def shared_memory(cell: Cell) -> SharedMemory | None:
     if (shared := getattr(cell, "shared", None)) is not None and shared.export is None:
         return shared  # type: ignore[no-any-return]
     with lock:
-        if cell.node is not None:
+        if wrapping(cell) is not None or cell.node is not None:
             return None
         shared = cell.shared
         if shared.export is None or shared.raw_addresses or shared.export() is not None:
@@ -107,7 +108,7 @@ def read(tensor: Tensor) -> NDArray[Any]:
         return executor_for(layout.device).download(node.buffer, layout.type)
     if node is None:
         shared = shared_memory(tensor._cell)
-        return read(tensor) if shared is None else _view(shared.buffer, tensor)
+        return read(unwrapped(tensor)) if shared is None else _view(shared.buffer, tensor)
     if node.buffer is None:
         if layout.root.nbytes > max(PARTIAL_READ_BYTES, 4 * layout.type.nbytes):
             part = from_node(dense_node(tensor), dense(layout.type))
@@ -153,6 +154,9 @@ def dense_node(tensor: Tensor) -> Node:
 
 def private_copy(tensor: Tensor) -> Tensor:
     """Copy the elements of a tensor in shared memory, keeping the order of its dimensions."""
+    tensor = unwrapped(tensor)
+    if tensor._cell.node is not None:
+        return borrowed(tensor)
     layout = tensor._layout
     if layout.device != "cpu" or layout.conjugated:
         node = record(layout.type.copy, (dense_node(borrowed(tensor)),), ())
@@ -175,7 +179,7 @@ def private_copy(tensor: Tensor) -> Tensor:
 
 def borrowed(tensor: Tensor) -> Tensor:
     """Return a stand-in that reads a tensor's memory where it lies. Realize what uses it at once."""
-    while (node := tensor._cell.node) is None:
+    while (node := (tensor := unwrapped(tensor))._cell.node) is None:
         if (shared := shared_memory(tensor._cell)) is not None:
             node = stored_node(memory.second_handle(shared.buffer), shared.type)
             node.signature = shared.type.borrowed
@@ -218,6 +222,7 @@ def _share(cell: Cell, type: TensorType) -> SharedMemory:
 
 def export(tensor: Tensor) -> tuple[SharedMemory, Any]:
     """Share a tensor's storage. Return its memory, and an object whose life keeps it shared and valid."""
+    tensor = unwrapped(tensor)
     cell, root = tensor._cell, tensor._layout.root
     if root.device == "meta":
         raise RuntimeError("a tensor on the meta device has no memory to share")
@@ -240,7 +245,7 @@ def export(tensor: Tensor) -> tuple[SharedMemory, Any]:
 
 def export_array(tensor: Tensor) -> NDArray[Any]:
     """Return an array that shares a tensor's memory. One over a GPU's memory must not be read."""
-    shared, owner = export(tensor)
+    shared, owner = export(tensor := unwrapped(tensor))
     exported = memory.Buffer()
     exported.block = (shared.buffer.address, np.asarray(owner))
     return _view(exported, tensor)

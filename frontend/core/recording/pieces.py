@@ -17,6 +17,7 @@ from braze.core.recording.applying import edge_of
 from braze.core.recording.overriding import PLAIN_TENSORS
 from braze.core.recording.registry import functions
 from braze.core.tensor.layout import Layout, dense, dense_layout
+from braze.core.tensor.levels import unwrapped
 from braze.core.tensor.modes import modes
 from braze.core.tensor.tape import Entry, next_rank, output_edge
 from braze.core.tensor.tensors import Tensor, from_node
@@ -80,7 +81,7 @@ def track_cut(tensor: Tensor, views: Sequence[Tensor], name: str, dim: int, unbi
 
 def joined(tensors: Any, dim: Any, stacks: bool, few_pending: int = FEW_PENDING) -> Tensor | None:
     """Return `cat` or `stack` of the tensors, or None if they must be recorded, or refused, as a call."""
-    if type(dim) is not int or not PLAIN_TENSORS.issuperset(map(type, tensors)):
+    if modes.levels or type(dim) is not int or not PLAIN_TENSORS.issuperset(map(type, tensors)):
         return None
     layouts = [tensor._layout for tensor in tensors]
     first, rank = layouts[0], len(layouts[0].shape) + stacks
@@ -117,7 +118,8 @@ def _contiguous(tensor: Tensor) -> Tensor:
 
 
 def _pending_among(tensors: Sequence[Tensor]) -> list[Any]:
-    return [node for x in tensors if (node := x._cell.node) is not None and node.buffer is None]
+    nodes = [x._cell.node or unwrapped(x)._cell.node for x in tensors]
+    return [node for node in nodes if node is not None and node.buffer is None]
 
 
 def _addresses(tensors: Sequence[Tensor]) -> list[int]:

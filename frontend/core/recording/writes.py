@@ -12,6 +12,7 @@ from braze.core.recording.applying import edge_of, frozen, storage_call, track_o
 from braze.core.recording.calls import Call
 from braze.core.recording.partial_writes import PartialWrite
 from braze.core.tensor.layout import Layout, coordinates_through, dense, read_through, write_through
+from braze.core.tensor.levels import outermost
 from braze.core.tensor.modes import modes
 from braze.core.tensor.tape import Entry, Leaf, Output
 from braze.core.tensor.tensors import Tensor, alias, from_node
@@ -25,8 +26,10 @@ from braze.runtime.realize import record
 _write_calls: dict[Any, Call] = {}
 
 
-def _write_call(target: Layout, source: Layout, name: str) -> Call:
+def write_call(target: Layout, source: Layout, name: str) -> Call:
     """Return the call from a target's storage and a source to the new storage."""
+    if (known := _write_calls.get((target, source))) is not None:
+        return known
 
     def body(values: Sequence[Value], numbers: Sequence[Value], sizes: Sequence[Index]) -> list[Value]:
         return [write_through(values[0], values[1], target.bound(iter(numbers), iter(sizes)))]
@@ -103,6 +106,8 @@ def assign(target: Tensor, source: Tensor, name: str = "copy_", fresh: bool = Fa
     """Write `source`, broadcast and cast, into `target`. `fresh` says that no one else holds the source."""
     check_writable(target, name)
     cell, layout = target._cell, target._layout
+    if (cell.node is None or source._cell.node is None) and (level := outermost((target, source))):
+        return level.assign(target, source, name)  # type: ignore[no-any-return]
     whole = source._layout is layout and not layout.steps
     if source._cell.node is None and host_memory.is_shared(source._cell):
         value = host_memory.private_copy(source)
@@ -119,7 +124,7 @@ def assign(target: Tensor, source: Tensor, name: str = "copy_", fresh: bool = Fa
             if value._cell.node is cell.node and layout.steps:
                 # A call that read the storage while it wrote would have to copy all of it.
                 value = from_node(host_memory.dense_node(value), dense(value._layout.type))
-            call = _write_calls.get((layout, value._layout)) or _write_call(layout, value._layout, name)
+            call = write_call(layout, value._layout, name)
             node = record(call, (cell.node, value._cell.node), value._starts + target._starts)
         node.previous = ref(cell.node)
         cell.node = node
@@ -136,9 +141,7 @@ def _check_memory(shared: host_memory.SharedMemory, name: str) -> None:
 def _assign_shared(target: Tensor, shared: host_memory.SharedMemory, source: Tensor, name: str) -> None:
     _check_memory(shared, name)
     if target._layout.device != "cpu" or target._layout.conjugated:
-        call = _write_calls.get((target._layout, source._layout)) or _write_call(
-            target._layout, source._layout, name
-        )
+        call = write_call(target._layout, source._layout, name)
         operands = (host_memory.borrowed(target)._cell.node, source._cell.node)
         return host_memory.replace_shared(shared, record(call, operands, source._starts + target._starts))
     stand_in = host_memory.private_copy(target) if source._layout.type is not target._layout.type else None
@@ -221,10 +224,10 @@ def in_place(function: Callable[..., Tensor], name: str, partial: bool = False) 
 
     def method(self: Tensor, /, *arguments: Any, **options: Any) -> Tensor:
         cell = self._cell
-        if partial and cell.node is None and _lies_in_shared_memory(self):
+        if partial and cell.node is None and _lies_in_shared_memory(self) and not modes.levels:
             _write_named_elements(function, name, self, *arguments, **options)
             return self
-        if modes.grad_enabled and _may_be_tracked(self, arguments, options):
+        if modes.grad_enabled and (_may_be_tracked(self, arguments, options) or modes.levels):
             # The tape may save the old value, or another view of it, so neither may be the cell itself.
             own = [frozen(x) if isinstance(x, Tensor) and x._cell is cell else x for x in arguments]
             result = function(frozen(self), *own, **options)

@@ -15,7 +15,7 @@ class _Modes(threading.local):
     def __init__(self) -> None:
         self.grad_enabled = True
         self.inference = False
-        self.refuses_draws = False
+        self.levels: tuple[Any, ...] = ()  # The running transforms, from the earliest.
         self.saved_hooks: Any = None
         self.saved_hooks_refusal: str | None = None
         # The dtype that each device type's products run in while autocast is on.

@@ -21,9 +21,11 @@ else:
 
 
 class Cell:
-    """Storage. A write points it at a new pure value. `node` is None while its memory is `shared`."""
+    """Storage. A write points it at a new pure value. `node` is None while it is `shared` or `wrapped`."""
 
-    __slots__ = ("node", "shared", "version")
+    __slots__ = ("born", "node", "shared", "version", "wrapped")
+    born: int  # Set only under a transform: see `levels`.
+    wrapped: Any
     node: Any
     shared: Any  # A `host_memory.SharedMemory`.
     version: int

@@ -18,6 +18,7 @@ from braze.ir import Operand, Value, dtypes
 from braze.ops.complex_numbers import view_as_real
 from braze.ops.creation import empty, full_like
 from braze.ops.factory_arguments import element_type, finish, placement, plain_number, shape_from
+from braze.ops.joining import stack
 from braze.ops.random import generators, philox
 from braze.ops.random.generators import Generator
 from braze.ops.random.streams import (
@@ -27,6 +28,7 @@ from braze.ops.random.streams import (
     computed,
     delivered,
     in_kernel,
+    mapping,
     normals,
     on_host,
     refill,
@@ -215,8 +217,13 @@ def randperm(
     if shape[0] - 1 > (1 << DIGITS[dtype] if dtype.is_floating_point else dtype.highest):
         raise RuntimeError(f"randperm: n={n} is too large for {dtype}")
     where = placement(device, options)
-    order = on_host(Routine("permutation_i64", dtypes.int64), shape, where, generator)
-    return finish(delivered(order, dtype, where), "randperm", options)
+
+    def draw(shape: Sequence[int]) -> Tensor:
+        if len(shape) > 1:  # Under `vmap`.
+            return stack([draw(shape[1:]) for _ in range(shape[0])])
+        return on_host(Routine("permutation_i64", dtypes.int64), shape, where, generator)
+
+    return finish(delivered(mapping(draw, shape), dtype, where), "randperm", options)
 
 
 @composite(name="bernoulli_")

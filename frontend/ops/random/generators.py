@@ -15,7 +15,6 @@ import numpy as np
 from braze.core.recording import host_memory
 from braze.core.tensor.devices import DeviceLike, device_name
 from braze.core.tensor.devices import device as Device
-from braze.core.tensor.modes import modes
 from braze.core.tensor.pickled_names import shared_with_torch
 from braze.core.tensor.tensors import Tensor
 from braze.ir import dtypes
@@ -125,13 +124,6 @@ def generator_for(device: str, given: Generator | None = None) -> Generator:
     if not device.startswith(given.device.type):
         raise RuntimeError(f"a draw on {device} cannot use a generator on {given.device}")
     return given
-
-
-def drawing_from(device: str, given: Generator | None) -> Generator:
-    """`generator_for`, for a caller that is about to draw."""
-    if modes.refuses_draws:
-        raise RuntimeError("vmap: the function draws random numbers; pass randomness='different' to allow it")
-    return generator_for(device, given)
 
 
 def states_of(devices: Iterable[str]) -> dict[str, Tensor]:

@@ -7,12 +7,14 @@ from collections.abc import Sequence
 
 from braze.core.recording import host_memory
 from braze.core.recording.registry import publish
+from braze.core.tensor.modes import modes
 from braze.core.tensor.tensors import Tensor
 from braze.ir import broadcast_shapes, dtypes
 from braze.ops.random.streams import (
     Routine,
     Source,
     delivered,
+    mapping,
     on_host,
     require_floating_draw,
     with_zero_gradient,
@@ -22,6 +24,8 @@ from braze.runtime.realize import realize
 
 def _sampled(name: str, parameters: Sequence[Tensor], generator: Source) -> Tensor:
     model = parameters[-1]._layout
+    if modes.levels:
+        return mapping(lambda _, *own: _sampled(name, own, generator), model.shape, *parameters)
     nodes = [host_memory.dense_node(x.detach().to("cpu", dtypes.float64)) for x in parameters]
     realize(nodes)
     first, *_, last = [node.buffer.address for node in nodes] * 2  # type: ignore[union-attr]
@@ -33,9 +37,13 @@ def _sampled(name: str, parameters: Sequence[Tensor], generator: Source) -> Tens
 def poisson(input: Tensor, generator: Source = None) -> Tensor:
     """Draw counts with each element's rate."""
     require_floating_draw(input.dtype, "poisson")
-    if not ((input >= 0) & (input < math.inf)).all():
-        raise RuntimeError("poisson: expected every rate to be finite and non-negative")
-    return with_zero_gradient(_sampled("poisson", [input], generator), [input])
+
+    def draw(shape: Sequence[int], rates: Tensor) -> Tensor:
+        if not ((rates >= 0) & (rates < math.inf)).all():
+            raise RuntimeError("poisson: expected every rate to be finite and non-negative")
+        return _sampled("poisson", [rates], generator)
+
+    return with_zero_gradient(mapping(draw, input.shape, input), [input])
 
 
 @publish(method=False)

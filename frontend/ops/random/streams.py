@@ -13,10 +13,11 @@ from braze.core.recording import host_memory
 from braze.core.recording.composite import composite
 from braze.core.recording.writes import assign, check_writable
 from braze.core.tensor.layout import dense_layout, memory_order, permuted_layout
+from braze.core.tensor.modes import modes
 from braze.core.tensor.tensors import Tensor
 from braze.ir import Operand, Value, dtypes
 from braze.ops.random import philox
-from braze.ops.random.generators import Generator, drawing_from
+from braze.ops.random.generators import Generator, generator_for
 from braze.runtime.realize import realize
 
 Source: TypeAlias = Generator | None
@@ -56,17 +57,28 @@ def _room_for(shape: Sequence[int], dtype: dtypes.dtype) -> Tensor:
     return host_memory.uninitialized(dense_layout(tuple(shape), dtype, "cpu"))
 
 
+def mapping(draw: Callable[..., Tensor], shape: Sequence[int], *parameters: Tensor) -> Tensor:
+    """Return `draw(shape, *parameters)`, as the `randomness` of each running `vmap` asks."""
+    if not modes.levels:
+        return draw(shape, *parameters)
+    from braze.core.transforms.draws import drawn
+
+    return drawn(draw, shape, parameters)
+
+
 def on_host(routine: Routine, shape: Sequence[int], device: str, generator: Source) -> Tensor:
     """Draw on the host, from the stream of `device`."""
-    stream, result = drawing_from(device, generator), _room_for(shape, routine.dtype)
+    if modes.levels:
+        return mapping(lambda shape: on_host(routine, shape, device, generator), shape)
+    stream, result = generator_for(device, generator), _room_for(shape, routine.dtype)
     _run(routine, stream, result._cell.node.buffer.address, result._layout.numel)
     return result
 
 
 def computed(result: Tensor) -> Tensor:
     """Finish a draw on the CPU now, so that its words are freed and its errors raised."""
-    if result._layout.device == "cpu" and result._cell.node.buffer is None:
-        realize([result._cell.node])
+    if result._layout.device == "cpu" and (node := result._cell.node) is not None and node.buffer is None:
+        realize([node])
     return result
 
 
@@ -82,6 +94,8 @@ def in_kernel(
     generator: Source,
     *own: float,
 ) -> Tensor:
+    if modes.levels:
+        return mapping(lambda shape: in_kernel(sample, shape, dtype, device, generator, *own), shape)
     key = host_memory.read_number(on_host(_KEY, (), device, generator))
     return sample(tuple(shape), dtype, key, *own, device=device)
 
@@ -118,10 +132,12 @@ def normals(
     shape: Sequence[int], dtype: dtypes.dtype, device: str, generator: Source, mean: float = 0.0,
     std: float = 1.0, in_blocks: bool = True,
 ) -> Tensor:  # fmt: skip
+    if modes.levels:
+        return mapping(lambda shape: normals(shape, dtype, device, generator, mean, std, in_blocks), shape)
     if device != "cpu":
         return in_kernel(philox.normal, shape, dtype, device, generator, mean, std)
     element, drawn = _real(dtype)
-    stream, result = drawing_from(device, generator), _room_for(shape, drawn)
+    stream, result = generator_for(device, generator), _room_for(shape, drawn)
     address, count = result._cell.node.buffer.address, result._layout.numel
     if count < NORMAL_BLOCK or not in_blocks:
         _run(Routine(f"normal_{element}", drawn, (mean, std)), stream, address, count)
