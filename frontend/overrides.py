@@ -154,7 +154,10 @@ def _functions_of(namespace: Any) -> dict[str, Any]:
     return {
         name: item
         for name, item in (registry.functions if namespace is braze else vars(namespace)).items()
-        if name[0] != "_" and inspect.isfunction(item) and ".core." not in item.__module__
+        if name[0] != "_"
+        and inspect.isfunction(item)
+        and "torch_function" not in name
+        and ".core." not in item.__module__
     }
 
 
@@ -192,14 +195,13 @@ def resolve_name(f: Any) -> str | None:
 @functools.cache
 def get_ignored_functions() -> set[Any]:
     """Return the public functions that a subclass cannot override."""
-    ignored = {getattr(braze, name) for name in _FACTORIES.split()}
+    ignored, asks = {getattr(braze, name) for name in _FACTORIES.split()}, overriding.public_functions
     for namespace, name, function in _catalogue():
         if name.startswith("torch.nn.init."):
             if not hasattr(function, "__wrapped__"):
                 ignored.add(function)
-        elif inspect.ismodule(namespace):
-            if not (overriding.public_functions.get(function) and detours.is_seen(function)):
-                ignored.add(function)
+        elif inspect.ismodule(namespace) and not (asks.get(function) and detours.is_seen(function)):
+            ignored.add(function)
     return ignored | {Tensor.as_subclass, Tensor.__hash__}
 
 

@@ -72,6 +72,16 @@ def test_one_product_reads_the_weights_where_they_lie():
     assert len(reading) == sum(": dot(" in kernel for kernel in kernels) == 1 and ": dot(" in reading[0]
 
 
+def test_under_vmap_and_forward_mode():
+    a, b, ends = braze.rand(2, 9, 4), braze.rand(3, 4, 5), offsets([3, 7, 9])
+
+    def product(rows):
+        return F.grouped_mm(rows, b, offs=ends)
+
+    braze.testing.assert_close(braze.vmap(product)(a), braze.stack([product(rows) for rows in a]))
+    braze.testing.assert_close(braze.func.jvp(product, (a[0],), (a[1],))[1], product(a[1]))
+
+
 def test_errors():
     a, b = braze.ones(4, 8), braze.ones(2, 8, 4)
     assert F.grouped_mm(b.mT, b).shape == (2, 4, 4)

@@ -57,6 +57,20 @@ def test_gradients_need_a_formula(t, ns):
     assert t.autograd.gradgradcheck(lambda x: sine(x, 3.0), x)
 
 
+def test_vmap_loops_unless_there_is_a_rule(t, ns):
+    sine, x, batches = scaled_sine(t, ns), t.arange(6.0).view(2, 3), []
+    wanted = (x.sin() * 3 + 1).t()
+    t.testing.assert_close(t.vmap(lambda column: sine(column, 3.0, shift=1), in_dims=1)(x), wanted)
+
+    @sine.register_vmap
+    def _(info, in_dims, x, scale, *, shift=0):
+        batches.append((info.batch_size, in_dims[1]))
+        return sine(x, scale, shift=shift), in_dims[0]
+
+    t.testing.assert_close(t.vmap(lambda column: sine(column, 3.0, shift=1), in_dims=1)(x), wanted)
+    assert batches == [(3, None)]
+
+
 def test_lists_of_tensors_have_gradients(t, ns):
     @t.library.custom_op(f"{ns}::scale", mutates_args=())
     def scale(xs: Sequence[t.Tensor], factors: list[int]) -> list[t.Tensor]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 from weakref import ref
 
-from braze.autograd.inspection import proxy_of
+from braze.autograd.inspection import GradientEdge, proxy_of, tensor_at
 from braze.core.backward.engine import accumulate, as_tensor, run_backward, unit_seed
 from braze.core.recording import host_memory
 from braze.core.recording.applying import edge_of
@@ -17,7 +17,7 @@ from braze.core.tensor.tape import Edge, Leaf
 from braze.core.tensor.tensors import Cell, Tensor, alias, rebind
 from braze.utils.hooks import RemovableHandle, add_hook
 
-Tensors = Tensor | Sequence[Tensor]
+Tensors = Tensor | GradientEdge | Sequence[Tensor | GradientEdge]
 Seeds = Tensor | Sequence[Tensor | None] | None
 
 # The next `backward()` takes these, and runs inside the `watch(roots)` of each that is still alive.
@@ -25,7 +25,7 @@ watchers: list[ref[Any]] = []
 
 
 def _listed(tensors: Any) -> list[Any]:
-    return [tensors] if isinstance(tensors, Tensor) else list(tensors)
+    return list(map(tensor_at, [tensors] if isinstance(tensors, (Tensor, GradientEdge)) else tensors))
 
 
 def _edges(tensors: Sequence[Tensor], role: str) -> list[Edge]:

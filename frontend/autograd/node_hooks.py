@@ -7,8 +7,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from braze.core.backward import engine
+from braze.core.recording import host_memory
 from braze.core.recording.derivative import Derivative
 from braze.core.tensor.tape import Entry
+from braze.core.tensor.tensors import Tensor
 
 Table = dict[Any, Callable[..., Any]]
 
@@ -56,6 +58,34 @@ def _shape_before_view(rule: Any) -> Sequence[int] | None:
     return None
 
 
+def _checked(hooks: Table, gradients: tuple[Any, ...], *rest: Any) -> tuple[Any, ...]:
+    replaced = run_hooks(hooks.values(), gradients, *rest)
+    for old, new in zip(gradients, replaced):
+        if old is not None and new is not None and (old.shape, old.dtype) != (new.shape, new.dtype):
+            raise RuntimeError(
+                f"a hook changed a gradient from {old.dtype} {list(old.shape)} "
+                f"to {new.dtype} {list(new.shape)}"
+            )
+    return replaced
+
+
+class HookedLeaf:
+    """The hooks around the step that adds to a leaf's `grad`."""
+
+    def __init__(self) -> None:
+        self.before: Table = OrderedDict()
+        self.after: Table = OrderedDict()
+        self.metadata: dict[Any, Any] = {}
+
+    def accumulate(self, leaf: Tensor, gradient: Any) -> None:
+        (given,) = outputs = _checked(self.before, (original := engine.as_tensor(gradient),))
+        if given is not None:
+            if given is not original:
+                gradient = given if isinstance(gradient, Tensor) else host_memory.dense_node(given)
+            engine.accumulate(leaf, gradient, hooked=False)
+        run_hooks(self.after.values(), (), outputs)
+
+
 class HookedRule:
     """Takes the place of an entry's rule, so that entries without hooks pay nothing for them."""
 
@@ -63,29 +93,20 @@ class HookedRule:
         self.rule = rule
         self.before: Table = OrderedDict()
         self.after: Table = OrderedDict()
+        self.metadata: dict[Any, Any] = {}
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.rule, name)
-
-    def _checked(self, hooks: Table, gradients: tuple[Any, ...], *rest: Any) -> tuple[Any, ...]:
-        replaced = run_hooks(hooks.values(), gradients, *rest)
-        for old, new in zip(gradients, replaced):
-            if old is not None and new is not None and (old.shape, old.dtype) != (new.shape, new.dtype):
-                raise RuntimeError(
-                    f"a hook changed a gradient from {old.dtype} {list(old.shape)} "
-                    f"to {new.dtype} {list(new.shape)}"
-                )
-        return replaced
 
     def backward(self, entry: Entry, gradients: list[Any]) -> list[Any]:
         rule = self.rule
         derived = type(rule) is Derivative
         # A derived rule may have further results, which only its own gradient reads.
         shown = [at for at, gradient in enumerate(gradients) if gradient is not None or not derived]
-        outputs = self._checked(self.before, tuple(gradients[at] for at in shown))
+        outputs = _checked(self.before, tuple(gradients[at] for at in shown))
         viewed = _shape_before_view(rule) if outputs[0] is not None else None
         if viewed is not None:
-            (inner,) = self._checked(self.after, (outputs[0].reshape(viewed),), outputs)
+            (inner,) = _checked(self.after, (outputs[0].reshape(viewed),), outputs)
             outputs = (None if inner is None else inner.reshape(outputs[0].shape), *outputs[1:])
         gradients = list(map(dict(zip(shown, outputs)).get, range(len(gradients))))
         if all(gradient is None for gradient in gradients):
@@ -100,7 +121,7 @@ class HookedRule:
 
         places = _places(self.rule)
         transpose_weight()
-        inputs.update(zip(places, self._checked(self.after, tuple(map(inputs.get, places)), outputs)))
+        inputs.update(zip(places, _checked(self.after, tuple(map(inputs.get, places)), outputs)))
         transpose_weight()
         return [inputs[position] for position in self.rule.needed]
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import braze
 from braze._ops import OpOverload, OpOverloadPacket, namespace_of
+from braze.ops.view_copies import sliced
 
 # The layer functions whose arguments are those of the operator. Others, such as the losses', differ.
 _LAYERS = {
@@ -22,6 +23,8 @@ def _function(name: str) -> Any:
         return getattr(getattr(braze, family, None), rest, None)
     if name in _LAYERS:
         return getattr(importlib.import_module("braze.nn.functional"), name)
+    if name in ("alias", "slice"):
+        return sliced if name == "slice" else lambda input: input[...]
     found = (getattr(owner, name, None) for owner in (braze, braze.Tensor))
     return next((item for item in found if callable(item) and not isinstance(item, type)), None)
 

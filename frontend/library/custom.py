@@ -70,7 +70,7 @@ def custom_op(
     schema: str | None = None,
     tags: Any = None,
 ) -> Any:
-    """Make a function the operator "namespace::name", whose inside autograd does not see. Also a decorator."""
+    """Make a function the operator "namespace::name", which is opaque to autograd. Also a decorator."""
 
     def define(function: Kernel) -> CustomOpDef:
         result = CustomOpDef(

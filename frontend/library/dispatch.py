@@ -74,8 +74,11 @@ class Definition:
                 return self._run_above(above, arguments, options)
         if above := self._above(f"Autograd{key}", "Autograd"):
             return self._run_above(above, arguments, options)
-        needs_gradient = modes.grad_enabled and any(x.requires_grad for x in tensors_in(arguments))
-        if "vmap" in self.rules or (needs_gradient and (self.opaque or "backward" in self.rules)):
+        if modes.levels and "vmap" in self.rules:
+            return through_function(self, arguments, options)
+        if (self.opaque or "backward" in self.rules) and (
+            modes.levels or (modes.grad_enabled and any(x.requires_grad for x in tensors_in(arguments)))
+        ):
             return through_function(self, arguments, options)
         return self.run_kernel(arguments, options)
 

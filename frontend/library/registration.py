@@ -234,7 +234,7 @@ def register_autograd(
 
 
 def register_vmap(op: Any, func: Kernel | None = None, /, *, lib: Library | None = None) -> Any:
-    """Register `func(info, in_dims, *args)`, which returns a batch's result and its dims. Also a decorator."""
+    """Register `func(info, in_dims, *args)`, which returns results and their dims. Also a decorator."""
     rules = overload_of(op).definition.rules
     return _now_or_as_decorator(functools.partial(_library(lib, op)._set, rules, "vmap"), func)
 
@@ -247,5 +247,5 @@ def register_autocast(op: Any, device_type: str, cast_inputs: Any, /, *, lib: Li
 
 
 def get_ctx() -> NoReturn:
-    """Raise: a fake kernel asks for this to make a size that depends on values, and meta tensors have none."""
+    """Raise: a fake kernel asks for this to make a size from values, and meta tensors have none."""
     raise RuntimeError("get_ctx: a result's size depends on values, so it cannot be known for meta tensors")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from braze import ir
@@ -406,19 +406,3 @@ def _define_split(name: str, dim: int, least_rank: int, along: str) -> None:
 _define_split("vsplit", 0, 2, "rows")
 _define_split("hsplit", 1, 1, "columns")
 _define_split("dsplit", 2, 3, "third dimension")
-
-
-def _define_copy(name: str, make_view: Callable[..., Any]) -> None:
-    @described(f"Like `{name}`, but with storage of its own.")
-    def copy(*arguments: Any, **options: Any) -> Any:
-        result = make_view(*arguments, **options)
-        return row_major_copy(result) if isinstance(result, Tensor) else tuple(map(row_major_copy, result))
-
-    publish(f"{name}_copy", method=name == "narrow")(copy)
-
-
-for _view in (
-    as_strided, diagonal, expand, narrow, permute, select, split, split_with_sizes, squeeze, t, transpose,
-    unbind, unfold, unsqueeze, view,
-):  # fmt: skip
-    _define_copy(_view.__name__, _view)

@@ -35,11 +35,17 @@ FREED = (
 
 class _Latest(threading.local):
     gradient: ref[Node] | None = None
+    running: Any = None
 
 
 _latest = _Latest()
 # Set while tracing: stands in for the step of each entry, given the entry, its gradient and `create_graph`.
 traced_step: Callable[[Entry, Any, bool], Sequence[Any]] | None = None
+
+
+def running_pass() -> tuple[Sequence[Edge], set[Edge] | None, dict[Any, Any]]:
+    """Return this thread's innermost backward pass: its roots, what it wants, and what to call at its end."""
+    return _latest.running  # type: ignore[no-any-return]
 
 
 def as_tensor(gradient: Any) -> Tensor:
@@ -136,6 +142,8 @@ def run_backward(
     queue: list[tuple[int, Edge]] = []
     outer_mode, modes.grad_enabled = modes.grad_enabled, create_graph
     create_graph = create_graph or bool(modes.levels)  # From here on it says that gradients are tensors.
+    at_end: dict[Any, Any] = {}
+    outer_pass, _latest.running = _latest.running, (roots, wanted, at_end)
     try:
         edges, flowing = roots, seeds
         while True:
@@ -151,6 +159,8 @@ def run_backward(
                     add = _typed_call(gradient.signature.type, "accumulate")
                     gradients[edge] = record(add, (gradients[edge], gradient), ())
             if not queue:
+                for finish in at_end.values():
+                    finish()
                 return captured
             edge = heappop(queue)[1]
             gradient = gradients.pop(edge)
@@ -185,7 +195,7 @@ def run_backward(
             elif type(edge) is Leaf and (tensor := edge.tensor()) is not None:
                 accumulate(tensor, gradient)
     finally:
-        modes.grad_enabled = outer_mode
+        modes.grad_enabled, _latest.running = outer_mode, outer_pass
 
 
 def step(entry: Entry, gradient: Any, create_graph: bool) -> Sequence[Any]:
@@ -265,8 +275,11 @@ def _run_hooks(hooks: dict[Any, Callable[..., Any]], gradient: Any, create_graph
     return result
 
 
-def accumulate(tensor: Tensor, gradient: Any) -> None:
+def accumulate(tensor: Tensor, gradient: Any, hooked: bool = True) -> None:
     """Add a gradient to `tensor.grad`: in place, unless it has a history to keep."""
+    if type(edge := tensor._edge) is Leaf and edge.node is not None and hooked:
+        edge.node.accumulate(tensor, gradient)
+        return
     old = tensor._grad
     if isinstance(gradient, Tensor):
         tensor._grad = gradient.clone() if old is None else old + gradient
@@ -284,6 +297,6 @@ def accumulate(tensor: Tensor, gradient: Any) -> None:
         cell.node = node
         old._counter.version += 1
         _latest.gradient = ref(node)
-    if type(tensor._edge) is Leaf:
-        for hook in list(tensor._edge.after_hooks.values()):
+    if type(edge) is Leaf:
+        for hook in list(edge.after_hooks.values()):
             hook(tensor)

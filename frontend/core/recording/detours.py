@@ -18,8 +18,9 @@ from braze.ir import Value
 
 # What these modules call is the inside of an operation. Layers and optimizers are users like any other.
 INSIDE = (
-    "braze.autograd", "braze.compat", "braze.core", "braze.fft", "braze.linalg", "braze.nn.functional",
-    "braze.nn.parameter", "braze.ops", "braze.special", "braze.storage",
+    "braze.autograd", "braze.compat", "braze.core", "braze.fft", "braze.func", "braze.library.dispatch",
+    "braze.linalg", "braze.nn.functional", "braze.nn.parameter", "braze.ops", "braze.sparse", "braze.special",
+    "braze.storage",
 )  # fmt: skip
 # Functions that PyTorch does not show to a mode, besides those that set or get a global switch.
 UNSEEN = {

@@ -2,6 +2,7 @@
 # ruff: noqa
 # fmt: off
 # mypy: disable-error-code=override
+import braze.autograd.inspection
 import braze.core.tensor.constants
 import braze.core.tensor.devices
 import braze.ir.dtypes
@@ -159,7 +160,7 @@ class Members:
     def atan_(self, /) -> Tensor: """The in-place form of `atan`."""
     def atanh(self, /) -> Tensor: """Invert `tanh`."""
     def atanh_(self, /) -> Tensor: """The in-place form of `atanh`."""
-    def backward(self, /, gradient: Tensor | None = None, retain_graph: builtins.bool | None = None, create_graph: builtins.bool = False, inputs: Tensor | typing.Sequence[Tensor] | None = None) -> None: """Add this tensor's gradients to the `grad` of each leaf behind it."""
+    def backward(self, /, gradient: Tensor | None = None, retain_graph: builtins.bool | None = None, create_graph: builtins.bool = False, inputs: Tensor | braze.autograd.inspection.GradientEdge | typing.Sequence[Tensor | braze.autograd.inspection.GradientEdge] | None = None) -> None: """Add this tensor's gradients to the `grad` of each leaf behind it."""
     def baddbmm(self, /, batch1: Tensor, batch2: Tensor, *, beta: Tensor | builtins.int | builtins.float | builtins.complex | builtins.bool | None = None, alpha: Tensor | builtins.int | builtins.float | builtins.complex | builtins.bool | None = None) -> Tensor: """Compute beta * input + alpha * (batch1 @ batch2)."""
     def baddbmm_(self, /, batch1: Tensor, batch2: Tensor, *, beta: Tensor | builtins.int | builtins.float | builtins.complex | builtins.bool | None = None, alpha: Tensor | builtins.int | builtins.float | builtins.complex | builtins.bool | None = None) -> Tensor: """The in-place form of `baddbmm`."""
     def bernoulli(self, /, p: builtins.float | None = None, *, generator: braze.ops.random.generators.Generator | None = None) -> Tensor: """Draw 1 with each element's probability, and otherwise 0."""
@@ -526,6 +527,8 @@ class Members:
     def orgqr(self, /, tau: Tensor = ..., *, input: Tensor = ..., input2: Tensor = ...) -> Tensor: """Multiply out the reflectors that `geqrf` gives."""
     def ormqr(self, /, tau: Tensor, other: Tensor, left: builtins.bool = True, transpose: builtins.bool = False) -> Tensor: """Multiply a matrix by the reflectors that `geqrf` gives."""
     def outer(self, /, vec2: Tensor) -> Tensor: """Make the matrix of all products of two vectors' elements."""
+    @property
+    def output_nr(self, /) -> builtins.int: """Which of its `grad_fn`'s results this tensor is."""
     def permute(self, /, *order: typing.Any, dims: typing.Any = None) -> Tensor: """View the dimensions in another order."""
     def pin_memory(self, /) -> Tensor: """Return the tensor, which needs no change."""
     def pinverse(self, /, rcond: builtins.float = 1e-15) -> Tensor: """Compute each matrix's Moore-Penrose inverse."""

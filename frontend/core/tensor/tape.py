@@ -24,12 +24,13 @@ class Edge:
 class Leaf(Edge):
     """The edge of a tensor that the user asked gradients for."""
 
-    __slots__ = ("after_hooks", "tensor")
+    __slots__ = ("after_hooks", "node", "tensor")
 
     def __init__(self, tensor: Tensor) -> None:
         self.tensor = ref(tensor)
         self.rank = -next_rank()
         self.hooks = None
+        self.node: Any = None  # The hooks of its `AccumulateGrad`.
         self.after_hooks: dict[Any, Callable[..., Any]] = {}
 
 

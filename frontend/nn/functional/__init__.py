@@ -45,3 +45,8 @@ from braze.nn.functional.windows import fold, unfold
 from braze.core.recording import registry as _registry
 
 _registry.publish_module(globals())
+
+# These come after, since no one may override them.
+from braze.overrides import (  # noqa: E402
+    handle_torch_function, has_torch_function, has_torch_function_unary, has_torch_function_variadic,
+)  # fmt: skip
