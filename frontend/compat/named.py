@@ -185,8 +185,8 @@ _RULES: dict[Rule, str] = {
     + " __eq__ __ne__ __lt__ __le__ __gt__ __ge__ abs bitwise_not acos add asin atan atan2 bool "
     "ceil chunk clamp clone contiguous cos cosh cpu cuda cumprod cumsum detach div double eq erf exp expm1 "
     "float floor ge gt half int le log log10 log1p log2 log_softmax long lt masked_fill maximum minimum "
-    "mul narrow ne neg ones_like pow rand_like randn_like reciprocal relu remainder round rsqrt sigmoid sign sin "
-    "sinh size softmax split sqrt square stride sub tan tanh to trunc zeros_like",
+    "mul narrow ne neg ones_like pow rand_like randn_like reciprocal relu remainder round rsqrt sigmoid "
+    "sign sin sinh size softmax split sqrt square stride sub tan tanh to trunc zeros_like",
     _reduced: "all amax amin any argmax argmin logsumexp max mean median min prod select std sum unbind var",
     _transposed: "t transpose",
     _multiplied: "__matmul__ bmm matmul mm mv",

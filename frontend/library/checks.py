@@ -26,7 +26,7 @@ def _mapped(change: Callable[[Tensor], Tensor], value: Any) -> Any:
 
 
 def _copy(tensor: Tensor) -> Tensor:
-    return tensor.detach().clone()  # type: ignore[no-any-return]
+    return tensor.detach().clone()
 
 
 def _schema(definition: Definition, values: Values, **tolerances: Any) -> None:

@@ -99,17 +99,17 @@ def function_for(definition: Any) -> type[Function]:
             return results, _flat(out_dims if several else [out_dims] * len(call.returns), call.outputs)
         # With no rule, the kernel gets one sample at a time.
         rows = [
-            function.apply(
+            definition.function.apply(
                 call, *(x.select(dim, row) if type(dim) is int else x for x, dim in zip(flat, in_dims[1:]))
             )
             for row in range(info.batch_size)
         ]
         return tuple(braze.stack(column) for column in zip(*rows)), (0,) * len(rows[0])
 
-    members = {item.__name__: staticmethod(item) for item in (forward, setup_context, backward, vmap)}
+    methods: list[Any] = [forward, setup_context, backward, vmap]
+    members = {method.__name__: staticmethod(method) for method in methods}
     overload = definition.schema.overload_name or "default"
-    function: Any = type(f"GeneratedBackwardFor_{name.replace('::', '_')}_{overload}", (Function,), members)
-    return function  # type: ignore[no-any-return]
+    return type(f"GeneratedBackwardFor_{name.replace('::', '_')}_{overload}", (Function,), members)
 
 
 def through_function(definition: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:

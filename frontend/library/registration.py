@@ -177,10 +177,7 @@ def impl(
     if isinstance(qualname, Library):  # The older form: a library, a name and a dispatch key.
         register = functools.partial(qualname.impl, types, dispatch_key=func or dispatch_key)
         return _now_or_as_decorator(register, None)
-    library = _library(lib, qualname)
-    return _now_or_as_decorator(
-        lambda kernel: [library.impl(qualname, kernel, key) for key in _keys(types)], func
-    )
+    return register_kernel(qualname, types, func, lib=lib)
 
 
 def register_kernel(
