@@ -72,10 +72,10 @@ _DEFINED_IN = {
 
 
 _SUBPACKAGES = (
-    "accelerator", "amp", "compiler", "cuda", "debug", "distributed", "distributions", "extend", "fft", "func",
-    "library", "linalg", "multiprocessing", "nn", "optim", "overrides",
-    "profiler", "random", "return_types", "serialization",
-    "signal", "sparse", "special", "storage", "testing", "types", "utils", "version",
+    "accelerator", "amp", "compiler", "cuda", "debug", "distributed", "distributions", "extend", "fft",
+    "func", "library", "linalg", "multiprocessing", "nn", "optim", "overrides", "profiler", "random",
+    "return_types", "serialization", "signal", "sparse", "special", "storage", "testing", "types", "utils",
+    "version",
 )  # fmt: skip
 _INTERNAL = ("compat", "core", "ir", "ops", "runtime")
 __all__ = [name for name in globals() if name[0] != "_" and name not in _INTERNAL]

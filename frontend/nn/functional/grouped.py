@@ -136,7 +136,7 @@ def grouped_mm(
         return mat_a.bmm(mat_b)
     count = mat_b.shape[1] if mat_a.ndim == 3 else mat_a.shape[0] if mat_b.ndim == 3 else mat_b.shape[0]
     share = count / max(offs.numel(), 1)
-    return _grouped(mat_a, mat_b, offs, (_side(share, READ_ROWS), _side(share, SUM_ROWS)))  # type: ignore[no-any-return]
+    return _grouped(mat_a, mat_b, offs, (_side(share, READ_ROWS), _side(share, SUM_ROWS)))
 
 
 def _grouped_mm(
