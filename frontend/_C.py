@@ -1,4 +1,4 @@
-"""The names in PyTorch's compiled module that its pickles use. The rest is lacking."""
+"""The names in PyTorch's compiled module that its pickles use. The catalogue has more."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 import braze
-from braze.compat.spellings import Missing, add_module
+from braze.compat.spellings import add_module, extend
 from braze.core.recording import overriding
 from braze.core.tensor.tensors import Tensor
 from braze.ops.random.generators import Generator as Generator
@@ -31,19 +31,17 @@ class _Functions:
 _VariableFunctionsClass = _Functions()
 
 
-def _forwarding(own: str, public: str, prefix: str = "") -> Callable[[str], Any]:
+def _forwarding(public: str, prefix: str = "") -> Callable[[str], Any]:
     def find(name: str) -> Any:
         if name.startswith("__"):
             raise AttributeError(name)
         known = "logsigmoid" if name == "log_sigmoid" else name.removeprefix(prefix)
-        return getattr(importlib.import_module(public), known, None) or Missing(f"torch._C.{own}.{name}")
+        return getattr(importlib.import_module(public), known)
 
     return find
 
 
-add_module(f"{__name__}._nn", __getattr__=_forwarding("_nn", "braze.nn.functional"))
-add_module(f"{__name__}._linalg", __getattr__=_forwarding("_linalg", "braze.linalg", "linalg_"))
-add_module(f"{__name__}._special", __getattr__=_forwarding("_special", "braze.special", "special_"))
-
-__getattr__ = Missing("torch._C").__getattr__
-__path__: list[str] = []
+add_module(f"{__name__}._nn", __getattr__=_forwarding("braze.nn.functional"))
+add_module(f"{__name__}._linalg", __getattr__=_forwarding("braze.linalg", "linalg_"))
+add_module(f"{__name__}._special", __getattr__=_forwarding("braze.special", "special_"))
+extend(__name__)

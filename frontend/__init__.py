@@ -9,10 +9,12 @@ from braze.runtime import collector as _collector
 # isort: split
 from braze import backends, ops, autograd
 from braze.compat import former_paths as _former_paths
+from braze.compat import spellings as _spellings
 from braze.compat import switches as _switches
 from braze.compat.switches import (
     are_deterministic_algorithms_enabled,
     get_float32_matmul_precision,
+    is_deterministic_algorithms_warn_only_enabled,
     set_float32_matmul_precision,
     use_deterministic_algorithms,
 )
@@ -38,6 +40,7 @@ from braze.torch_version import TorchVersion as _Version
 __version__ = _Version("0.1.0")
 
 vars(backends).update(_switches.BACKEND_FLAGS)
+_spellings.extend(backends.__name__)
 # Set by name, since several would hide Python's own in this file.
 globals().update(_registry.functions)
 globals().update(bool=_bool, half=float16, float=float32, double=float64, short=int16, int=int32, long=int64)
@@ -66,6 +69,7 @@ _DEFINED_IN = {
     **dict.fromkeys(("is_anomaly_enabled", "is_anomaly_check_nan_enabled"), "autograd.anomalies"),
     **{f"sparse_{kind}_tensor": "sparse.creation" for kind in ("coo", "csr", "csc", "compressed")},
     "spmm": "sparse.products",
+    **dict.fromkeys(("install", "load_ipython_extension"), "compat.standing_in"),
     "compile": "compiler",
     "vmap": "func",
 }  # fmt: skip
@@ -77,7 +81,7 @@ _SUBPACKAGES = (
     "return_types", "serialization", "signal", "sparse", "special", "storage", "testing", "types", "utils",
     "version",
 )  # fmt: skip
-_INTERNAL = ("compat", "core", "ir", "ops", "runtime")
+_INTERNAL = (*_spellings.INTERNAL, "ops")
 __all__ = [name for name in globals() if name[0] != "_" and name not in _INTERNAL]
 
 
@@ -90,10 +94,4 @@ def __getattr__(name: str) -> _typing.Any:
         return _registry.functions[name]
     if name in _DEFINED_IN:
         return getattr(_importlib.import_module(f"braze.{_DEFINED_IN[name]}"), name)
-    if not name.startswith("__"):
-        try:
-            return _importlib.import_module(f"braze.{name}")
-        except ModuleNotFoundError as error:
-            if error.name != f"braze.{name}":
-                raise
-    raise AttributeError(f"module 'braze' has no attribute {name!r}")
+    return _spellings.supplied(__name__, name)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from braze.compat.spellings import Missing
+from braze.compat.spellings import extend
 from braze.core.tensor.pickled_names import shared_with_torch
 from braze.core.tensor.tensors import Tensor as Tensor
 from braze.core.tensor.tensors import alias
@@ -19,4 +19,4 @@ def _rebuild_from_type_v2(func: Any, new_type: type[Tensor], args: Any, state: A
     return set_user_state(alias(plain, new_type).requires_grad_(plain.requires_grad), state)
 
 
-__getattr__ = Missing("torch._tensor").__getattr__
+extend(__name__)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import braze
-from braze.compat.spellings import Missing
+from braze.compat.spellings import extend
 from braze.core.tensor.layout import checked_type
 from braze.core.tensor.pickled_names import shared_with_torch
 from braze.core.tensor.tensors import Tensor
@@ -68,4 +68,4 @@ def _rebuild_parameter_with_state(data: Tensor, requires_grad: bool, backward_ho
     return set_user_state(_rebuild_parameter(data, requires_grad, backward_hooks), state)
 
 
-__getattr__ = Missing("torch._utils").__getattr__
+extend(__name__)

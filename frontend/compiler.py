@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from typing import Any
 
+from braze.compat.spellings import extend
 from braze.nn.modules.module import Module
 
 
@@ -74,3 +75,6 @@ def reset() -> None:
 
 allow_in_graph, cudagraph_mark_step_begin = disable, reset
 is_dynamo_compiling = is_exporting = is_compiling
+
+
+extend(__name__)

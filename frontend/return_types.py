@@ -11,7 +11,7 @@ from braze.core.tensor.pickled_names import shared_with_torch
 def _named(name: str, fields: str = "values indices") -> Any:
     def describe(self: Any) -> str:
         listed = ",\n".join(f"{field}={item!r}" for field, item in zip(self._fields, self))
-        return f"braze.return_types.{name}(\n{listed})"
+        return f"{self.__module__}.{name}(\n{listed})"
 
     def new(cls: Any, *items: Any, **named: Any) -> Any:
         # PyTorch takes one sequence, which its pickles follow with an empty dictionary.

@@ -94,7 +94,7 @@ class TypedStorage:
         return UntypedStorage(self.whole)
 
     def __repr__(self) -> str:
-        kind = f"braze.storage.{type(self).__name__}(dtype={self.dtype}, device={self.device})"
+        kind = f"{self.__module__}.{type(self).__name__}(dtype={self.dtype}, device={self.device})"
         return "".join(f" {value}\n" for value in self) + f"[{kind} of size {self.size()}]"
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -61,7 +61,7 @@ class dtype:
         return complex128 if self.to_real() is float64 else complex64
 
     def __repr__(self) -> str:
-        return f"braze.{self.name}"
+        return f"{self.__module__}.{self.name}"
 
     def __reduce__(self) -> str:
         return self.name

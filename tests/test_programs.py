@@ -26,7 +26,7 @@ def script(folder, source, name="script.py"):
 
 def tokens(text):
     """Split output into words and numbers, less the names of PyTorch's internal gradient nodes."""
-    return TOKEN.findall(re.sub(r"(?<=grad_fn=<)\w+|(?<=Backward)\d", "", text.replace("braze.", "torch.")))
+    return TOKEN.findall(re.sub(r"(?<=grad_fn=<)\w+|(?<=Backward)\d", "", text))
 
 
 def agree(got, want):
@@ -75,7 +75,7 @@ def test_torch_and_its_submodules_are_braze(tmp_path):
         assert torch is braze and F is braze.nn.functional and Linear is braze.nn.Linear
         assert F.__spec__.name == "braze.nn.functional" and torch.__version__.startswith("2.13")
         cudnn.benchmark = torch._dynamo.config.suppress_errors = True
-        for use in (torch.onnx.export, flex_attention, torch.jit.script):
+        for use in (torch.onnx.export, flex_attention, torch.jit.save):
             try:
                 use()
             except NotImplementedError as error:
@@ -89,7 +89,7 @@ def test_torch_and_its_submodules_are_braze(tmp_path):
     assert named == [
         "torch.onnx.export",
         "torch.nn.attention.flex_attention.flex_attention",
-        "torch.jit.script",
+        "torch.jit.save",
     ]
 
 

@@ -17,9 +17,9 @@ def printed(folder, source):
 def test_only_modules_that_braze_has_are_found(tmp_path):
     source = """
         from importlib.util import find_spec
-        for name in "torch", "torch.nn.functional", "torch.utils.data", "torch.backends.cudnn", "torch.cpu":
+        for name in "torch", "torch.nn.functional", "torch.utils.data", "torch.backends.cudnn", "torch.onnx":
             assert find_spec(name) is not None, name
-        for name in "no_such_module", "nn.absent", "distributed.absent", "onnx", "onnx.utils", "add":
+        for name in "no_such_module", "nn.absent", "distributed.absent", "onnx.absent", "add":
             assert find_spec(f"torch.{name}") is None, name
         import torch.hub
         print(torch.hub.__name__)

@@ -5,13 +5,16 @@ from __future__ import annotations
 import contextlib
 import sys
 from collections.abc import Callable, Iterator
+from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
+from braze.compat.spellings import extend
 from braze.runtime import realize, settings
 
 PRECISIONS = ("highest", "high", "medium")
 _precision = "highest"
+_warn_only = False
 
 
 def set_float32_matmul_precision(precision: str) -> None:
@@ -33,6 +36,8 @@ def get_float32_matmul_precision() -> str:
 
 def use_deterministic_algorithms(mode: bool, *, warn_only: bool = False) -> None:
     """Make results independent of where values are read, and of the order of a GPU's colliding writes."""
+    global _warn_only
+    _warn_only = warn_only
     if settings.deterministic != mode:
         realize.settle()
         settings.deterministic = mode
@@ -44,13 +49,20 @@ def are_deterministic_algorithms_enabled() -> bool:
     return settings.deterministic
 
 
+def is_deterministic_algorithms_warn_only_enabled() -> bool:
+    """Return the last `warn_only`. Every operation has a deterministic form, so none ever warns."""
+    return _warn_only
+
+
 class Flags(ModuleType):
     """The switches of a library that braze does not call. They keep their values, and change nothing."""
 
     def __init__(self, name: str, **members: Any) -> None:
         super().__init__(f"braze.backends.{name}")
         vars(self).update({"is_available": lambda: False, "is_built": lambda: False, **members})
+        self.__spec__ = ModuleSpec(self.__name__, None)
         sys.modules[self.__name__] = self
+        extend(self.__name__)
 
     @contextlib.contextmanager
     def flags(self, **values: Any) -> Iterator[None]:

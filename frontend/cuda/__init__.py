@@ -3,13 +3,21 @@
 from __future__ import annotations
 
 import contextlib
-import importlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from braze.ops.random import generators
-from braze.cuda.events import Event as Event
+from braze.compat.spellings import supplied
+from braze.cuda.streams import (
+    Event,
+    Stream,
+    StreamContext,
+    current_stream,
+    default_stream,
+    set_stream,
+    stream,
+)
 from braze.cuda.memory import *
 from braze.cuda.memory import mem_get_info as mem_get_info
 from braze.cuda.selection import executor_of, name_of
@@ -17,6 +25,7 @@ from braze.core.tensor.devices import DeviceLike, current
 from braze.ops.conversion_types import LEGACY_TYPES
 from braze.runtime import realize
 from braze.runtime.cuda import driver
+from braze.runtime.cuda.executor import opened
 from braze.runtime.memory import OutOfMemoryError as OutOfMemoryError
 from braze.core.tensor.tensors import Tensor
 
@@ -91,7 +100,7 @@ def get_device_capability(device: DeviceLike = None) -> tuple[int, int]:
     return divmod(executor_of(device).gpu.capability, 10)
 
 
-def is_bf16_supported() -> bool:
+def is_bf16_supported(including_emulation: bool = True) -> bool:
     """Every GPU that braze runs on has bfloat16."""
     return is_available()
 
@@ -123,7 +132,36 @@ def set_rng_state(new_state: Tensor, device: DeviceLike = None) -> None:
     generators.generator_for(name_of(device)).set_state(new_state)
 
 
+def get_rng_state_all() -> list[Tensor]:
+    """Return the state of each GPU's generator."""
+    return [get_rng_state(index) for index in range(device_count())]
+
+
+def set_rng_state_all(new_states: Iterable[Tensor]) -> None:
+    """Restore what `get_rng_state_all` gave."""
+    for index, state in enumerate(new_states):
+        set_rng_state(state, index)
+
+
+def seed() -> None:
+    """Seed the current GPU's generator at random."""
+    manual_seed(generators.Generator().seed())
+
+
+def seed_all() -> None:
+    """Give every GPU's generator one random seed."""
+    manual_seed_all(generators.Generator().seed())
+
+
+def init() -> None:
+    """Open this thread's GPU now, and not at its first use."""
+    executor_of(None)
+
+
+def is_initialized() -> bool:
+    """Say whether a GPU has been used."""
+    return bool(opened)
+
+
 def __getattr__(name: str) -> Any:
-    if name != "amp":
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return importlib.import_module("braze.cuda.amp")
+    return supplied(__name__, name)

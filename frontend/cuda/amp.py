@@ -1,13 +1,18 @@
 """The older spelling of `braze.amp` for GPUs."""
 
+import functools
 from typing import Any
 
 from braze import amp
 from braze.core.tensor.pickled_names import shared_with_torch
 
+custom_fwd = functools.partial(amp.custom_fwd, device_type="cuda")
+custom_bwd = functools.partial(amp.custom_bwd, device_type="cuda")
 
-def autocast(enabled: bool = True, dtype: object = None, cache_enabled: bool = True) -> amp.autocast:
-    return amp.autocast("cuda", dtype, enabled, cache_enabled)  # type: ignore[arg-type]
+
+class autocast(amp.autocast):
+    def __init__(self, enabled: bool = True, dtype: Any = None, cache_enabled: bool = True) -> None:
+        super().__init__("cuda", dtype, enabled, cache_enabled)
 
 
 @shared_with_torch

@@ -17,14 +17,17 @@ class Event:
         self._gpu: Gpu | None = None
         self._handle: Any = None
 
-    def record(self) -> None:
+    def record(self, stream: Any = None) -> None:
         """Mark the point after all that this thread has asked for so far, starting what is pending."""
         realize.settle()
         if self._gpu is None:
-            self._gpu = executor_of(None).gpu
+            self._gpu = executor_of(stream and stream.device).gpu
             self._handle = self._gpu.call("cuEventCreate", self._flags)
             self._gpu.when_dead(self, "cuEventDestroy", self._handle)
         self._gpu.call("cuEventRecord", self._handle, self._gpu.stream)
+
+    def wait(self, stream: Any = None) -> None:
+        """Later work follows the event already."""
 
     def synchronize(self) -> None:
         if self._gpu is not None:

@@ -36,7 +36,7 @@ from braze.distributed.groups import (
 )
 from braze.distributed.transfers import Work
 from braze.runtime.collectives.progress import DistError
-from braze.compat.spellings import Missing
+from braze.compat.spellings import supplied
 
 __all__ = [
     "Backend", "DistError", "GroupMember", "ProcessGroup", "ReduceOp", "Work", "all_gather",
@@ -49,6 +49,7 @@ __all__ = [
 
 DistBackendError = DistError
 group = GroupMember
+ReduceOp.RedOpType = ReduceOp  # type: ignore[attr-defined]
 all_gather_into_tensor, reduce_scatter_tensor = all_gather_single, reduce_scatter_single
 
 
@@ -67,4 +68,4 @@ def is_torchelastic_launched() -> bool:
 
 
 def __getattr__(name: str) -> Any:
-    return getattr(Missing(__name__), name)
+    return supplied(__name__, name)

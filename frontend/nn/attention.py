@@ -7,14 +7,21 @@ import enum
 from collections.abc import Iterator
 from typing import Any
 
+from braze.compat.spellings import extend
+
 
 class SDPBackend(enum.Enum):
+    ERROR = -1
     MATH = 0
     FLASH_ATTENTION = 1
     EFFICIENT_ATTENTION = 2
     CUDNN_ATTENTION = 3
+    OVERRIDEABLE = 4
 
 
 @contextlib.contextmanager
 def sdpa_kernel(backends: Any, set_priority: bool = False) -> Iterator[None]:
     yield
+
+
+extend(__name__)

@@ -162,7 +162,7 @@ def type_(self: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
     """Return the name of the tensor's type or, given a type, convert to that."""
     if dtype is None:
         name = LEGACY_NAMES.get(self.dtype) or self.dtype.name.capitalize().replace("Uint", "UInt")
-        return f"braze.{'cuda.' * self.is_cuda}{name}Tensor"
+        return f"{Tensor.__module__}.{'cuda.' * self.is_cuda}{name}Tensor"
     if isinstance(dtype, str):
         if dtype.partition(".")[2] not in LEGACY_TYPES:
             raise ValueError(f"invalid type: {dtype!r}")

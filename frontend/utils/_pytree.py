@@ -85,7 +85,7 @@ def register_pytree_node(
     cls: Any, flatten_fn: Any, unflatten_fn: Any, *, serialized_type_name: str | None = None,
     to_dumpable_context: Any = None, from_dumpable_context: Any = None, flatten_with_keys_fn: Any = None,
 ) -> None:  # fmt: skip
-    """Make a class a container. `flatten_fn` gives its children and a context, and `unflatten_fn` takes them."""
+    """Make a class a container. `flatten_fn` gives children and a context, which `unflatten_fn` takes."""
     if cls in SUPPORTED_NODES:
         raise ValueError(f"{cls} is already registered as pytree node.")
     if (to_dumpable_context is None) != (from_dumpable_context is None):
@@ -473,7 +473,7 @@ def tree_any_only(kinds: Any, /, pred: Any, tree: Any, is_leaf: IsLeaf = None) -
 
 
 def _broadcast_to_and_flatten(tree: Any, treespec: TreeSpec, is_leaf: IsLeaf = None) -> list[Any] | None:
-    """Repeat each leaf of a tree for all that lies below it in a deeper structure. None if it does not fit."""
+    """Repeat each leaf for all that lies below it in a deeper structure. None if it does not fit."""
     leaves, own = tree_flatten(tree, is_leaf)
     try:
         parts = own.flatten_up_to(treespec.unflatten([0] * treespec.num_leaves))

@@ -13,7 +13,7 @@ class _Constant:
         self.name = name
 
     def __repr__(self) -> str:
-        return f"braze.{self.name}"
+        return f"{self.__module__}.{self.name}"
 
     def __reduce__(self) -> str:
         return self.name

@@ -33,4 +33,4 @@ class Size(tuple[int, ...]):
         return Size, (tuple(self),)
 
     def __repr__(self) -> str:
-        return f"braze.Size({list(self)})"
+        return f"{Size.__module__}.Size({list(self)})"

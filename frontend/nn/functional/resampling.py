@@ -40,25 +40,45 @@ def _blended(x: Value, dim: int, positions: Value, weights: Value) -> Value:
     return (taps * weights.reshape((*weights.shape, *[1] * (x.ndim - dim - 1)))).sum(dim)
 
 
-def _interpolated(x: Value, dim: int, count: Index, scale: Value, cubic: bool, corners: bool) -> Value:
-    tap, output = (at.to(x.dtype) for at in ir.coordinates((4 if cubic else 2, count)))
+def _weighted_taps(count: Index, scale: Value, cubic: bool, corners: bool) -> tuple[Value, Value]:
+    tap, output = (at.to(scale.dtype) for at in ir.coordinates((4 if cubic else 2, count)))
     source = scale * output if corners else scale * (output + 0.5) - 0.5
     source = source if cubic else ir.maximum(source, 0)
     positions = ir.floor(source) + tap - (1 if cubic else 0)
     distance = ir.abs(source - positions)
-    return _blended(x, dim, positions, _cubic(distance) if cubic else 1 - distance)
+    return positions, _cubic(distance) if cubic else 1 - distance
 
 
-def _antialiased(x: Value, dim: int, count: Index, scale: Value, cubic: bool, factor: float | None) -> Value:
-    """Interpolate with a filter that widens in proportion when shrinking."""
-    size, radius = x.shape[dim], 2 if cubic else 1
+def _antialiased_taps(
+    size: Index, count: Index, scale: Value, cubic: bool, factor: float | None
+) -> tuple[Value, Value]:
+    """The filter widens in proportion when shrinking."""
+    radius = 2 if cubic else 1
     widest = max(size // max(count - 1, 1), math.floor(1 / factor) if factor else 0) + 1
-    tap, output = (at.to(x.dtype) for at in ir.coordinates((2 * radius * widest + 1, count)))
+    tap, output = (at.to(scale.dtype) for at in ir.coordinates((2 * radius * widest + 1, count)))
     width, center = ir.maximum(scale, 1), scale * (output + 0.5)
     positions = ir.maximum(ir.floor(center - radius * width + 0.5), 0) + tap
     distance = ir.abs((positions - center + 0.5) / width)
     weights = ir.where(positions < size, _cubic(distance, -0.5) if cubic else ir.maximum(1 - distance, 0), 0)
-    return _blended(x, dim, positions, weights / weights.sum(0, True))
+    return positions, weights / weights.sum(0, True)
+
+
+def _merged_at_edges(positions: Value, weights: Value, size: Index) -> Value:
+    """Give the weights of taps beyond an edge to the one on it, so that they are rounded as one."""
+    inside = clamped(positions, 0, size - 1)
+    together = ir.where(ir.eq(inside.unsqueeze(0), inside.unsqueeze(1)), weights.unsqueeze(0), 0).sum(1)
+    return ir.where(ir.eq(positions, inside), together, 0)
+
+
+def _blended_bytes(x: Value, dim: int, positions: Value, weights: Value) -> Value:
+    """As image libraries do it: weights in the finest fixed point that fits 16 bits, and a rounded result."""
+    one = ir.constant(1, dtypes.int32)
+    choices = ir.shift_left(one, ir.iota((22,)).to(dtypes.int32) + 1).to(weights.dtype)
+    bits = (weights.amax((0, 1)) * choices + 0.5 < 1 << 15).to(dtypes.int32).sum(0).to(dtypes.int32)
+    scaled = weights * ir.shift_left(one, bits).to(weights.dtype)
+    fixed = (scaled + ir.where(scaled < 0, -0.5, 0.5)).to(dtypes.int32)
+    total = _blended(x.to(dtypes.int32), dim, positions, fixed).to(dtypes.int32)
+    return clamped(ir.shift_right(total + ir.shift_left(one, bits - 1), bits), 0, 255).to(dtypes.uint8)
 
 
 @composite(keeps_layout=result_strides.channels_last)
@@ -69,24 +89,30 @@ def _interpolate(
         raise RuntimeError(
             f"sizes must be positive, but the input has {input.shape[2:]} and the output {sizes}"
         )
-    x = input if input.dtype is dtypes.uint8 and mode.startswith("nearest") else floating(input)
+    in_bytes = input.dtype is dtypes.uint8 and mode in ("bilinear", "bicubic")
+    x = input if in_bytes or (input.dtype is dtypes.uint8 and mode.startswith("nearest")) else floating(input)
     if mode == "area":
         return adaptive_mean(x, sizes).to(input.dtype)
-    real = x.dtype if x.dtype.is_floating_point else dtypes.float32
+    real = x.dtype if x.dtype.is_floating_point else dtypes.float64 if in_bytes else dtypes.float32
     for dim in reversed(range(2, x.ndim)):
         size, count, factor = x.shape[dim], sizes[dim - 2], factors[dim - 2]
         if corners:
             scale = ir.as_value(size - 1 if count > 1 else 0).to(real) / max(count - 1, 1)
         else:
             scale = ir.as_value(size).to(real) / count if factor is None else ir.constant(1 / factor, real)
-        if count == size and (factor is None or antialias or mode not in ("bicubic", "nearest-exact")):
+        if count == size and (
+            factor is None or antialias or in_bytes or mode not in ("bicubic", "nearest-exact")
+        ):
             continue
         if mode in _UNWEIGHTED:
             x = _nearest(x, dim, count, scale, factor, mode == "nearest-exact")
-        elif antialias:
-            x = _antialiased(x, dim, count, scale, mode == "bicubic", factor)
+            continue
+        if antialias:
+            positions, weights = _antialiased_taps(size, count, scale, mode == "bicubic", factor)
         else:
-            x = _interpolated(x, dim, count, scale, mode == "bicubic", corners)
+            positions, weights = _weighted_taps(count, scale, mode == "bicubic", corners)
+            weights = _merged_at_edges(positions, weights, size) if in_bytes else weights
+        x = (_blended_bytes if in_bytes else _blended)(x, dim, positions, weights)
     return x.to(input.dtype)
 
 

@@ -51,7 +51,8 @@ class _ModuleSequence(Module):
             self.append(module)
         return self
 
-    __iadd__ = extend
+    def __iadd__(self, modules: Iterable[Module]) -> Self:
+        return self.extend(modules)
 
     def insert(self, index: int, module: Module) -> Self:
         if not isinstance(module, Module):
@@ -101,7 +102,8 @@ class Sequential(_ModuleSequence):
 class ModuleList(_ModuleSequence):
     def __init__(self, modules: Iterable[Module] | None = None) -> None:
         super().__init__()
-        self.extend(() if modules is None else modules)
+        if modules is not None:
+            self += modules
 
     def __getitem__(self, index: int | slice) -> Any:
         if isinstance(index, slice):
@@ -170,7 +172,8 @@ class _Dictionary(Module):
 class ModuleDict(_Dictionary):
     def __init__(self, modules: Any = None) -> None:
         super().__init__()
-        self.update(modules or ())
+        if modules is not None:
+            self.update(modules)
 
     def _entries(self) -> dict[str, Any]:
         return self._modules
@@ -191,7 +194,8 @@ class ParameterDict(_Dictionary):
     def __init__(self, parameters: Any = None) -> None:
         super().__init__()
         self._keys: dict[str, None] = {}
-        self.update(parameters or ())
+        if parameters is not None:
+            self.update(parameters)
 
     def update(self, entries: Any) -> None:
         # PyTorch orders a plain mapping by key, and that order is the optimizer's.
@@ -221,7 +225,8 @@ class ParameterList(Module):
     def __init__(self, values: Iterable[Any] | None = None) -> None:
         super().__init__()
         self._size = 0
-        self.extend(() if values is None else values)
+        if values is not None:
+            self += values
 
     def __len__(self) -> int:
         return self._size
@@ -249,7 +254,8 @@ class ParameterList(Module):
             self.append(value)
         return self
 
-    __iadd__ = extend
+    def __iadd__(self, values: Iterable[Any]) -> Self:
+        return self.extend(values)
 
     def extra_repr(self) -> str:
         return "\n".join(_entry_line(at, x, lambda tensor: tensor.dtype) for at, x in enumerate(self))

@@ -19,6 +19,7 @@ from braze.nn.modules.loading import _IncompatibleKeys
 from braze.nn.parameter import Buffer, Parameter, is_lazy
 from braze.utils.hooks import RemovableHandle, Table, add_hook, hand_over
 
+_EXTRA_STATE_KEY_SUFFIX = "_extra_state"
 _REGISTRIES = ("_parameters", "_buffers", "_modules")
 _HOOK_TABLES = (
     "_backward_pre_hooks", "_backward_hooks", "_forward_hooks", "_forward_hooks_with_kwargs",
@@ -91,6 +92,11 @@ def _converted(tensor: Any, convert: Callable[[Tensor], Tensor]) -> Any:
     if gradient is not None and (converted := convert(gradient)) is not gradient:
         gradient.data = converted
     return tensor
+
+
+def _floats_to(dtype: dtypes.dtype) -> Callable[[Tensor], Tensor]:
+    """`half()` and its kin do not call `to`, which a subclass may override in terms of them."""
+    return lambda tensor: tensor.to(dtype) if tensor.dtype.is_floating_point else tensor
 
 
 def _one_kind(registered: bool | None, full: bool) -> bool:
@@ -433,7 +439,7 @@ class Module:
         for name, tensor in self._persistent_tensors().items():
             destination[prefix + name] = tensor if keep_vars or is_lazy(tensor) else tensor.detach()
         if type(self).get_extra_state is not Module.get_extra_state:
-            destination[prefix + "_extra_state"] = self.get_extra_state()
+            destination[prefix + _EXTRA_STATE_KEY_SUFFIX] = self.get_extra_state()
 
     def state_dict(self, destination: Any = None, prefix: str = "", keep_vars: bool = False) -> Any:
         if destination is None:
@@ -463,7 +469,7 @@ class Module:
         assign = local_metadata.get("assign_to_params_buffers", False)
         own: dict[str, Any] = self._persistent_tensors()
         if type(self).set_extra_state is not Module.set_extra_state:
-            own["_extra_state"] = None
+            own[_EXTRA_STATE_KEY_SUFFIX] = None
         for name, tensor in own.items():
             key = prefix + name
             if key not in state_dict:
@@ -571,25 +577,25 @@ class Module:
         return self._apply(lambda tensor: braze.empty_like(tensor, device=device), recurse)
 
     def cpu(self) -> Self:
-        return self.to("cpu")
+        return self._apply(lambda tensor: tensor.cpu())
 
     def cuda(self, device: Any = None) -> Self:
-        return self.to("cuda" if device is None else device)
+        return self._apply(lambda tensor: tensor.cuda(device))
 
     def share_memory(self) -> Self:
         return self._apply(lambda tensor: tensor.share_memory_())
 
     def half(self) -> Self:
-        return self.to(dtypes.float16)
+        return self._apply(_floats_to(dtypes.float16))
 
     def bfloat16(self) -> Self:
-        return self.to(dtypes.bfloat16)
+        return self._apply(_floats_to(dtypes.bfloat16))
 
     def double(self) -> Self:
-        return self.to(dtypes.float64)
+        return self._apply(_floats_to(dtypes.float64))
 
     def float(self) -> Self:
-        return self.to(dtypes.float32)
+        return self._apply(_floats_to(dtypes.float32))
 
     def type(self, dst_type: Any) -> Self:
         return self._apply(lambda tensor: tensor.type(dst_type))

@@ -104,15 +104,15 @@ class DataLoader(Generic[Sample]):
         fetcher = Fetcher(self.dataset, self.collate_fn, batched, self.batch_size or 1, self.drop_last)
         if self._pool is not None and self._pool.close.alive:
             self._pool.restart(self.timeout)
-            return _FromWorkers(self, keys, self._pool)
+            return _MultiProcessingDataLoaderIter(self, keys, self._pool)
         # Drawn even with no workers to seed, so that the random stream is PyTorch's.
         seed = draw_seed(self.generator)
         if not self.num_workers:
-            return _InProcess(self, keys, fetcher)
+            return _SingleProcessDataLoaderIter(self, keys, fetcher)
         pool = WorkerPool(fetcher, self.num_workers, seed, self.worker_init_fn, self.multiprocessing_context)
         if self.persistent_workers:
             self._pool = pool
-        return _FromWorkers(self, keys, pool)
+        return _MultiProcessingDataLoaderIter(self, keys, pool)
 
 
 class _BaseDataLoaderIter(Iterator[Any]):
@@ -123,7 +123,7 @@ class _BaseDataLoaderIter(Iterator[Any]):
         return len(self._loader)
 
 
-class _InProcess(_BaseDataLoaderIter):
+class _SingleProcessDataLoaderIter(_BaseDataLoaderIter):
     def __init__(self, loader: DataLoader[Any], keys: Iterator[Any], fetcher: Fetcher) -> None:
         super().__init__(loader, keys)
         self._fetch = fetcher.start()
@@ -132,7 +132,7 @@ class _InProcess(_BaseDataLoaderIter):
         return self._fetch(next(self._keys))
 
 
-class _FromWorkers(_BaseDataLoaderIter):
+class _MultiProcessingDataLoaderIter(_BaseDataLoaderIter):
     """Workers take turns: each is asked for a new batch as it delivers one."""
 
     def __init__(self, loader: DataLoader[Any], keys: Iterator[Any], pool: WorkerPool) -> None:

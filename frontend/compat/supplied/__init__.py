@@ -1,0 +1,1 @@
+"""What libraries ask of `torch` beyond tensors and layers. Nothing here loads until one of them asks."""
