@@ -24,7 +24,7 @@ def test_only_modules_that_braze_has_are_found(tmp_path):
         import torch.hub
         print(torch.hub.__name__)
     """
-    assert printed(tmp_path, source) == "torch.hub\n"
+    assert printed(tmp_path, source) == "braze.hub\n"
 
 
 @pytest.mark.parametrize("method", [None, *METHODS])
