@@ -17,8 +17,8 @@ from braze.linalg.matrices import check_matrices, identity_like
 from braze.linalg.orthogonal import svdvals
 from braze.linalg.systems import inv, inv_ex, solve
 from braze.ops import products
-from braze.ops.norms import vector_norm
-from braze.ops.values import accumulated, dropped, require_floating
+from braze.ops.norms import in_norm_type, vector_norm
+from braze.ops.values import accumulated, dropped, in_double, require_inexact
 
 
 @composite(name="linalg_matrix_norm")
@@ -31,7 +31,7 @@ def matrix_norm(
     dtype: dtypes.dtype | None = None,
 ) -> Value:
     """Compute a norm of each matrix, by default Frobenius's."""
-    require_floating(A)
+    require_inexact(A)
     if A.ndim < 2 or len(ir.wrap_dims(dim, A.ndim)) != 2:
         raise RuntimeError(f"dim must name two dimensions, but is {dim} for shape {list(A.shape)}")
     rows, columns = (ir.wrap_dim(position, A.ndim) for position in dim)
@@ -39,7 +39,7 @@ def matrix_norm(
         return vector_norm(A, 2, dim, keepdim, dtype=dtype)
     if ord in ("nuc", 2, -2):
         others = [position for position in range(A.ndim) if position not in (rows, columns)]
-        sizes, along = svdvals(A.to(dtype).permute([*others, rows, columns])), -1
+        sizes, along = svdvals(in_norm_type(A, dtype).permute([*others, rows, columns])), -1
     elif ord in (1, -1, math.inf, -math.inf):
         summed, along = (rows, columns) if ord in (1, -1) else (columns, rows)
         sizes = vector_norm(A, 1, summed, True, dtype=dtype)
@@ -76,7 +76,7 @@ def cond(A: Tensor, p: float | str | None = None) -> Tensor:
     """Compute each matrix's condition number in a norm."""
     check_matrices(A)
     if not A.numel():
-        return A.new_zeros(A.shape[:-2])
+        return A.real.new_zeros(A.shape[:-2])
     if p in (None, 2, -2):
         sizes = svdvals(A)
         return sizes[..., -1] / sizes[..., 0] if p == -2 else sizes[..., 0] / sizes[..., -1]
@@ -103,17 +103,17 @@ def matrix_power(A: Tensor, n: int) -> Tensor:
 @composite(name="linalg_matrix_exp")
 def _halvings(A: Value) -> Value:
     """How often each matrix must be halved to bring its norm under one half."""
-    if A.ndim < 2 or A.shape[-1] != A.shape[-2] or not A.dtype.is_floating_point:
+    if A.ndim < 2 or A.shape[-1] != A.shape[-2] or not A.dtype.is_inexact:
         raise RuntimeError(f"expected square floating point matrices, not {A}")
     if A.dtype.is_half:
         raise NotImplementedError(f"not implemented for {A.dtype}")
-    size = ir.abs(A.to(dtypes.float64)).sum(-2, True).amax(-1, True)
+    size = ir.abs(in_double(A)).sum(-2, True).amax(-1, True)
     return ir.where((size > 0.5) & (size < math.inf), ir.ceil(ir.log2(size)) + 1, 0).to(dtypes.int64)
 
 
 @composite(name="linalg_matrix_exp")
 def _taylor(A: Value, halvings: Value) -> Value:
-    x = A.to(dtypes.float64) * ir.exp2(-halvings.to(dtypes.float64))
+    x = in_double(A) * ir.exp2(-halvings.to(dtypes.float64))
     result = identity_like(x)
     for k in range(14, 0, -1):
         result = identity_like(x) + x @ result / k
@@ -158,11 +158,11 @@ def multi_dot(tensors: list[Value]) -> Value:
 
 @composite(name="linalg_vecdot", autocast="low")
 def vecdot(x: Value, y: Value, *, dim: int = -1) -> Value:
-    """Take dot products along a dimension."""
-    require_floating(x)
+    """Take dot products along a dimension, with `x` conjugated."""
+    require_inexact(x)
     if x.dtype is not y.dtype:
         raise RuntimeError(f"both tensors must have one dtype, not {x.dtype} and {y.dtype}")
-    return (x.widened() * y.widened()).sum(dim).to(x.dtype)
+    return (ir.conj(x).widened() * y.widened()).sum(dim).to(x.dtype)
 
 
 @composite(name="linalg_cross")

@@ -10,16 +10,16 @@ from braze.core.tensor.tensors import Tensor
 def svd_lowrank(
     A: Tensor, q: int | None = 6, niter: int | None = 2, M: Tensor | None = None
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Return U, S and V, of `q` columns each, such that `A - M` is near `U diag(S) V^T`."""
+    """Return U, S and V, of `q` columns each, such that `A - M` is near `U diag(S) V^H`."""
     matrix = A if M is None else A - M
     if matrix.shape[-2] < matrix.shape[-1]:
-        return svd_lowrank(matrix.mT, q, niter)[::-1]
+        return svd_lowrank(matrix.mH, q, niter)[::-1]
     probes = braze.randn(matrix.shape[-1], 6 if q is None else q, dtype=A.dtype, device=A.device)
     basis = linalg.qr(matrix @ probes).Q
     for _ in range(2 if niter is None else niter):
-        basis = linalg.qr(matrix @ linalg.qr(matrix.mT @ basis).Q).Q
-    left, values, right = linalg.svd(basis.mT @ matrix, full_matrices=False)
-    return basis @ left, values, right.mT
+        basis = linalg.qr(matrix @ linalg.qr(matrix.mH @ basis).Q).Q
+    left, values, right = linalg.svd(basis.mH @ matrix, full_matrices=False)
+    return basis @ left, values, right.mH
 
 
 def pca_lowrank(

@@ -10,6 +10,7 @@ import numpy as np
 from braze import ir
 from braze.core.tensor.tensors import Tensor
 from braze.ir import Index, Value, dtypes
+from braze.ir.primitives.markers import ResultType
 
 SINGULAR = "The diagonal element {} is zero, so the matrix is singular."
 
@@ -26,8 +27,8 @@ def check_matrices(*operands: Value | Tensor, square: bool = False) -> None:
     for x in operands:
         if x.ndim < 2:
             raise RuntimeError(f"expected a matrix or a batch of matrices, not shape {list(x.shape)}")
-        if x.dtype is not first.dtype or x.dtype not in (dtypes.float32, dtypes.float64):
-            raise RuntimeError(f"expected float32 or float64 throughout, not {x.dtype}")
+        if x.dtype is not first.dtype or x.dtype.to_real() not in (dtypes.float32, dtypes.float64):
+            raise RuntimeError(f"expected one floating or complex type of 32 bits or more, not {x.dtype}")
     if square and first.shape[-1] != first.shape[-2]:
         raise RuntimeError(f"expected square matrices, not shape {list(first.shape)}")
 
@@ -60,7 +61,7 @@ def _on_host(
     name: str,
     function: Callable[..., Sequence[Any]],
     operands: Sequence[Value],
-    results: Sequence[tuple[Sequence[Index], dtypes.dtype]],
+    results: Sequence[ResultType],
 ) -> list[Value]:
     """Run a host step whose floats come back as their bits.
 
@@ -68,14 +69,17 @@ def _on_host(
     of every order follow the rule that the caller attaches.
     """
     types = [dtype for _, dtype in results]
-    carriers = [dtypes.int64 if dtype.itemsize == 8 else dtypes.int32 for dtype in types]
+    carriers = [dtypes.int64 if dtype.to_real().itemsize == 8 else dtypes.int32 for dtype in types]
 
     def run(*arrays: Any) -> list[Any]:
-        parts = zip(function(*arrays), types, carriers)
-        return [np.asarray(part, dtype.numpy).view(carrier.numpy) for part, dtype, carrier in parts]
+        parts = [np.asarray(part, dtype.numpy) for part, dtype in zip(function(*arrays), types)]
+        parts = [np.stack([x.real, x.imag], -1) if x.dtype.kind == "c" else x for x in parts]
+        return [part.view(carrier.numpy) for part, carrier in zip(parts, carriers)]
 
-    bits = ir.host(name, run, operands, [(shape, carrier) for (shape, _), carrier in zip(results, carriers)])
-    return [ir.bitcast(part, dtype) for part, dtype in zip(bits, types)]
+    shapes = [(*shape, *[2] * dtype.is_complex) for shape, dtype in results]
+    bits = ir.host(name, run, operands, list(zip(shapes, carriers)))
+    floats = [ir.bitcast(part, dtype.to_real()) for part, dtype in zip(bits, types)]
+    return [ir.as_complex(x) if dtype.is_complex else x for x, dtype in zip(floats, types)]
 
 
 def per_matrix(
@@ -111,9 +115,9 @@ def per_matrix(
 
 
 def batched(
-    name: str, function: Callable[[Any], Sequence[Any]], x: Value, shapes: Sequence[Sequence[Index]]
+    name: str, function: Callable[[Any], Sequence[Any]], x: Value, results: Sequence[ResultType]
 ) -> list[Value]:
-    """Run a NumPy routine that takes whole batches, and whose results have the input's dtype."""
+    """Run a NumPy routine that takes whole batches. `results` are those of one matrix."""
 
     def run(array: Any) -> list[Any]:
         try:
@@ -121,7 +125,7 @@ def batched(
         except np.linalg.LinAlgError as error:
             raise LinAlgError(f"linalg.{name}: {error}; the input may hold non-finite values") from None
 
-    return _on_host(name, run, [x], [((*x.shape[:-2], *shape), x.dtype) for shape in shapes])
+    return _on_host(name, run, [x], [((*x.shape[:-2], *shape), dtype) for shape, dtype in results])
 
 
 def _offsets(x: Value) -> Value:
@@ -148,6 +152,10 @@ def diagonal_of(x: Value) -> Value:
 def diagonal_matrix(line: Value) -> Value:
     square = line.unsqueeze(-1).expand((*line.shape, line.shape[-1]))
     return ir.where(ir.eq(_offsets(square), 0), square, 0)
+
+
+def with_diagonal(x: Value, line: Value) -> Value:
+    return ir.where(ir.eq(_offsets(x), 0), line.unsqueeze(-1), x)
 
 
 def or_zeros(grad: Value | None, like: Value) -> Value:

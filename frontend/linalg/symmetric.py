@@ -18,10 +18,12 @@ from braze.linalg.matrices import (
     check_matrices,
     check_pivots,
     check_system,
+    diagonal_of,
     identity_like,
     lower_part,
     per_matrix,
     raise_failures,
+    with_diagonal,
 )
 from braze.linalg.systems import substitute
 
@@ -35,9 +37,11 @@ def _cholesky(A: Value, upper: bool) -> Any:
         return [factor, info or (broken[0] + 1 if broken.size else 0)]
 
     def gradient(grad: Value, out: Value, a: Value) -> list[Value]:
-        middle = lower_part(out.mT @ grad)
-        middle = (middle + lower_part(middle, True).mT) / 2
-        return [substitute(out.mT, substitute(out.mT, middle, True).mT, True)]
+        middle = lower_part(out.mH @ grad)
+        # The diagonal's imaginary part counts for no Hermitian change of the input. It gets PyTorch's sign.
+        middle = middle if upper or not a.dtype.is_complex else with_diagonal(middle, diagonal_of(middle.mH))
+        middle = (middle + lower_part(middle, True).mH) / 2
+        return [substitute(out.mH, substitute(out.mH, middle, True).mH, True)]
 
     check_matrices(A, square=True)
     a = A.mT if upper else A
@@ -47,7 +51,7 @@ def _cholesky(A: Value, upper: bool) -> Any:
         )
     else:
         factor, info = per_matrix("cholesky", run, [a], lambda m, n: [(m, n), ()], [a.dtype, dtypes.int32])
-    factor = ir.with_gradient(factor, [a], gradient)
+    factor = ir.with_adjoint(factor, [a], gradient)
     return return_types.linalg_cholesky_ex(factor.mT if upper else factor, info)
 
 
@@ -66,7 +70,7 @@ def cholesky_ex(
 
 @takes_out
 def cholesky(A: Tensor, *, upper: bool = False) -> Tensor:
-    """Factor each positive definite matrix as L @ L.mT."""
+    """Factor each positive definite matrix as L @ L.mH."""
     return cholesky_ex(A, upper=upper, check_errors=True).L
 
 
@@ -76,13 +80,13 @@ def cholesky_solve(input: Value, input2: Value, upper: bool = False) -> Value:
 
     def gradient(grad: Value, out: Value, b: Value, factor: Value) -> list[Value]:
         by_b = cholesky_solve(grad, factor)
-        outer = by_b @ out.mT
-        return [by_b, -(outer + outer.mT) @ factor]
+        outer = by_b @ out.mH
+        return [by_b, -(outer + outer.mH) @ factor]
 
     check_system(input2, input)
-    factor = input2.mT if upper else input2
-    return ir.with_gradient(
-        substitute(factor.mT, substitute(factor, input, False), True), [input, factor], gradient
+    factor = input2.mH if upper else input2
+    return ir.with_adjoint(
+        substitute(factor.mH, substitute(factor, input, False), True), [input, factor], gradient
     )
 
 
@@ -93,13 +97,18 @@ def cholesky_inverse(input: Value, upper: bool = False) -> Value:
     return cholesky_solve(identity_like(input), input, upper)
 
 
+def _symmetry(x: Value, hermitian: bool) -> str:
+    """Return how the names of LAPACK's routines for such a matrix begin."""
+    return "he" if hermitian and x.dtype.is_complex else "sy"
+
+
 @composite(name="linalg_ldl_factor")
-def _ldl_factor(A: Value) -> Any:
+def _ldl_factor(A: Value, hermitian: bool) -> Any:
     check_matrices(A, square=True)
-    types = [A.dtype, dtypes.int32, dtypes.int32]
+    routine, types = _symmetry(A, hermitian) + "trf", [A.dtype, dtypes.int32, dtypes.int32]
     packed, pivots, info = per_matrix(
         "ldl_factor",
-        lambda lapack, a: lapack("sytrf")(a, lower=True),
+        lambda lapack, a: lapack(routine)(a, lower=True),
         [A],
         lambda m, n: [(m, n), (n,), ()],
         types,
@@ -112,7 +121,7 @@ def ldl_factor_ex(
     A: Tensor, *, hermitian: bool = False, check_errors: bool = False
 ) -> return_types.linalg_ldl_factor_ex:
     """Like `ldl_factor`, but report a failure in `info`."""
-    result = _ldl_factor(A)
+    result = _ldl_factor(A, hermitian)
     if check_errors:
         raise_failures("linalg.ldl_factor", result.info, SINGULAR)
     return result
@@ -121,7 +130,7 @@ def ldl_factor_ex(
 @takes_out
 def ldl_factor(A: Tensor, *, hermitian: bool = False) -> return_types.linalg_ldl_factor:
     """Factor each symmetric matrix as L @ D @ L.mT, packed as LAPACK does."""
-    return return_types.linalg_ldl_factor(*ldl_factor_ex(A, check_errors=True)[:2])
+    return return_types.linalg_ldl_factor(*ldl_factor_ex(A, hermitian=hermitian, check_errors=True)[:2])
 
 
 @composite(name="linalg_ldl_solve")
@@ -135,9 +144,10 @@ def ldl_solve(LD: Value, pivots: Value, B: Value, *, hermitian: bool = False) ->
         in_range = ((swaps != 0) & (swaps >= -len(swaps)) & (swaps <= len(swaps))).all()
         if not in_range or not np.array_equal(paired[::2] + 1, paired[1::2]):
             raise RuntimeError(f"linalg.ldl_solve: {swaps.tolist()} are not pivots from ldl_factor")
-        return [lapack("sytrs")(packed, swaps, b, lower=True)[0]]
+        return [lapack(routine)(packed, swaps, b, lower=True)[0]]
 
+    routine = _symmetry(LD, hermitian) + "trs"
     check_system(LD, B)
-    check_pivots(LD, pivots.to(None if pivots.dtype.is_floating_point else dtypes.int32))
+    check_pivots(LD, pivots.to(None if pivots.dtype.is_inexact else dtypes.int32))
     operands = [LD, pivots.to(dtypes.int32).unsqueeze(-2), B]
     return ir.detach(per_matrix("ldl_solve", run, operands, lambda *sizes: [sizes[-2:]], [B.dtype])[0])

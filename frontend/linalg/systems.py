@@ -176,15 +176,15 @@ def lu_solve(LU: Value, pivots: Value, B: Value, *, left: bool = True, adjoint: 
     check_system(LU, B, left)
     check_pivots(LU, pivots)
     if not left:
-        return lu_solve(LU, pivots, B.mT, adjoint=not adjoint).mT
+        return lu_solve(LU, pivots, B.mH, adjoint=not adjoint).mH
     if adjoint:
-        return _reordered(substitute(LU.mT, substitute(LU.mT, B, False), True, True), pivots, True)
+        return _reordered(substitute(LU.mH, substitute(LU.mH, B, False), True, True), pivots, True)
     return substitute(LU, substitute(LU, _reordered(B, pivots, False), False, True), True)
 
 
-def _solution(a: Value, b: Value) -> tuple[Value, Value]:
+def solution(a: Value, b: Value) -> tuple[Value, Value]:
     def gradient(grad: Value, out: Value, a: Value, b: Value) -> list[Value]:
-        by_b = _solution(a.mT, grad)[0]
+        by_b = solution(a.mT, grad)[0]
         return [-by_b @ out.mT, by_b]
 
     packed, pivots, info = _factor(a)
@@ -196,7 +196,7 @@ def _solve(A: Value, B: Value, left: bool) -> Any:
     vectors = B.ndim == 1 or B.shape == A.shape[:-1]
     b = B.unsqueeze(-1) if vectors else B
     check_system(A, b, left)
-    x, info = _solution(A, b) if left else _solution(A.mT, b.mT)
+    x, info = solution(A, b) if left else solution(A.mT, b.mT)
     return return_types.linalg_solve_ex(x.squeeze(-1) if vectors else x if left else x.mT, info)
 
 
@@ -220,7 +220,7 @@ def solve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
 @composite(name="linalg_inv", autocast="float32 on cpu")
 def _inverse(A: Value) -> Any:
     check_matrices(A, square=True)
-    result, info = _solution(A, identity_like(A))
+    result, info = solution(A, identity_like(A))
     result = ir.with_gradient(result, [A], lambda grad, out, a: [-out.mT @ grad @ out.mT])
     return return_types.linalg_inv_ex(result, info)
 
@@ -254,7 +254,8 @@ def det(A: Value) -> Value:
         nudge = ir.eq(diagonal_of(packed), 0).to(a.dtype) * float(np.finfo(a.dtype.numpy).eps)
         packed = packed + diagonal_matrix(nudge)
         scale = grad * ir.reduce("prod", diagonal_of(packed), -1) * _parity(pivots)
-        return [lu_solve(packed, pivots, identity_like(a), adjoint=True) * scale.unsqueeze(-1).unsqueeze(-1)]
+        transposed = ir.conj(lu_solve(packed, pivots, identity_like(a), adjoint=True))
+        return [transposed * scale.unsqueeze(-1).unsqueeze(-1)]
 
     check_matrices(A, square=True)
     packed, pivots, _ = _factor(A)
@@ -277,6 +278,6 @@ def slogdet(A: Value) -> return_types.linalg_slogdet:
 
 @composite
 def logdet(input: Value) -> Value:
-    """Compute the logarithm of each determinant, which is NaN for a negative one."""
+    """Compute the logarithm of each determinant, which is NaN for a negative real one."""
     sign, size = slogdet(input)
-    return ir.where(sign < 0, math.nan, size)
+    return ir.log(sign) + size if sign.dtype.is_complex else ir.where(sign < 0, math.nan, size)

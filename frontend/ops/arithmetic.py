@@ -77,8 +77,8 @@ def neg(input: Value) -> Value:
 def _promoted(input: Operand, other: Operand) -> tuple[Value, Value, dtypes.dtype]:
     """Return both operands in the type of the arithmetic, an integer divisor checked against zero."""
     dtype = ir.result_type(input, other)
-    if dtype is dtypes.bool_:
-        raise NotImplementedError("division with rounding is not defined for bool tensors")
+    if dtype is dtypes.bool_ or dtype.is_complex:
+        raise NotImplementedError(f"division with rounding is not defined for {dtype}")
     a, b = (ir.as_value(x).to(dtype).widened() for x in (input, other))
     if not dtype.is_floating_point:
         b = ir.check(b, ir.eq(b, 0), ir.Complaint(RuntimeError, "ZeroDivisionError"))
@@ -158,7 +158,7 @@ def _constant_power(x: Value, exponent: float) -> Value:
         return ir.sqrt(x) if exponent > 0 else 1 / ir.sqrt(x)
     if exponent in (-2, -1):
         return 1 / _integer_power(x, -int(exponent))
-    if exponent in (0, 1, 2, 3, 4) or not x.dtype.is_floating_point:
+    if exponent in (0, 1, 2, 3, 4) or not x.dtype.is_inexact:
         return _integer_power(x, int(exponent))
     return ir.pow(x, exponent)
 
@@ -166,7 +166,7 @@ def _constant_power(x: Value, exponent: float) -> Value:
 @composite(name="pow", keeps_layout=True, autocast="float32 on cuda", saves=Saves.INPUTS | Saves.RESULTS)
 def _static_power(input: Value, exponent: float) -> Value:
     dtype = ir.result_type(input, exponent)
-    if exponent < 0 and not dtype.is_floating_point:
+    if exponent < 0 and not dtype.is_inexact:
         raise RuntimeError("Integers to negative integer powers are not allowed.")
     x = input.to(dtype).widened()
 
@@ -179,7 +179,7 @@ def _static_power(input: Value, exponent: float) -> Value:
 @composite(name="pow", keeps_layout=True, autocast="float32 on cuda", saves=Saves.INPUTS | Saves.RESULTS)
 def _power(input: Operand, exponent: Operand) -> Value:
     dtype = ir.result_type(input, exponent)
-    if dtype.is_floating_point:
+    if dtype.is_inexact:
         return ir.pow(input, exponent)
     base, count = ir.broadcast(ir.as_value(input).to(dtype), ir.as_value(exponent).to(dtype))
     # Past this many bits of the exponent, odd bases have cycled and even ones have wrapped to zero.
@@ -196,7 +196,7 @@ def power(input: Any, exponent: Any) -> Tensor:
     """Raise each element to a power. Common exponents are fixed in the kernel, as products and roots."""
     exponent = exponent.item() if isinstance(exponent, np.generic) else exponent
     if isinstance(exponent, (int, float)) and isinstance(input, (Tensor, Value)):
-        integral = isinstance(exponent, int) and not input.dtype.is_floating_point
+        integral = isinstance(exponent, int) and not input.dtype.is_inexact
         if integral or exponent in (2, 3, 0.5, -0.5, 1, -1, -2, 0, 4):
             return _static_power(input, exponent)
     return _power(input, exponent)

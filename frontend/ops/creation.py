@@ -242,8 +242,8 @@ def arange(
         start, end, step = (plain_number(value, "arange") for value in (start, end, step))
     integral = not isinstance(start + end + step, float)
     dtype = element_type(dtype, dtypes.int64 if integral else dtypes.default_float(), options)
-    if dtype is dtypes.bool_:
-        raise NotImplementedError("arange: not implemented for bool")
+    if dtype is dtypes.bool_ or dtype.is_complex:
+        raise NotImplementedError(f"arange: not implemented for {dtype.name}")
     if not step or not math.isfinite(start) or not math.isfinite(end) or not (end - start) * step >= 0:
         raise RuntimeError(f"arange: cannot go from {start} to {end} in steps of {step}")
     if dtype is dtypes.int64 and not integral:
@@ -273,15 +273,16 @@ def _spaced(
     start: Operand, end: Operand, steps: Index, base: Operand | None, dtype: dtypes.dtype, *, device: str
 ) -> Value:
     first, last = ir.as_value(start), ir.as_value(end)
-    if base is None or not dtype.is_floating_point:
+    if base is None or not dtype.is_inexact:
         first, last = first.to(dtype), last.to(dtype)
-    first, last = first.to(dtypes.float64), last.to(dtypes.float64)
+    wide = dtypes.complex128 if dtype.is_complex else dtypes.float64
+    first, last = first.to(wide), last.to(wide)
     if steps <= 1:
         result = first.expand((steps,))
     else:
         # Each half counts from its own end, so that both ends are exact.
-        rounded = dtypes.computed_in(dtype) if dtype.is_floating_point and base is None else dtypes.float64
-        step = ((last - first).to(rounded) / (steps - 1)).to(dtypes.float64)
+        rounded = dtypes.computed_in(dtype) if dtype.is_inexact and base is None else wide
+        step = ((last - first).to(rounded) / (steps - 1)).to(wide)
         position = ir.iota((steps,))
         result = ir.where(
             position < steps // 2, first + step * position, last - step * (steps - 1 - position)
@@ -302,7 +303,10 @@ def _space(
     if operator.index(steps) < 0:
         raise RuntimeError(f"{name}: number of steps must be non-negative, not {steps}")
     ends = [plain_number(value, name) for value in (start, end)]
-    dtype = element_type(dtype, dtypes.default_float(), options)
+    natural = natural_type(sum(ends, 0.0))
+    dtype = element_type(dtype, natural, options)
+    if natural.is_complex and not dtype.is_complex:
+        raise RuntimeError(f"{name}: complex ends need a complex dtype, not {dtype}")
     result = _spaced(*ends, operator.index(steps), base, dtype, device=placement(device, options))
     return finish(result, name, options)
 

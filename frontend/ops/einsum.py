@@ -60,7 +60,7 @@ def _contract(left: Term, right: Term, wanted: set[Label], sizes: dict[Label, In
         return x.reshape([*x.shape[: len(batch)], *merged])
 
     a, b = matrices(left, rows, inner), matrices(right, inner, columns)
-    if not a.dtype.is_floating_point and not b.dtype.is_floating_point:
+    if not a.dtype.is_inexact and not b.dtype.is_inexact:
         a, b = (x.to(ir.result_type(a, b)) for x in (a, b))
     if inner and a.dtype is not b.dtype:
         raise RuntimeError(f"operands must have the same dtype, but got {a.dtype} and {b.dtype}")

@@ -16,11 +16,13 @@ from braze.ops.indexing import true_positions
 from braze.ops.mathematics import scaled_by_power_of_two, to_whole
 from braze.ops.values import (
     LARGEST_FINITE,
+    by_parts,
     converted,
     float_type,
     is_infinite,
     is_nan,
     require_floating,
+    require_inexact,
     truth,
 )
 
@@ -128,7 +130,7 @@ def lerp(input: Value, end: Value, weight: Operand) -> Value:
     """Compute input + weight * (end - input)."""
     if input.dtype is not end.dtype:
         raise RuntimeError(f"expected dtype {input.dtype} for `end`, but got {end.dtype}")
-    require_floating(input, NotImplementedError)
+    require_inexact(input, NotImplementedError)
     start, stop, share = (converted(x, input.dtype) for x in (input, end, weight))
     # Measuring from the nearer end makes weights of 0 and 1 exact.
     near = ir.abs(share) < 0.5
@@ -148,7 +150,7 @@ def addcmul(input: Value, tensor1: Value, tensor2: Value, *, value: Operand = 1)
 @elementwise(saves=Saves.INPUTS)
 def addcdiv(input: Value, tensor1: Value, tensor2: Value, *, value: Operand = 1) -> Value:
     """Compute input + value * tensor1 / tensor2."""
-    if not ir.result_type(tensor1, tensor2).is_floating_point:
+    if not ir.result_type(tensor1, tensor2).is_inexact:
         raise RuntimeError("integer division is not supported; divide explicitly")
     dtype = ir.result_type(input, tensor1, tensor2)
     base, scale, left, right = (converted(x, dtype) for x in (input, value, tensor1, tensor2))
@@ -161,6 +163,8 @@ def nan_to_num(
     input: Value, nan: Operand | None = None, posinf: Operand | None = None, neginf: Operand | None = None
 ) -> Value:
     """Replace NaN and the infinities by finite numbers."""
+    if input.dtype.is_complex:
+        return by_parts(lambda x: nan_to_num(x, nan, posinf, neginf), input)
     if not input.dtype.is_floating_point:
         return input
     limit = LARGEST_FINITE[input.dtype]

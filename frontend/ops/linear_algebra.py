@@ -72,10 +72,10 @@ def qr(input: Tensor, some: bool = True) -> return_types.qr:
 @publish()
 @takes_out
 def svd(input: Tensor, some: bool = True, compute_uv: bool = True) -> return_types.svd:
-    """Like `linalg.svd`, but with V in place of its transpose."""
+    """Like `linalg.svd`, but with V in place of its adjoint."""
     u, s, vh = linalg.svd(input, not (some and compute_uv))
     return (
-        return_types.svd(u, s, vh.mT)
+        return_types.svd(u, s, vh.mH)
         if compute_uv
         else return_types.svd(u.new_zeros(u.shape), s, u.new_zeros(vh.shape))
     )
@@ -113,7 +113,7 @@ def ormqr(input: Tensor, tau: Tensor, other: Tensor, left: bool = True, transpos
     """Multiply a matrix by the reflectors that `geqrf` gives."""
     if left:
         return orthogonal.reflect(input, tau, other, transpose)
-    return orthogonal.reflect(input, tau, other.mT, not transpose).mT
+    return orthogonal.reflect(input, tau, other.mH, not transpose).mH
 
 
 @publish(method=False)

@@ -16,11 +16,14 @@ from braze.ops.arithmetic import elementwise
 from braze.ops.values import (
     converted,
     float_type,
+    in_double,
     in_floats,
     is_infinite,
     is_nan,
     reject_bool,
+    reject_complex,
     require_floating,
+    require_inexact,
     truth,
 )
 
@@ -64,6 +67,7 @@ def _publisher(make: Callable[..., Any], inplace: bool) -> Callable[..., Callabl
 def to_whole(function: Callable[[Value], Value]) -> Callable[[Value], Value]:
     def rounded(x: Value) -> Value:
         reject_bool(x)
+        reject_complex(x)
         return function(x) if x.dtype.is_floating_point else x
 
     return rounded
@@ -125,9 +129,15 @@ def _log_add_exp(exp: Callable[[Value], Value], scale: float) -> Callable[[Value
     def function(input: Value, other: Value) -> Value:
         dtype = ir.result_type(input, other)
         a, b = converted(input, dtype), converted(other, dtype)
-        require_floating(a, NotImplementedError)
-        result = ir.maximum(a, b) + ir.log1p(exp(-ir.abs(a - b))) * scale
-        return ir.with_gradient(ir.where(is_infinite(a) & ir.eq(a, b), a, result), [a, b], gradient).to(dtype)
+        (require_inexact if exp is ir.exp else require_floating)(a, NotImplementedError)
+        if dtype.is_complex:
+            first = ir.real(a) >= ir.real(b)
+            high, low = ir.where(first, a, b), ir.where(first, b, a)
+            result = high + ir.log1p(exp(low - high))
+        else:
+            result = ir.maximum(a, b) + ir.log1p(exp(-ir.abs(a - b))) * scale
+        same = is_infinite(a) & ir.eq(ir.real(a), ir.real(b))
+        return ir.with_gradient(ir.where(same, a, result), [a, b], gradient).to(dtype)
 
     return function
 
@@ -141,6 +151,7 @@ def times_logarithm(log: Callable[[Value], Value], pole: float) -> Callable[[Val
     def function(input: Value, other: Value) -> Value:
         dtype = float_type(input, other)
         x, y = converted(input, dtype), converted(other, dtype)
+        reject_complex(x)
         return ir.with_gradient(ir.where(ir.eq(x, 0) & ~is_nan(y), 0, x * log(y)), [x, y], gradient).to(dtype)
 
     return function
@@ -191,10 +202,12 @@ def _lcm(input: Value, other: Value) -> Value:
 
 def scaled_by_power_of_two(input: Value, other: Value) -> Value:
     dtype = float_type(input, other)
+    if other.dtype.is_complex:
+        return input * ir.exp2(other.to(dtype))
     # Two factors, since one power of two may overflow where the product does not.
     exponent = other.to(dtypes.float64)
     half = ir.detach(ir.trunc(ir.minimum(ir.maximum(exponent, -1000), 1000) / 2))
-    return (input.to(dtypes.float64) * ir.exp2(half) * ir.exp2(exponent - half)).to(dtype)
+    return (in_double(input) * ir.exp2(half) * ir.exp2(exponent - half)).to(dtype)
 
 
 def _ldexp_saves(layouts: Sequence[Layout], position: int) -> Saves:
@@ -270,8 +283,8 @@ xlogy = _of_two_or_numbers("xlogy", times_logarithm(ir.log, 0), "Compute x * log
 _step = binary("heaviside", _heaviside, "Give 0 below zero, 1 above it, and `values` at it.")
 _wide_power = binary_with_numbers(
     "float_power",
-    lambda a, b: ir.pow(a.to(dtypes.float64), b.to(dtypes.float64)),
-    "Raise to a power in float64.",
+    lambda a, b: ir.pow(in_double(a), in_double(b)),
+    "Raise to a power in double precision.",
     saves=Saves.COPIES,
 )
 publish("heaviside", inplace=True)(also_named(values="other")(_step))

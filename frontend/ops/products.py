@@ -80,7 +80,7 @@ def dot(input: Value, tensor: Value) -> Value:
 @composite
 def vdot(input: Value, other: Value) -> Value:
     """Like `dot`, with the first vector conjugated."""
-    return dot(input, other)
+    return dot(ir.conj(input), other)
 
 
 @publish("outer", "ger")
@@ -202,4 +202,4 @@ def trace(input: Value) -> Value:
     if input.ndim != 2:
         raise RuntimeError(f"expected a matrix, not shape {input.shape}")
     line = ir.iota([min(input.shape)])
-    return ir.gather(input, [line, line]).to(None if input.dtype.is_floating_point else dtypes.int64).sum()
+    return ir.gather(input, [line, line]).to(None if input.dtype.is_inexact else dtypes.int64).sum()

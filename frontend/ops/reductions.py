@@ -20,7 +20,9 @@ from braze.ops.values import (
     float_type,
     is_infinite,
     is_nan,
+    reject_complex,
     require_floating,
+    require_inexact,
     truth,
 )
 
@@ -49,13 +51,17 @@ def mean(
 ) -> Value:
     """Average over some dimensions, or all."""
     x = input.to(dtype)
-    if not x.dtype.is_floating_point:
-        raise RuntimeError(f"could not infer output dtype: the input must be floating point, not {x.dtype}")
+    if not x.dtype.is_inexact:
+        raise RuntimeError(
+            f"could not infer output dtype: it must be floating point or complex, not {x.dtype}"
+        )
     return x.mean(all_if_empty(dim), keepdim)
 
 
 def variance(x: Value, dim: Dims, keepdim: bool, correction: float) -> Value:
-    """The variance in the dtype of `x`, which must be floating."""
+    """The variance in the dtype of `x`, which must be floating, or in that of its parts."""
+    if x.dtype.is_complex:
+        return variance(ir.real(x), dim, keepdim, correction) + variance(ir.imag(x), dim, keepdim, correction)
     dims = ir.wrap_dims(dim, x.ndim)
     count = ir.product(x.shape[d] for d in dims)
     freedom = ir.maximum(ir.as_value(count) - float(correction), 0)
@@ -119,7 +125,7 @@ def logsumexp(input: Value, dim: Dims, keepdim: bool = False) -> Value:
     """Compute log(sum(exp(x))), with no overflow."""
     dtype, dim = float_type(input), all_if_empty(dim)
     x = input.to(dtype).widened()
-    peak = x.amax(dim, True)
+    peak = ir.real(x).amax(dim, True)
     peak = ir.where(is_infinite(peak), 0, peak)
     result = ir.log(ir.exp(x - peak).sum(dim, True)) + peak
     result = ir.with_gradient(result, [x], lambda grad, out, x: [grad * ir.exp(x - out)])
@@ -150,9 +156,9 @@ def nanmean(
     input: Value, dim: Dims = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None
 ) -> Value:
     """Average the elements that are not NaN."""
-    require_floating(input, NotImplementedError)
+    require_inexact(input, NotImplementedError)
     x = input.to(dtype)
-    require_floating(x)
+    require_inexact(x)
     return (nansum(x.widened(), dim, keepdim) / sum_(~is_nan(input), dim, keepdim)).to(x.dtype)
 
 
@@ -198,6 +204,7 @@ def allclose(
 
 
 def _extreme(combine: str, x: Value, dim: Dims, keepdim: bool) -> Value:
+    reject_complex(x)
     require_elements(x, all_if_empty(dim))
     return ir.reduce(combine, x, all_if_empty(dim), keepdim)
 
@@ -225,6 +232,7 @@ def aminmax(input: Value, *, dim: int | None = None, keepdim: bool = False) -> r
 
 def first_extreme(combine: str, x: Value, dim: int, keepdim: bool = True) -> tuple[Value, Value]:
     """Return the "max" or "min" along `dim`, and its first position. NaN wins."""
+    reject_complex(x)
     require_elements(x, dim)
     if not x.ndim:
         return x, ir.full((), 0, dtypes.int64)
@@ -301,7 +309,7 @@ def _define_spread(name: str, summary: str, saves: Saves = Saves.UNSTATED) -> Ca
         *,
         correction: float | None = None,
     ) -> Any:
-        require_floating(input)
+        require_inexact(input)
         if isinstance(dim, bool):
             dim, unbiased = None, dim
         if unbiased is not None and correction is not None:
@@ -309,7 +317,7 @@ def _define_spread(name: str, summary: str, saves: Saves = Saves.UNSTATED) -> Ca
         if correction is None:
             correction = 1 if unbiased is None else int(unbiased)
         spread = variance(input.widened(), all_if_empty(dim), keepdim, correction)
-        spread = (_root(spread) if name.startswith("std") else spread).to(input.dtype)
+        spread = (_root(spread) if name.startswith("std") else spread).to(input.dtype.to_real())
         return (spread, mean(input, dim, keepdim)) if name.endswith("mean") else spread
 
     operation.__annotations__["return"] = "tuple[Value, Value]" if name.endswith("mean") else "Value"

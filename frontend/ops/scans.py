@@ -10,7 +10,7 @@ from braze.core.recording.registry import publish
 from braze.core.recording.saving import Saves
 from braze.ir import Operand, Value, dtypes
 from braze.ops.mathematics import logaddexp
-from braze.ops.values import accumulated, is_nan, require_floating
+from braze.ops.values import accumulated, is_nan, require_inexact
 
 
 @publish(inplace=True)
@@ -61,7 +61,7 @@ def _log_scan(x: Value, dim: int) -> Value:
 @composite
 def logcumsumexp(input: Value, dim: int) -> Value:
     """Compute log(cumsum(exp(x))), with no overflow."""
-    require_floating(input, NotImplementedError)
+    require_inexact(input, NotImplementedError)
     dim = ir.wrap_dim(dim, input.ndim)
     if not input.ndim:
         return input
@@ -71,7 +71,10 @@ def logcumsumexp(input: Value, dim: int) -> Value:
             logs = ir.where(part > 0, ir.log(ir.where(part > 0, part, 1)) - out, -math.inf)
             return ir.exp(ir.flip(_log_scan(ir.flip(logs, dim), dim), dim) + x)
 
-        return [flowing(grad) - flowing(-grad)]
+        def signed(part: Value) -> Value:
+            return flowing(part) - flowing(-part)
+
+        return [signed(ir.real(grad)) + signed(ir.imag(grad)) * 1j if x.dtype.is_complex else signed(grad)]
 
     x = input.widened()
     return ir.with_gradient(_log_scan(x, dim), [x], gradient).to(input.dtype)

@@ -64,7 +64,7 @@ def _reduced(x: Value, dim: int, at: Value, source: Value, reduce: str, include_
         count = ir.maximum(
             ir.scatter_along(ir.full(x.shape, include_self, dtypes.int64), dim, at, 1, "sum"), 1
         )
-        result = div(result, count, rounding_mode=None if x.dtype.is_floating_point else "floor")
+        result = div(result, count, rounding_mode=None if x.dtype.is_inexact else "floor")
     return result.to(x.dtype)
 
 

@@ -164,7 +164,7 @@ def combinations(input: Tensor, r: int = 2, with_replacement: bool = False) -> T
 def _sum_to_size(input: Value, size: Shape) -> Value:
     if len(size) > input.ndim or any(new not in (1, old) for new, old in zip(size[::-1], input.shape[::-1])):
         raise RuntimeError(f"size {list(size)} is not expandable to size {list(input.shape)}")
-    if not input.dtype.is_floating_point:
+    if not input.dtype.is_inexact:
         return ir.sum_to(input.to(dtypes.int64), size)
     return ir.sum_to(input.widened(), size).to(input.dtype)
 

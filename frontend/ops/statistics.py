@@ -13,10 +13,11 @@ from braze.core.tensor.tensors import Tensor
 from braze.ir import Operand, Value, dtypes
 from braze.ops.elementwise import clamp
 from braze.ops.norms import p_norm
-from braze.ops.values import float_type, reject_bool, require_floating
+from braze.ops.values import by_parts, float_type, in_double, reject_bool, reject_complex, require_floating
 
 
 def _checked_weights(weights: Value, count: Any, floating: bool, name: str) -> Value:
+    reject_complex(weights)
     if weights.ndim > 1 or weights.numel() != count or weights.dtype.is_floating_point != floating:
         raise RuntimeError(
             f"{name} must be a vector of {count} {'floats' if floating else 'integers'}, not {weights}"
@@ -34,16 +35,16 @@ def cov(
     if input.ndim > 2:
         raise RuntimeError(f"expected at most two dimensions, not {input.ndim}")
     dtype = float_type(input) if aweights is None else float_type(input, aweights)
-    x = (input if input.ndim == 2 else input.reshape((1, input.numel()))).to(dtypes.float64)
-    weights = ir.full(x.shape[1:], 1, x.dtype)
+    x = in_double(input if input.ndim == 2 else input.reshape((1, input.numel())))
+    weights = ir.full(x.shape[1:], 1, dtypes.float64)
     if fweights is not None:
         weights = weights * _checked_weights(fweights, x.shape[1], False, "fweights")
     if aweights is not None:
-        weights = weights * _checked_weights(aweights, x.shape[1], True, "aweights").to(x.dtype)
+        weights = weights * _checked_weights(aweights, x.shape[1], True, "aweights").to(weights.dtype)
     total = weights.sum()
-    lost = correction if aweights is None else correction * (weights * aweights.to(x.dtype)).sum() / total
+    lost = correction if aweights is None else correction * (weights * aweights.to(total.dtype)).sum() / total
     centred = x - (x * weights).sum(1, True) / total
-    result = (centred @ (centred * weights).mT / ir.where(total <= lost, 0, total - lost)).to(dtype)
+    result = (centred @ (centred * weights).mH / ir.where(total <= lost, 0, total - lost)).to(dtype)
     return result.reshape(()) if x.shape[0] == 1 else result
 
 
@@ -56,7 +57,8 @@ def corrcoef(input: Value) -> Value:
         return covariance / covariance
     line = ir.iota(covariance.shape[:1])
     spread = ir.sqrt(ir.gather(covariance, [line, line]))
-    return clamp(covariance / spread.unsqueeze(1) / spread, -1, 1)
+    ratio = covariance / spread.unsqueeze(1) / spread
+    return by_parts(lambda x: clamp(x, -1, 1), ratio) if ratio.dtype.is_complex else clamp(ratio, -1, 1)
 
 
 @publish(method=False)

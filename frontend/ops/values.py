@@ -34,6 +34,14 @@ def converted(operand: Operand, dtype: dtypes.dtype) -> Value:
     return (value if value.weak else value.to(dtype)).to(dtypes.computed_in(dtype))
 
 
+def in_double(x: Value) -> Value:
+    return x.to(dtypes.complex128 if x.dtype.is_complex else dtypes.float64)
+
+
+def by_parts(function: Callable[[Value], Value], z: Value) -> Value:
+    return ir.from_parts(function(ir.real(z)), function(ir.imag(z)))
+
+
 def in_floats(function: Callable[..., Value]) -> Callable[..., Value]:
     """Run a function with its first argument as a wide float, and round the result once."""
 
@@ -53,6 +61,12 @@ def require_floating(x: Value | Tensor, error: type[Exception] = RuntimeError) -
 def require_inexact(x: Value | Tensor, error: type[Exception] = RuntimeError) -> None:
     if not x.dtype.is_inexact:
         raise error(f"expected a floating point or complex tensor, not {x.dtype}")
+
+
+def reject_complex(*operands: Value | Tensor) -> None:
+    for x in operands:
+        if x.dtype.is_complex:
+            raise NotImplementedError(f"not defined for {x.dtype}")
 
 
 def reject_bool(x: Value | Tensor) -> None:
