@@ -41,10 +41,32 @@ def _rebuild_tensor_v2(
     metadata: Any = None,
 ) -> Any:
     """Hooks are never saved, so their table is always empty."""
-    if metadata:
+    flags = metadata or {}
+    if not isinstance(flags, dict) or flags.keys() - {"conj", "neg"}:
         raise RuntimeError(f"a tensor has the flags {metadata}, which braze does not support")
     tensor = _rebuild_tensor(storage, storage_offset, size, stride)
+    if flags.get("neg"):
+        tensor = _rebuild_tensor(TypedStorage(-storage.whole), storage_offset, size, stride)
+    tensor = tensor.conj().detach() if flags.get("conj") else tensor
     return tensor.requires_grad_() if requires_grad else tensor
+
+
+@shared_with_torch
+def _rebuild_tensor_v3(
+    storage: Any,
+    storage_offset: Any,
+    size: Any,
+    stride: Any,
+    requires_grad: bool,
+    backward_hooks: Any,
+    dtype: Any,
+    metadata: Any = None,
+) -> Any:
+    """The newer dtypes have no storage class, so their elements are saved as bytes."""
+    if not isinstance(storage, TypedStorage) or not isinstance(dtype, dtypes.dtype):
+        raise RuntimeError(f"a tensor of {dtype} cannot be made from a {type(storage).__name__}")
+    geometry = storage_offset, size, stride
+    return _rebuild_tensor_v2(storage.holding(dtype), *geometry, requires_grad, backward_hooks, metadata)
 
 
 @shared_with_torch

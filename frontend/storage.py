@@ -47,6 +47,15 @@ class TypedStorage:
         self._unplaced, _storages[id(whole._cell)] = None, self
         return whole
 
+    def holding(self, dtype: dtypes.dtype) -> TypedStorage:
+        """Return the bytes that a file gave as elements of a type. Unless they are in use, in place."""
+        if self.dtype is dtype:
+            return self
+        if self._unplaced is None:
+            return TypedStorage(self.whole.view(-1).view(dtype).clone())
+        self._unplaced, self.dtype = self._unplaced.reshape(-1).view(dtype.numpy), dtype
+        return self
+
     def to(self, *, device: Any, non_blocking: bool = False) -> TypedStorage:
         moved = self.whole.to(device, non_blocking=non_blocking)
         return self if moved is self.whole else type(self)(moved)
@@ -189,8 +198,8 @@ def tensor_on(storage: TypedStorage, offset: int, shape: Sequence[int], strides:
 
 def described(tensor: Tensor) -> tuple[TypedStorage, int, tuple[int, ...], tuple[int, ...]]:
     """Return the arguments of `tensor_on` that give this tensor."""
-    if tensor.dtype is not tensor._layout.root.dtype:
-        tensor = tensor.clone()
+    if tensor.dtype is not tensor._layout.root.dtype or tensor._layout.conjugated:
+        tensor = tensor.detach().clone()
     return storage_of(tensor), tensor.storage_offset(), tuple(tensor.shape), tensor.stride()
 
 
@@ -238,7 +247,11 @@ def _reduce(self: Tensor, protocol: int) -> tuple[Any, ...]:
         arguments = (self.dtype, tuple(self.shape), self.stride(), self.requires_grad)
     else:
         function = braze._utils._rebuild_tensor_v2
-        arguments = (*described(self), self.requires_grad, OrderedDict())
+        arguments = (*described(self.conj() if self.is_conj() else self), self.requires_grad, OrderedDict())
+        if self.dtype in dtypes.CARRIERS:
+            function, arguments = braze._utils._rebuild_tensor_v3, (*arguments, self.dtype)
+        elif self.is_conj():
+            arguments += ({"conj": True},)
     if type(self) is Tensor and not user_state(self):
         return function, arguments
     return braze._tensor._rebuild_from_type_v2, (function, type(self), arguments, saved_state(self))

@@ -46,7 +46,7 @@ def _tensors(actual: Any, expected: Any, allow_subclasses: bool) -> tuple[Tensor
     related = isinstance(actual, type(expected)) or isinstance(expected, type(actual))
     if related and (allow_subclasses or type(actual) is type(expected)) and isinstance(actual, Tensor):
         return both
-    scalars = all(isinstance(side, (int, float, np.number, np.bool_)) for side in both)
+    scalars = all(isinstance(side, (int, float, complex, np.number, np.bool_)) for side in both)
     if scalars or (related and isinstance(actual, np.ndarray)):
         return host_memory.from_array(np.asarray(actual)), host_memory.from_array(np.asarray(expected))
     raise TypeError(f"assert_close cannot compare a {type(actual).__name__} with a {type(expected).__name__}")
@@ -55,8 +55,8 @@ def _tensors(actual: Any, expected: Any, allow_subclasses: bool) -> tuple[Tensor
 def _difference(actual: Tensor, expected: Tensor, rtol: float, atol: float, equal_nan: bool) -> str | None:
     """Describe how two tensors' values differ, if by more than the tolerances."""
     exact = host_memory.read(actual), host_memory.read(expected)
-    got, wanted = (side.astype(np.float64) for side in exact)
-    if rtol or atol or actual.dtype.is_floating_point:
+    got, wanted = (side.astype(np.complex128 if side.dtype.kind == "c" else np.float64) for side in exact)
+    if rtol or atol or actual.dtype.is_inexact:
         bad = ~np.isclose(got, wanted, rtol, atol, equal_nan)
     else:
         bad = exact[0] != exact[1]
@@ -102,7 +102,7 @@ def assert_close(
             got, wanted = (x.stride() if name == "stride" else getattr(x, name) for x in pair)
             if complaint is None and got != wanted:
                 complaint = f"The values for attribute '{name}' do not match: {got} != {wanted}."
-        loosest = max(TOLERANCES.get(tensor.dtype, (0.0, 0.0)) for tensor in pair)
+        loosest = max(TOLERANCES.get(tensor.dtype.to_real(), (0.0, 0.0)) for tensor in pair)
         tolerances = loosest if rtol is None or atol is None else (rtol, atol)
         if complaint := complaint or _difference(*pair, *tolerances, equal_nan):
             complaint += f"\n\nThe failure occurred for item {path}" * bool(path)

@@ -4,6 +4,7 @@ from braze.ir import dtypes
 from braze.ir.primitives.complex_numbers import (
     as_complex,
     as_real,
+    coerce,
     conj,
     fourier,
     from_parts,
@@ -111,7 +112,7 @@ __all__ = [
     "as_value", "asin", "asinh", "atan", "atan2", "atanh", "bitcast", "bitwise_and", "bitwise_not",
     "bitwise_or", "bitwise_xor", "broadcast", "broadcast_shapes", "cast", "ceil", "check", "checked_index",
     "compact", "order", "ranked", "as_complex", "as_real", "conj", "fourier", "from_parts", "imag",
-    "magnitude", "real", "squared_magnitude", "with_adjoint", "with_adjoints",
+    "coerce", "magnitude", "real", "squared_magnitude", "with_adjoint", "with_adjoints",
     "concat", "constant", "convolve", "convolve_transposed", "coordinates", "copysign", "cos", "cosh",
     "detach", "div", "dtypes", "eq", "erf", "erfc", "exp", "exp2", "expand", "expm1", "flip", "floor", "fmod",
     "full", "full_like", "gather", "gather_along", "host", "hypot", "infer_shape", "inverse_order", "iota",

@@ -15,7 +15,6 @@ import braze
 
 PAGE = Path(__file__).parent.parent / "docs" / "compatibility.md"
 GENERATED = re.compile(r"(?<=<!-- coverage -->\n).*?(?=<!-- end -->)", re.DOTALL)
-NEED_COMPLEX_NUMBERS = ("eig", "eigvals")
 NAMESPACES = (
     "", "Tensor", "nn", "nn.Module", "nn.functional", "nn.init", "nn.utils", "nn.utils.rnn", "optim",
     "optim.lr_scheduler", "utils.data", "autograd", "func", "amp", "linalg", "special", "signal.windows",
@@ -41,9 +40,7 @@ def public_names(path):
 
 def provides(path, name):
     member = getattr(functools.reduce(getattr, filter(None, path.split(".")), braze), name, None)
-    refuses = (
-        getattr(member, "__annotations__", {}).get("return") == "NoReturn" or name in NEED_COMPLEX_NUMBERS
-    )
+    refuses = getattr(member, "__annotations__", {}).get("return") == "NoReturn"
     return member is not None and not refuses
 
 

@@ -33,6 +33,8 @@ INPUTS = {
     "p": uniform(3, 5, low=0.1, high=0.9),
     "s": uniform(),
     "e": uniform(0, 5),
+    "z": uniform(3, 5, dtype="complex64"),
+    "zm": uniform(5, 4, dtype="complex64"),
     "h": uniform(3, 5, dtype="float16"),
     "bf": uniform(3, 5, dtype="bfloat16"),
     "n": integers(3, 5),
@@ -66,6 +68,11 @@ COMPARISONS = rows("""
 
 # Values and gradients are compared.
 DIFFERENTIABLE = rows("""
+    z * z.conj() + 2j - x / z; z.exp().log() + z.sqrt(); z.tanh() + z.asin(); z ** v; z.abs() + z.angle()
+    t.polar(p, x); t.view_as_real(z * z); t.complex(x, y).mH; z @ zm; z.sum(0) + z.prod(0); z.cumsum(1); z.var(1)
+    z.norm(); z[picks]; t.cat([z, x]); z.scatter_add(0, at, z); t.conv1d(z[None], z[:2, :3, None]); z[:, :3].det()
+    t.fft.fft(z); t.fft.ifft2(zm, norm="ortho"); t.fft.rfft(wide); t.fft.irfft(z, 16); t.fft.rfft(wide, 67)
+    t.fft.hfft(zm, dim=0); t.stft(wide, 8, window=t.hann_window(8).to(wide), return_complex=True)
     t.add(x, v, alpha=2.5); t.sub(x, 2, alpha=3); 2 - x; 2 / x; -x
     abs(x); x % 0.7; 2 ** x; x ** 3; p ** -0.5; p ** 1.7
     t.div(x, y, rounding_mode='floor'); t.div(x, y, rounding_mode='trunc'); t.float_power(p, y); t.ldexp(x, y)
@@ -124,12 +131,15 @@ DIFFERENTIABLE = rows("""
 
 # These have a second derivative that differs from zero, and a gradient that is overridden.
 TWICE_DIFFERENTIABLE = rows("""
+    (z * z.conj().sin()).abs()
     x.sigmoid(); p.rsqrt(); p.reciprocal(); x.softmax(1); x.log_softmax(1); x.logsumexp(0); x.var(1); x.std(0)
     x.norm(); x.norm(3, 1); x.prod(1); x.cumprod(1); x.logaddexp(y)
     x.xlogy(p); x.max(1).values.square(); x ** 3
 """)
 
 VALUES_ONLY = rows("""
+    z == z.conj(); (z / mask).isfinite(); (x * 300).to(t.float8_e4m3fn).float(); x.to(t.float8_e5m2).double()
+    n.to(t.uint16).float(); n.to(t.uint32).long(); n.to(t.uint64).double()
     n + k; n * 3; n // k; n % -4; n.fmod(k); n / k
     n.div(k, rounding_mode='trunc'); n ** 2; k ** k; 2 ** k; n ** k
     n & k; n | 5; n ^ k; ~n; n << k; n >> 1; mask ^ mask[0]; ~mask; mask + mask

@@ -5,13 +5,15 @@
     python -m tests.opinfo --dtype int64 --samples 0 --strided
 
 Needs torch and expecttest beside braze. An entry passes when values, shapes, dtypes and gradients
-match PyTorch's on every sample tried. Random, private, sparse and complex-valued entries are left out.
+match PyTorch's on every sample tried. LEFT_OUT names the entries that it skips: random, private, sparse
+and prototype ones, and a few that it cannot call.
 The tolerance grows where PyTorch itself strays from its float64 result, and choices that PyTorch leaves
 open (among tied values, of sign, of null-space basis) are not compared. An entry that raises
 NotImplementedError counts as missing; any other error or difference is a failure.
 """
 
 import argparse
+import dataclasses
 import functools
 import importlib
 import random
@@ -24,11 +26,10 @@ import torch
 from torch.testing._internal.common_methods_invocations import op_db
 
 LEFT_OUT = re.compile(
-    r"^(_[^_]|torch\.|native_|masked\.|sparse|jiterator|fft\.|unsafe_|grid_sampler|as_strided_)"
-    r"|_backward|triton|^(?!index_copy$).*_copy$|empty|rand|dropout|rrelu|fractional|lowrank|linear_cross_entropy"
+    r"^(_[^_]|torch\.|native_|masked\.|sparse|jiterator|unsafe_|grid_sampler|as_strided_)"
+    r"|_backward|triton|empty|rand|dropout|rrelu|fractional|lowrank|linear_cross_entropy"
     r"|^(cauchy|exponential|geometric|log_normal|normal|uniform|bernoulli|multinomial|to_sparse|slice|to"
-    r"|complex|polar|cfloat|cdouble|chalf|stft|view_as_complex|hash_tensor|resize_|resize_as_"
-    r"|linalg\.eig|linalg\.eigvals|nn\.functional\.multi_head_attention_forward)$"
+    r"|chalf|hash_tensor|resize_|resize_as_|nn\.functional\.multi_head_attention_forward)$"
 )
 # Vectors of these factorizations are defined only up to sign, so only magnitudes are compared.
 UP_TO_SIGN = {"linalg.eigh", "qr", "linalg.qr"}
@@ -36,7 +37,14 @@ UP_TO_SIGN = {"linalg.eigh", "qr", "linalg.qr"}
 ANY_OF_TIES = {"sort", "argsort", "topk", "kthvalue", "median", "nanmedian", "mode"}
 # OpInfo lists the first two operands of these in the opposite order.
 SWAPPED = {"where", "einsum", "nn.functional.embedding"}
-TOLERANCE = {"float64": 1e-7, "float32": 2e-4, "float16": 1e-2, "bfloat16": 5e-2}
+TOLERANCE = {
+    "float64": 1e-7,
+    "float32": 2e-4,
+    "float16": 1e-2,
+    "bfloat16": 5e-2,
+    "complex64": 2e-4,
+    "complex128": 1e-7,
+}
 
 
 def dtype_name(dtype):
@@ -44,14 +52,14 @@ def dtype_name(dtype):
 
 
 def to_numpy(tensor):
-    tensor = tensor.detach().clone()
+    tensor = tensor.detach().clone()  # This also resolves a lazy conjugate.
     return np.array((tensor.float() if dtype_name(tensor.dtype) == "bfloat16" else tensor).numpy(), order="C")
 
 
 def widen(value):
-    """Return a floating tensor or dtype as float64."""
+    """Return a floating or complex tensor or dtype in double precision."""
     if isinstance(value, torch.dtype):
-        return torch.float64 if value.is_floating_point else value
+        return torch.float64 if value.is_floating_point else torch.complex128 if value.is_complex else value
     if isinstance(value, torch.Tensor):
         return value.detach().to(widen(value.dtype)).requires_grad_(value.requires_grad)
     return value
@@ -104,6 +112,8 @@ def determined(name, sample, outputs):
     ):
         values = [] if name == "argsort" else [outputs[0].detach()]
         return values + [size for output in outputs for size in output.shape]
+    if name in ("linalg.eig", "linalg.eigvals"):
+        return [outputs[0].detach().abs().sort(-1).values, *outputs[-1].shape]
     if name in ("svd", "linalg.svd"):
         (u, s, v), rank = outputs, min(sample.input.shape[-2:])
         kept = [u[..., :rank], s, v[..., :rank] if name == "svd" else v[..., :rank, :]]
@@ -132,7 +142,7 @@ def evaluate(lib, op, sample, strided):
 
 def allowance(dtype, want, exact):
     """Return the error allowed in each element, given PyTorch's result and its float64 counterpart."""
-    size = np.abs(np.nan_to_num(want.astype(float), posinf=0, neginf=0))
+    size = np.nan_to_num(np.abs(want).astype(float), posinf=0)
     typical = np.median(size[size > 0]) if size.any() else 0
     allowed = TOLERANCE.get(dtype, 1e-4) * (size + max(typical, 0.1))
     if exact.shape != want.shape:
@@ -147,7 +157,7 @@ def compare(got, want, exact):
         assert (got_dtype, a.shape) == (want_dtype, b.shape), (
             f"result {index} is {got_dtype}{a.shape}, expected {want_dtype}{b.shape}"
         )
-        if b.dtype.kind == "f":
+        if b.dtype.kind in "fc":
             same = np.allclose(a, b, rtol=0, atol=allowance(want_dtype, b, exact[index][1]), equal_nan=True)
         else:
             same = np.array_equal(a, b)
@@ -168,8 +178,6 @@ def check(lib, op, options):
             want = evaluate(torch, op, sample, options.strided)
         except Exception:
             continue  # PyTorch itself refuses the sample through its public name.
-        if any("complex" in name for name, _ in want):
-            continue
         try:
             exact = evaluate(torch, op, sample.transform(widen), options.strided)
         except Exception:
@@ -188,7 +196,45 @@ def check(lib, op, options):
     return compared
 
 
-def main():
+@dataclasses.dataclass
+class Score:
+    passed: int = 0
+    left_out: int = 0
+    failures: list = dataclasses.field(default_factory=list)
+    missing: list = dataclasses.field(default_factory=list)
+
+
+def score(lib, options):
+    """Check the entries that take the dtype and whose names match."""
+    result = Score()
+    for op in op_db:
+        name = f"{op.name}/{op.variant_test_name}".rstrip("/")
+        if getattr(torch, options.dtype) not in op.supported_dtypes("cpu") or not re.search(options.k, name):
+            continue
+        if LEFT_OUT.search(op.name):
+            result.left_out += 1
+            continue
+        try:
+            resolve(lib, op.name)
+        except AttributeError:
+            if check(torch, op, options):
+                result.missing.append(name)
+            else:
+                result.left_out += 1
+            continue
+        try:
+            compared = check(lib, op, options) > 0
+            result.passed += compared
+            result.left_out += not compared
+        except NotImplementedError:
+            result.missing.append(f"{name}(partly)")
+        except AssertionError as error:
+            result.failures.append(name)
+            print(f"FAIL {name}:", " ".join(str(error).split())[:300], flush=True)
+    return result
+
+
+def parse(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("-k", default="", help="regular expression on entry names")
     parser.add_argument("--dtype", default="float32")
@@ -199,33 +245,21 @@ def main():
         "--need", type=float, default=0, help="exit 1 below this percentage, as on any failure"
     )
     parser.add_argument("--subject", default="braze", help="module under test")
-    options = parser.parse_args()
+    return parser.parse_args(arguments)
+
+
+def main():
+    options = parse()
     warnings.simplefilter("ignore")
-    lib = importlib.import_module(options.subject)
-    passed, wrong, missing = 0, 0, []
-    for op in op_db:
-        name = f"{op.name}/{op.variant_test_name}".rstrip("/")
-        supported = getattr(torch, options.dtype) in op.supported_dtypes("cpu")
-        if not supported or LEFT_OUT.search(op.name) or not re.search(options.k, name):
-            continue
-        try:
-            resolve(lib, op.name)
-        except AttributeError:
-            if check(torch, op, options):
-                missing.append(name)
-            continue
-        try:
-            passed += check(lib, op, options) > 0
-        except NotImplementedError:
-            missing.append(f"{name}(partly)")
-        except AssertionError as error:
-            wrong += 1
-            print(f"FAIL {name}:", " ".join(str(error).split())[:300], flush=True)
-    total = passed + wrong + len(missing)
-    percent = 100 * passed / max(total, 1)
-    print("missing:", " ".join(missing) or "none")
-    print(f"OpInfo {options.dtype}: {passed}/{total} ({percent:.1f}%), {wrong} fail, {len(missing)} missing")
-    return percent < options.need or wrong > 0
+    found = score(importlib.import_module(options.subject), options)
+    total = found.passed + len(found.failures) + len(found.missing)
+    percent = 100 * found.passed / max(total, 1)
+    print("missing:", " ".join(found.missing) or "none")
+    print(
+        f"OpInfo {options.dtype}: {found.passed}/{total} ({percent:.1f}%), {len(found.failures)} fail, "
+        f"{len(found.missing)} missing; {found.left_out} more left out"
+    )
+    return percent < options.need or bool(found.failures)
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@ from tests.tiers import TIERS, in_tier
 DEVICE = os.environ.get("BRAZE_TEST_DEVICE", "cpu")
 DTYPES = ("bool", "uint8", "int8", "int16", "int32", "int64", "float16", "bfloat16", "float32", "float64")
 TOLERANCES = {"float64": 1e-9, "float32": 2e-5, "float16": 2e-3, "bfloat16": 2e-2}
+TOLERANCES |= {"complex64": TOLERANCES["float32"], "complex128": TOLERANCES["float64"]}
 
 
 @dataclass
@@ -27,7 +28,7 @@ class Input:
     def on(self, library, requires_grad=False):
         device = DEVICE if library is braze else "cpu"
         tensor = library.tensor(self.data, dtype=getattr(library, self.dtype), device=device)
-        return tensor.requires_grad_(requires_grad and tensor.dtype.is_floating_point)
+        return tensor.requires_grad_(requires_grad and (tensor.is_floating_point() or tensor.is_complex()))
 
 
 def given(values, dtype=None):
@@ -37,7 +38,10 @@ def given(values, dtype=None):
 
 def uniform(*shape, low=-2.0, high=2.0, dtype="float32", seed=0):
     generator = np.random.default_rng([seed, zlib.crc32(repr(shape).encode())])
-    return Input(np.asarray(generator.uniform(low, high, shape)), dtype)
+    data = generator.uniform(low, high, shape)
+    return Input(
+        np.asarray(data + 1j * generator.uniform(low, high, shape) if "complex" in dtype else data), dtype
+    )
 
 
 def integers(*shape, low=-9, high=10, dtype="int64", seed=0):
@@ -63,7 +67,7 @@ def assert_same(got, want, tolerance=None):
             continue
         assert (name_of(mine.dtype), tuple(mine.shape)) == (name_of(theirs.dtype), tuple(theirs.shape))
         assert mine.device.type == DEVICE.partition(":")[0]
-        if theirs.is_floating_point():
+        if theirs.is_floating_point() or theirs.is_complex():
             allowed = tolerance or TOLERANCES[name_of(theirs.dtype)]
             np.testing.assert_allclose(mine.tolist(), theirs.tolist(), rtol=allowed, atol=allowed)
         else:

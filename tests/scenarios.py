@@ -13,7 +13,7 @@ import braze
 class Snapshot:
     def __init__(self, tensor):
         self.facts = (str(tensor.dtype).split(".")[1], tuple(tensor.shape), tensor.requires_grad)
-        self.values = np.array(tensor.detach().tolist(), dtype=np.float64)
+        self.values = np.array(tensor.detach().tolist(), dtype=complex if tensor.is_complex() else float)
 
 
 def plain(item):
@@ -39,7 +39,7 @@ def assert_same(got, wanted, where, rtol=1e-5, atol=1e-6):
         assert len(got) == len(wanted), f"{where}: {got} != {wanted}"
         for key in wanted if isinstance(wanted, dict) else range(len(wanted)):
             assert_same(got[key], wanted[key], f"{where}[{key!r}]", rtol, atol)
-    elif isinstance(wanted, float):
+    elif isinstance(wanted, (float, complex)):
         np.testing.assert_allclose(got, wanted, rtol, atol, err_msg=where)
     else:
         assert got == wanted, f"{where}: {got} != {wanted}"

@@ -210,6 +210,37 @@ def test_the_driver_names_the_pass_that_broke_the_ir(name, damage, complaint, mo
         debug.dump(x.exp() @ x, stage="kernels")
 
 
+def test_split_complex():
+    z = braze.rand(4, 3, dtype=braze.complex64).realize()
+    before, after = around("split_complex", z * z.conj().exp())
+    assert any(node.dtype.is_complex for node in before.nodes)
+    assert {node.dtype for node in after.nodes} <= {braze.float32, braze.int64, braze.bool}
+    assert [x.shape for x in (*after.inputs, *after.outputs)] == [(4, 3, 2)] * 2
+    assert {"cos", "sin", "interleave"} <= set(ops(after))
+    # A real factor has no imaginary part to multiply by.
+    assert ops(around("split_complex", z * stored((4, 3))[0])[1]).count("mul") == 2
+
+
+def test_carry_storage_types():
+    narrow = stored((8,))[0].to(braze.float8_e4m3fn).realize()
+    before, after = around("carry_storage_types", narrow.float().to(braze.uint16))
+    assert [x.dtype for x in (*before.inputs, *before.outputs)] == [braze.float8_e4m3fn, braze.uint16]
+    assert [x.dtype for x in (*after.inputs, *after.outputs)] == [braze.uint8, braze.int16]
+    assert {node.dtype for node in after.nodes} <= set(ir.dtypes.ALL)
+
+
+def test_expand_fourier():
+    def after(length, has_routines):
+        z = braze.rand(2, length, dtype=braze.complex64).realize()
+        program = realize.program_for([dense_node(braze.fft.fft(z))])
+        options = pipeline.Options(device=dataclasses.replace(HARDWARE, has_routines=has_routines))
+        return ops(pipeline.run(plans.recorded_graph(program), options, stop="lower"))
+
+    assert after(64, True).count("transform") == 1
+    assert after(101, True).count("transform") > 1  # A large prime is a convolution of smoother lengths.
+    assert not {"transform", "host"} & {*after(64, False), *after(101, False)}
+
+
 def test_expand_routines():
     (x,), lstm = stored((3, 2, 4)), braze.nn.LSTM(4, 5)
     with braze.no_grad():

@@ -115,8 +115,3 @@ def test_bad_ldl_pivots_never_reach_lapack():
     factors, pivots = braze.linalg.ldl_factor(INPUTS["spd"].on(braze))
     with pytest.raises(RuntimeError, match="pivots"):
         braze.linalg.ldl_solve(factors, pivots + 7, INPUTS["b"].on(braze)).tolist()
-
-
-def test_general_eigenvalues_say_that_they_are_complex():
-    with pytest.raises(NotImplementedError, match="complex"):
-        braze.linalg.eig(INPUTS["a"].on(braze))

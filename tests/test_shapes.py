@@ -87,7 +87,7 @@ def test_errors(source):
 
 @pytest.mark.parametrize(
     "source",
-    rows("t.ones(1, dtype=t.complex64); t.tensor(1j); t.ones(1).to(t.qint8); t.ones(1, layout=t.sparse_coo)"),
+    rows("t.ones(1, dtype=t.complex32); t.ones(1).to(t.qint8); t.ones(1, layout=t.sparse_coo)"),
 )
 def test_out_of_scope_tensors_say_so(source):
     with pytest.raises(NotImplementedError, match=r"complex|sparse|quantised"):

@@ -22,8 +22,12 @@ class GradcheckError(RuntimeError):
     """A gradient is wrong."""
 
 
+def _double(tensor: Tensor) -> Any:
+    return np.complex128 if tensor.dtype.is_complex else np.float64
+
+
 def _values(tensors: Sequence[Tensor]) -> Any:
-    return np.concatenate([np.zeros(0), *(host_memory.read(x).astype(np.float64).ravel() for x in tensors)])
+    return np.concatenate([np.zeros(0), *(host_memory.read(x).astype(_double(x)).ravel() for x in tensors)])
 
 
 def _arguments(inputs: Any) -> tuple[Any, ...]:
@@ -31,22 +35,27 @@ def _arguments(inputs: Any) -> tuple[Any, ...]:
 
 
 def _float_outputs(result: Any) -> list[Tensor]:
-    return [tensor for tensor in tensors_in(result) if tensor.dtype.is_floating_point]
+    """A complex output counts as its two parts."""
+    inexact = [tensor for tensor in tensors_in(result) if tensor.dtype.is_inexact]
+    return [part for x in inexact for part in ((x.real, x.imag) if x.dtype.is_complex else (x,))]
 
 
 def _differences(evaluate: Callable[[], Any], input: Tensor, eps: float) -> Any:
     """Return the Jacobian by `input`, which is nudged in place so that closures over it see the change."""
     data, original = input.data, _values([input])
-    columns = []
+
+    def slope(position: int, direction: complex) -> Any:
+        sides = []
+        for nudge in (eps, -eps):
+            nudged = original.copy()
+            nudged[position] += nudge * direction
+            data.copy_(host_memory.from_array(nudged.reshape(input.shape)))
+            sides.append(evaluate())
+        return (sides[0] - sides[1]) / (2 * eps) * direction
+
     try:
-        for position in range(input.numel()):
-            sides = []
-            for nudge in (eps, -eps):
-                nudged = original.copy()
-                nudged[position] += nudge
-                data.copy_(host_memory.from_array(nudged.reshape(input.shape)))
-                sides.append(evaluate())
-            columns.append((sides[0] - sides[1]) / (2 * eps))
+        directions = (1, 1j) if input.dtype.is_complex else (1,)
+        columns = [sum(slope(position, x) for x in directions) for position in range(input.numel())]
     finally:
         data.copy_(host_memory.from_array(original.reshape(input.shape)))
     return np.array(columns).T
@@ -70,8 +79,8 @@ def gradcheck(
     varied = [tensor for tensor in tensors_in(arguments) if tensor.requires_grad]
     if not varied:
         raise ValueError("gradcheck needs at least one input tensor that requires grad")
-    if any(tensor.dtype is not dtypes.float64 for tensor in varied):
-        warnings.warn("gradcheck is likely to fail on inputs that are not float64", stacklevel=3)
+    if any(tensor.dtype.to_real() is not dtypes.float64 for tensor in varied):
+        warnings.warn("gradcheck is likely to fail on inputs that are not of double precision", stacklevel=3)
     outputs = _float_outputs(func(*arguments))
     # Outputs without a history are left out, unless all are so: then all must be constant.
     kept = [n for n, output in enumerate(outputs) if output.requires_grad] or range(len(outputs))

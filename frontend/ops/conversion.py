@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from braze import ir
 from braze.autograd.function import Function
 from braze.core.recording import host_memory
 from braze.core.recording.composite import composite
@@ -20,7 +21,7 @@ from braze.ir import Value, dtypes
 
 @composite(name="to_copy", keeps_layout=True)
 def cast(input: Value, dtype: dtypes.dtype) -> Value:
-    return input.to(dtype)
+    return ir.coerce(input, dtype)
 
 
 @composite(name="clone", keeps_layout=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from typing import Any
 
 import numpy as np
@@ -50,7 +51,8 @@ class finfo(_Limits):
         limits = type.float_limits()
         self.min, self.max, self.eps = float(limits.min), float(limits.max), float(limits.eps)
         self.tiny = self.smallest_normal = float(limits.tiny)
-        self.resolution, self.bits, self.dtype = 10.0 ** -int(limits.precision), 8 * type.itemsize, type.name
+        digits = int(limits.nmant * math.log10(2))
+        self.resolution, self.bits, self.dtype = 10.0**-digits, 8 * type.itemsize, type.name
 
 
 @dataclasses.dataclass(init=False, repr=False)

@@ -14,7 +14,7 @@ from braze.ir import Index, Operand, Value, dtypes
 from braze.ops.indexing import true_positions
 from braze.ops.scatter import gather, index_select
 from braze.ops.sorting import sort
-from braze.ops.values import flat, is_nan, require_floating
+from braze.ops.values import flat, is_nan, reject_complex, require_floating
 
 
 def insertion_points(ordered: Value, values: Value, right: bool) -> Value:
@@ -76,6 +76,7 @@ def isin(
     """Test which elements are among `test_elements`."""
     dtype = ir.result_type(elements, test_elements)
     values, known = ir.as_value(elements).to(dtype), flat(ir.as_value(test_elements).to(dtype))
+    reject_complex(values)
     if known.shape[0] <= 64:
         found = ir.eq(values.unsqueeze(-1), known).amax(-1)
     else:
@@ -139,6 +140,7 @@ def unique_consecutive(
     input: Tensor, return_inverse: bool = False, return_counts: bool = False, dim: int | None = None
 ) -> Any:
     """Collapse each run of equal values, and perhaps say where it came from and its length."""
+    reject_complex(input)
     return _distinct(input, False, return_inverse, return_counts, dim)
 
 

@@ -44,7 +44,7 @@ def fill_(self: Tensor, value: Any) -> Tensor:
     if type(value) is not float and type(value) is not int:
         value = plain_number(value, "fill_")
     if value:
-        check_fits(value, layout.dtype, "fill_")
+        value = check_fits(value, layout.dtype, "fill_")
     target = self
     if layout.overlaps:
         target = self[tuple(slice(None if stride else 1) for stride in layout.strides)]
@@ -92,7 +92,7 @@ def full(
         raise TypeError(f"full: size must be a tuple of integers, not {type(size).__name__}")
     value = plain_number(fill_value, "full")
     dtype = element_type(dtype, natural_type(value), options)
-    check_fits(value, dtype, "full")
+    value = check_fits(value, dtype, "full")
     result = filled(shape_from((size,), options), value, dtype, device=placement(device, options))
     return finish(result, "full", options)
 

@@ -1,7 +1,7 @@
 """Sharing memory through DLPack and `__cuda_array_interface__`.
 
-NumPy makes and consumes the capsules, deleters and all. It knows neither GPUs nor bfloat16, so it is
-shown host integers of the same width, which it never reads, and the header is corrected around it.
+NumPy makes and consumes the capsules, deleters and all. It knows neither GPUs nor the narrow floats, so it
+is shown host integers of the same width, which it never reads, and the header is corrected around it.
 """
 
 from __future__ import annotations
@@ -20,7 +20,9 @@ from braze.ir import dtypes
 from braze.runtime.executors import executor_for
 
 CPU, CUDA, PINNED, MANAGED = 1, 2, 3, 13
-UNSIGNED, BFLOAT = 1, 4
+UNSIGNED = 1
+# The codes of the types that NumPy lacks. DLPack numbers the 8-bit floats in braze's order.
+TYPE_CODES = {dtypes.bfloat16: 4, **{dtype: code for code, dtype in enumerate(dtypes.FLOAT8, 10)}}
 READ_ONLY, IS_COPIED = 1, 2
 VERSION = (1, 0)
 VERSIONED = b"dltensor_versioned"
@@ -103,12 +105,13 @@ def __dlpack__(
         raise BufferError(
             f"cannot export a tensor on {self.device} to DLPack device {dl_device}; move it first"
         )
-    array, is_bfloat = _exported(self.clone() if copy else self), self.dtype is dtypes.bfloat16
-    capsule = (array.view(np.uint16) if is_bfloat else array).__dlpack__(max_version=max_version)
+    if self._layout.conjugated and not copy:
+        raise BufferError("Can't export tensors with the conjugate or negative bit set; resolve it first")
+    array, code = _exported(self.clone() if copy else self), TYPE_CODES.get(self.dtype)
+    capsule = (array.view(f"u{array.itemsize}") if code else array).__dlpack__(max_version=max_version)
     header = _header(capsule)
     header.device_type, header.device_id = __dlpack_device__(self)
-    if is_bfloat:
-        header.type_code = BFLOAT
+    header.type_code = code or header.type_code
     _flags(capsule).value |= IS_COPIED if copy else 0
     return capsule
 
@@ -135,8 +138,9 @@ def _from_capsule(capsule: Any) -> Tensor:
         raise BufferError(f"from_dlpack: braze has no device of DLPack type {header.device_type}")
     device = device_name(header.device_id) if header.device_type in (CUDA, MANAGED) else "cpu"
     own = header.device_type, header.device_id, header.type_code
-    is_bfloat, writable = header.type_code == BFLOAT, not _flags(capsule).value & READ_ONLY
-    header.device_type, header.device_id, header.type_code = CPU, 0, UNSIGNED if is_bfloat else own[2]
+    disguised = next((dtype for dtype, code in TYPE_CODES.items() if code == header.type_code), None)
+    writable = not _flags(capsule).value & READ_ONLY
+    header.device_type, header.device_id, header.type_code = CPU, 0, UNSIGNED if disguised else own[2]
     try:
         array = np.from_dlpack(_Offer(capsule))
     finally:
@@ -145,7 +149,7 @@ def _from_capsule(capsule: Any) -> Tensor:
     # Only the capsule knows: NumPy makes the array of an unversioned one read-only, and NumPy 2.1 of any.
     interface = array.__array_interface__ | {"data": (array.ctypes.data, not writable)}
     array = np.asarray(SimpleNamespace(__array_interface__=interface, source=array))
-    return _imported(array.view(dtypes.bfloat16.numpy) if is_bfloat else array, device)
+    return _imported(array.view(disguised.numpy) if disguised else array, device)
 
 
 def _imported(array: Any, device: str) -> Tensor:
@@ -193,7 +197,7 @@ def from_dlpack(ext_tensor: Any, *, device: DeviceLike = None, copy: bool | None
 
 @attribute
 def __cuda_array_interface__(self: Tensor) -> dict[str, Any]:
-    if self._layout.device == "cpu" or self.dtype is dtypes.bfloat16:
+    if self._layout.device == "cpu" or not self.dtype.in_numpy:
         raise AttributeError(f"a {self.dtype} tensor on {self.device} has no __cuda_array_interface__")
     if self.requires_grad:
         raise RuntimeError("Can't get __cuda_array_interface__ on a tensor that requires grad; use detach()")

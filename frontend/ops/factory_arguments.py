@@ -109,7 +109,8 @@ def natural_type(value: Any) -> dtypes.dtype:
     return dtypes.bool_ if isinstance(value, bool) else dtypes.int64
 
 
-def check_fits(value: Any, dtype: dtypes.dtype, name: str) -> None:
+def check_fits(value: Any, dtype: dtypes.dtype, name: str) -> Any:
+    """Return the number as a kernel takes it: the upper half of uint64 wraps into int64."""
     if isinstance(value, complex) and value.imag and dtype is not dtypes.bool_:
         fits = dtype.is_complex
     elif dtype.is_inexact:
@@ -120,3 +121,4 @@ def check_fits(value: Any, dtype: dtypes.dtype, name: str) -> None:
         fits = dtype is dtypes.bool_ or lowest <= value.real <= dtype.highest
     if not fits:
         raise RuntimeError(f"{name}: value {value} cannot be converted to type {dtype} without overflow")
+    return value - (1 << 64) if dtype is dtypes.uint64 and type(value) is int and value >> 63 else value

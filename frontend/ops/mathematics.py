@@ -122,6 +122,14 @@ def _angle(x: Value) -> Value:
     return ir.with_gradient(result, [x], lambda grad, out, x: [ir.full_like(x, 0)])
 
 
+def _scaled_angle(factor: float) -> Callable[[Value], Value]:
+    def scaled(x: Value) -> Value:
+        reject_complex(x)
+        return x * factor
+
+    return scaled
+
+
 def _log_add_exp(exp: Callable[[Value], Value], scale: float) -> Callable[[Value, Value], Value]:
     def gradient(grad: Value, out: Value, a: Value, b: Value) -> list[Value]:
         return [grad / (1 + exp(b - a)), grad / (1 + exp(a - b))]
@@ -254,8 +262,8 @@ _of_one("trunc fix", to_whole(ir.trunc), "Round toward zero to whole numbers.")
 _of_one("frac", _frac, "Keep what follows the point, with the element's sign.")
 relu = _of_one("relu", _relu, "Replace negative elements by zero.", saves=RESULTS)
 sigmoid = _of_one("sigmoid", _sigmoid, "Compute 1 / (1 + exp(-x)).", saves=RESULTS)
-_of_one("deg2rad", lambda x: x * (math.pi / 180), "Turn degrees into radians.")
-_of_one("rad2deg", lambda x: x * (180 / math.pi), "Turn radians into degrees.")
+_of_one("deg2rad", _scaled_angle(math.pi / 180), "Turn degrees into radians.")
+_of_one("rad2deg", _scaled_angle(180 / math.pi), "Turn radians into degrees.")
 _of_one("logical_not", lambda x: ~truth(x), "Test which elements are zero.")
 
 _test("isnan", is_nan, "Test which elements are NaN.")

@@ -80,7 +80,7 @@ def _complex_format(values: Any) -> tuple[Callable[[Any], str], int]:
         second = imag(value.imag)
         return f"{real(value.real).rjust(width)}{'+' * (second[0] != '-')}{second}j"
 
-    return written, width + more + 3
+    return written, width + more + 1
 
 
 def _elements(tensor: Tensor, indent: int) -> str:

@@ -50,7 +50,7 @@ def mean(
     input: Value, dim: Dims = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None
 ) -> Value:
     """Average over some dimensions, or all."""
-    x = input.to(dtype)
+    x = ir.coerce(input, dtype)
     if not x.dtype.is_inexact:
         raise RuntimeError(
             f"could not infer output dtype: it must be floating point or complex, not {x.dtype}"
@@ -147,6 +147,7 @@ def nansum(
     input: Value, dim: Dims = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None
 ) -> Value:
     """Add up the elements that are not NaN."""
+    reject_complex(input)
     return accumulated(ir.where(is_nan(input), False, input), dtype).sum(all_if_empty(dim), keepdim)
 
 
@@ -156,9 +157,9 @@ def nanmean(
     input: Value, dim: Dims = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None
 ) -> Value:
     """Average the elements that are not NaN."""
-    require_inexact(input, NotImplementedError)
+    require_floating(input, NotImplementedError)
     x = input.to(dtype)
-    require_inexact(x)
+    require_floating(x)
     return (nansum(x.widened(), dim, keepdim) / sum_(~is_nan(input), dim, keepdim)).to(x.dtype)
 
 

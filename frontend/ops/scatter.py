@@ -13,7 +13,7 @@ from braze.core.tensor.tensors import Tensor
 from braze.ir import Index, Operand, Value, dtypes
 from braze.ops.arithmetic import div
 from braze.ops.indexing import true_positions
-from braze.ops.values import at_least_1d, converted, flat
+from braze.ops.values import at_least_1d, converted, flat, reject_complex
 from braze.ops.views import as_strided, diagonal, select
 
 COMBINERS = {"sum": "sum", "mean": "sum", "prod": "prod", "amax": "max", "amin": "min"}
@@ -174,6 +174,7 @@ def index_reduce(
     input: Value, dim: int, index: Value, source: Value, reduce: str, *, include_self: bool = True
 ) -> Value:
     """Combine the slices of `source` with those that `index` names."""
+    reject_complex(input)
     return _reduced(*_placed(input, dim, index, source), reduce, include_self).reshape(input.shape)
 
 

@@ -94,7 +94,7 @@ def all_if_empty(dim: Dims) -> Dims:
 
 def accumulated(x: Value, dtype: dtypes.dtype | None) -> Value:
     """Return `x` in the type that its sums and products have."""
-    return x.to(dtype or (x.dtype if x.dtype.is_inexact else dtypes.int64))
+    return ir.coerce(x, dtype or (x.dtype if x.dtype.is_inexact else dtypes.int64))
 
 
 def dropped(x: Value, dims: Dims, keepdim: bool) -> Value:

@@ -13,7 +13,14 @@ from collections.abc import Iterator, Mapping
 from typing import IO, Any
 
 from braze.ir import dtypes
-from braze.serialization.storage_records import KINDS, LEGACY_HEADER, MAGIC_NUMBER, PROTOCOL_VERSION, bytes_of
+from braze.serialization.storage_records import (
+    KINDS,
+    LEGACY_HEADER,
+    MAGIC_NUMBER,
+    PROTOCOL_VERSION,
+    bytes_of,
+    count_of,
+)
 from braze.storage import TypedStorage
 
 # What follows the opcodes that name the pickle's protocol and its first frame.
@@ -26,7 +33,7 @@ def pieces(pickled: bytes, storages: Mapping[TypedStorage, str]) -> Iterator[Any
     yield pickled
     yield pickle.dumps(list(storages.values()), 2)
     for storage in storages:
-        yield storage.size().to_bytes(8, "little")
+        yield count_of(storage).to_bytes(8, "little")
         yield bytes_of(storage)
 
 

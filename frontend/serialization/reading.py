@@ -76,7 +76,12 @@ def _checked_parameter(data: Tensor, requires_grad: bool, hooks: Any, state: Any
 
 
 def _checked_tensor(rebuild: Any, cls: type[Tensor], arguments: Any, state: Any) -> Any:
-    plain = (_utils._rebuild_tensor, _utils._rebuild_tensor_v2, _utils._rebuild_meta_tensor_no_storage)
+    plain = (
+        _utils._rebuild_tensor,
+        _utils._rebuild_tensor_v2,
+        _utils._rebuild_tensor_v3,
+        _utils._rebuild_meta_tensor_no_storage,
+    )
     if not any(rebuild is known for known in plain) or not isinstance(arguments, tuple):
         raise RuntimeError(f"a {cls} is not stored as a tensor")
     return _tensor._rebuild_from_type_v2(rebuild, cls, arguments, _harmless(state))
@@ -85,13 +90,14 @@ def _checked_tensor(rebuild: Any, cls: type[Tensor], arguments: Any, state: Any)
 _REBUILDERS: dict[str, Any] = {
     "torch._utils._rebuild_tensor": _utils._rebuild_tensor,
     "torch._utils._rebuild_tensor_v2": _utils._rebuild_tensor_v2,
+    "torch._utils._rebuild_tensor_v3": _utils._rebuild_tensor_v3,
     "torch._utils._rebuild_meta_tensor_no_storage": _utils._rebuild_meta_tensor_no_storage,
     "torch._utils._rebuild_sparse_tensor": _utils._rebuild_sparse_tensor,
     "torch._utils._rebuild_parameter": _utils._rebuild_parameter,
     "torch._utils._rebuild_parameter_with_state": _checked_parameter,
     "torch._tensor._rebuild_from_type_v2": _checked_tensor,
 }
-_REFUSED = ("Complex", "QInt", "QUInt", "_rebuild_qtensor", "_rebuild_tensor_v3")
+_REFUSED = ("ComplexHalf", "QInt", "QUInt", "_rebuild_qtensor")
 _PLAIN_DATA: dict[str, Any] = {
     "collections.OrderedDict": collections.OrderedDict,
     "collections.Counter": collections.Counter,
@@ -106,7 +112,7 @@ _PLAIN_DATA: dict[str, Any] = {
     "torch.device": device,
     "torch.Tensor": Tensor,
     "torch.nn.parameter.Parameter": Parameter,
-    **{f"torch.{dtype.name}": dtype for dtype in dtypes.ALL},
+    **{f"torch.{dtype.name}": dtype for dtype in dtypes.BY_NAME.values()},
     **{f"torch.{name}": constant for name, constant in constants.CONSTANTS.items()},
 }
 
@@ -148,7 +154,7 @@ class _Unpickler(BoundedUnpickler):
         if whole in KINDS and (self.weights_only or name != "UntypedStorage"):
             return KINDS[whole]
         if package == "torch" and name.startswith(_REFUSED):
-            raise NotImplementedError("braze does not support complex, quantised or 8-bit float tensors")
+            raise NotImplementedError("braze does not support complex32 or quantised tensors")
         if self.weights_only:
             if whole in _REBUILDERS:
                 return _REBUILDERS[whole]

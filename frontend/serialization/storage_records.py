@@ -34,8 +34,16 @@ KINDS = {
 }
 
 
+def _is_saved_as_bytes(storage: TypedStorage) -> bool:
+    return isinstance(storage, UntypedStorage) or storage.dtype not in LEGACY_NAMES
+
+
+def count_of(storage: TypedStorage) -> int:
+    return storage.nbytes() if _is_saved_as_bytes(storage) else storage.size()
+
+
 def kind_of(storage: TypedStorage) -> tuple[str, str]:
-    if isinstance(storage, UntypedStorage):
+    if _is_saved_as_bytes(storage):
         return "torch.storage", "UntypedStorage"
     return "torch", f"{LEGACY_NAMES[storage.dtype]}Storage"
 
@@ -51,7 +59,7 @@ def _text(text: str) -> bytes:
 
 def as_file(storage: TypedStorage) -> bytes:
     """Spelled out, since a pickler would import the class that it names."""
-    count, key = storage.size().to_bytes(8, "little"), _text("0")
+    count, key = count_of(storage).to_bytes(8, "little"), _text("0")
     kind = pickle.GLOBAL + "{}\n{}\n".format(*kind_of(storage)).encode()
     fields = _text("storage") + kind + key + _text(str(storage.device)) + pickle.LONG1 + b"\x08" + count
     start = pickle.PROTO + b"\x02"

@@ -17,7 +17,7 @@ from braze.ops.reading import realize
 from braze.serialization import legacy_format, zip_format
 from braze.serialization.names import name_in_file, named
 from braze.serialization.options import get_crc32_options
-from braze.serialization.storage_records import bytes_of, kind_of
+from braze.serialization.storage_records import bytes_of, count_of, kind_of
 from braze.storage import TypedStorage
 
 
@@ -46,7 +46,7 @@ class _Pickler(pickle._Pickler):
         if not isinstance(item, TypedStorage):
             return None
         key = self.storages.setdefault(item, str(len(self.storages)))
-        reference = "storage", _Global(*kind_of(item)), key, str(item.device), item.size()
+        reference = "storage", _Global(*kind_of(item)), key, str(item.device), count_of(item)
         return (*reference, None) if self.legacy else reference
 
     def save(self, item: Any, save_persistent_id: bool = True) -> None:

@@ -7,13 +7,18 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 import safetensors.numpy
 
 from braze.core.recording import host_memory
 from braze.core.tensor.devices import DeviceLike, device_name
 from braze.core.tensor.tensors import Tensor
+from braze.ir import dtypes
+
+FLOAT8 = dict(zip(("F8_E4M3", "F8_E4M3FNUZ", "F8_E5M2", "F8_E5M2FNUZ", "F8_E8M0"), dtypes.FLOAT8))
 
 
 def _arrays(tensors: Mapping[str, Tensor]) -> dict[str, Any]:
@@ -37,7 +42,15 @@ def load_file(
     import ml_dtypes  # noqa: F401 - it teaches NumPy the name bfloat16.
 
     where = device_name(device)
-    return {
-        name: host_memory.from_array(array, device=where)
-        for name, array in safetensors.numpy.load_file(filename, **options).items()
-    }
+    with safetensors.safe_open(filename, "np", **options) as file:
+        codes = {name: file.get_slice(name).get_dtype() for name in file.offset_keys()}
+        # The package gives the 8-bit floats to NumPy only as bytes, and only from a whole file in memory.
+        narrow = not FLOAT8.keys().isdisjoint(codes.values())
+        raw = dict(safetensors.deserialize(Path(filename).read_bytes())) if narrow else {}
+
+        def array(name: str) -> Any:
+            if codes[name] not in FLOAT8:
+                return file.get_tensor(name)
+            return np.frombuffer(raw[name]["data"], FLOAT8[codes[name]].numpy).reshape(raw[name]["shape"])
+
+        return {name: host_memory.from_array(array(name), device=where) for name in codes}

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from braze.ir.graph import replace
-from braze.ir.primitives.complex_numbers import conjugates
+from braze.ir.primitives.complex_numbers import coerce, conjugates
 from braze.ir.primitives.markers import OVERRIDE, PICK, pick
 from braze.ir.primitives.sources import full_like, parameter
 from braze.ir.primitives.views import sum_to
@@ -33,7 +33,7 @@ def vector_jacobian_product(
 
     def accumulate(node: Value, gradient: Value | None) -> None:
         if gradient is not None and node in active:
-            gradient = sum_to(gradient, node.shape).expand(node.shape).to(node.dtype)
+            gradient = coerce(sum_to(gradient, node.shape).expand(node.shape), node.dtype)
             gradients[node] = gradients[node] + gradient if node in gradients else gradient
 
     for output, cotangent in zip(outputs, conjugates(cotangents)):

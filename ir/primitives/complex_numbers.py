@@ -53,6 +53,12 @@ def conj(x: Value) -> Value:
     return result
 
 
+def coerce(x: Value, dtype: dtypes.dtype | None) -> Value:
+    """Cast, and drop the imaginary part if need be, which `to` refuses to do."""
+    drops = dtype is not None and not dtype.is_complex and dtype is not dtypes.bool_
+    return (real(x) if drops else x).to(dtype)
+
+
 def squared_magnitude(x: Value) -> Value:
     return real(x) * real(x) + imag(x) * imag(x) if x.dtype.is_complex else x * x
 

@@ -62,7 +62,8 @@ def cast(x: Value, dtype: dtypes.dtype) -> Value:
         if dtype in dtypes.ALL and x.dtype in dtypes.ALL:
             return constant(x.attributes["value"], dtype)
     if x.dtype.is_complex and not dtype.is_complex and dtype is not dtypes.bool_:
-        return ir.real(x).to(dtype)
+        # A real formula that begins with a cast would silently drop the imaginary part.
+        raise NotImplementedError(f"not implemented for {x.dtype}")
     return Value(CAST, (x,), x.shape, dtype)
 
 

@@ -123,12 +123,12 @@ def write_through(root: Value, new: Value, steps: Sequence[tuple[ViewKind, tuple
     """Return the storage after `new`, broadcast and cast as needed, is written through a view of it."""
     if sum(kind.is_partial for kind, _ in steps) > 1 and (at := coordinates_through(root, steps)):
         distinct = not any(kind in (UNFOLD, STRIDED) for kind, _ in steps)
-        return ir.scatter(root, new.to(root.dtype).expand(at[0].shape), at, distinct=distinct)
+        return ir.scatter(root, ir.coerce(new, root.dtype).expand(at[0].shape), at, distinct=distinct)
     olds = [root]
     for kind, arguments in steps:
         olds.append(kind.read(olds[-1], *arguments))
     seen = olds.pop()
-    new = new.to(seen.dtype).expand(seen.shape)
+    new = ir.coerce(new, seen.dtype).expand(seen.shape)
     for kind, arguments in reversed(steps):
         new = kind.write(olds.pop(), new, *arguments)
     return new

@@ -15,7 +15,7 @@ from braze.core.recording.writes import in_place
 from braze.core.tensor.layout import Layout
 from braze.core.tensor.tensors import Tensor
 from braze.ir import Operand, Value
-from braze.nn.functional.common import along, clamped, floating, same_dtype
+from braze.nn.functional.common import along, clamped, floating, inexact, same_dtype
 from braze.ops.arithmetic import elementwise
 from braze.ops.mathematics import sigmoid as _logistic
 
@@ -99,7 +99,7 @@ def _silu(input: Value) -> Value:
         gate = _logistic(x)
         return [grad * gate * (1 + x * (1 - gate))]
 
-    x = floating(input)
+    x = inexact(input)
     return ir.with_gradient(x / (1 + ir.exp(-x)), [x], rule).to(input.dtype)
 
 

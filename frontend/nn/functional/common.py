@@ -17,6 +17,11 @@ def floating(x: Value) -> Value:
     return x.widened()
 
 
+def inexact(x: Value) -> Value:
+    """`floating`, for a formula that holds for complex numbers too."""
+    return x if x.dtype.is_complex else floating(x)
+
+
 def same_dtype(first: Value, *others: Value | None) -> None:
     for other in others:
         if other is not None and other.dtype is not first.dtype:

@@ -8,6 +8,7 @@ from braze.core.recording.composite import composite
 from braze.core.tensor.tensors import Tensor
 from braze.ir import Operand, Value
 from braze.nn.functional.common import at_least, floating
+from braze.ops.values import reject_complex
 
 
 @composite(autocast="float32")
@@ -35,6 +36,7 @@ def pdist(input: Tensor, p: float = 2) -> Tensor:
     """Compute the p-norm distance between every two rows."""
     if input.ndim != 2 or p < 0:
         raise RuntimeError(f"pdist: needs a 2D input and p >= 0, not shape {list(input.shape)} and p={p}")
+    reject_complex(input)
     first, second = braze.triu_indices(len(input), len(input), 1, device=input.device)
     if input.numel() == 0:
         return input.sum(1)[first]

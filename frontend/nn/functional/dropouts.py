@@ -11,6 +11,7 @@ from braze.core.recording.writes import in_place
 from braze.core.tensor.tensors import Tensor
 from braze.ir import Operand, Value
 from braze.nn.functional.activation import SELU_ALPHA, SELU_SCALE
+from braze.ops.values import reject_complex
 
 
 @composite(name="dropout", keeps_layout=True)
@@ -23,6 +24,7 @@ def masked(input: Value, kept: Value, scale: Operand) -> Value:
 @composite(name="alpha_dropout", keeps_layout=True)
 def _saturated(input: Value, kept: Value, share: Operand) -> Value:
     """Set dropped elements to SELU's limit, then restore the mean and variance."""
+    reject_complex(input)
     limit, p = SELU_ALPHA * SELU_SCALE, ir.as_value(share)
     scale = 1 / ir.sqrt((limit * limit * p + 1) * (1 - p))
     return ((ir.where(ir.ne(kept, 0), input.widened(), -limit) + limit * p) * scale).to(input.dtype)

@@ -15,8 +15,9 @@ from braze.core.recording.saving import Saves
 from braze.core.recording.writes import assign
 from braze.core.tensor.tensors import Tensor
 from braze.ir import Operand, Shape, Value, dtypes
-from braze.nn.functional.common import along, floating, take
+from braze.nn.functional.common import along, floating, inexact, take
 from braze.ops.arithmetic import div
+from braze.ops.values import reject_complex
 
 
 def _standardized(x: Value, dims: Sequence[int], eps: Operand) -> tuple[Value, Value, Value]:
@@ -85,7 +86,7 @@ def rms_norm(
     def rule(grad: Value, unit: Value, x: Value, scale: Value) -> list[Value | None]:
         return [(grad - unit * (grad * unit).mean(dims, True)) * scale, None]
 
-    dims, x = _trailing(input, normalized_shape), floating(input)
+    dims, x = _trailing(input, normalized_shape), inexact(input)
     if weight is not None and weight.shape != tuple(normalized_shape):
         raise RuntimeError(f"the weight's shape {list(weight.shape)} is not {list(normalized_shape)}")
     eps = float(np.finfo(x.dtype.numpy).eps) if eps is None else eps
@@ -211,6 +212,7 @@ def local_response_norm(
         raise ValueError(f"expected 3 dimensions or more, not shape {list(input.shape)}")
     if input.numel() == 0:
         return input
+    reject_complex(input)
     x = input.widened()
     squares = ir.pad(x * x, [(0, 0), (size // 2, (size - 1) // 2), *[(0, 0)] * (x.ndim - 2)])
     channel, offset = ir.coordinates((x.shape[1], size))

@@ -15,6 +15,7 @@ from braze.core.tensor.tensors import Tensor
 from braze.ir import Index, Shape, Value, Windows, dtypes
 from braze.nn.functional.common import along, check_rank, floating, per_dimension, take
 from braze.nn.functional.windows import sliding
+from braze.ops.values import reject_complex
 
 RANKS = (1, 2, 3)
 NOWHERE = int(dtypes.int32.highest)
@@ -193,6 +194,7 @@ def _adaptive_max_pool(rank: int) -> Callable[..., Any]:
 
 @composite(name="max_unpool", autocast="float32 on cpu")
 def _unpooled(input: Value, indices: Value, sizes: Shape) -> Value:
+    reject_complex(input)
     rank, area = len(sizes), ir.product(sizes)
     check_rank(input, (rank + 1, rank + 2))
     if indices.shape != input.shape or indices.dtype is not dtypes.int64:

@@ -53,7 +53,7 @@ def mse_loss(
 @loss(saves=Saves.COPIES)
 def _l1_loss(input: Value, target: Value, reduction: str, weight: Value | None) -> Value:
     dtype = ir.result_type(input, target)
-    return _weighted(ir.abs(input.widened() - target.widened()), weight, reduction, dtype)
+    return _weighted(ir.abs(input.widened() - target.widened()), weight, reduction, dtype.to_real())
 
 
 def l1_loss(

@@ -561,11 +561,11 @@ class Module:
         given = [*arguments, *options.values()]
         dtype = target.dtype if any(isinstance(x, (dtypes.dtype, type, Tensor)) for x in given) else None
         moves = any(isinstance(x, (str, int, braze.device, Tensor)) and type(x) is not bool for x in given)
-        if dtype is not None and not dtype.is_floating_point:
-            raise TypeError(f"Module.to only accepts floating point dtypes, but got {dtype}")
+        if dtype is not None and not dtype.is_inexact:
+            raise TypeError(f"Module.to only accepts floating point or complex dtypes, but got {dtype}")
 
         def convert(tensor: Tensor) -> Any:
-            own = dtype if tensor.dtype.is_floating_point else None
+            own = dtype if tensor.dtype.is_inexact else None
             tensor = tensor.to(device=target.device if moves else None, dtype=own)
             return (
                 tensor.to(memory_format=memory_format) if memory_format and tensor.ndim in (4, 5) else tensor

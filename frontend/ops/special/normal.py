@@ -12,7 +12,7 @@ from braze.ops.arithmetic import elementwise
 from braze.ops.elementwise import clamp
 from braze.ops.mathematics import binary_with_numbers, times_logarithm, unary
 from braze.ops.special.series import in_double, polynomial, with_slope
-from braze.ops.values import float_type, in_floats
+from braze.ops.values import float_type, in_floats, reject_complex
 
 ROOT_PI, ROOT_2 = math.sqrt(math.pi), math.sqrt(2)
 
@@ -87,6 +87,7 @@ xlog1py = binary_with_numbers(
 @elementwise(saves=Saves.INPUTS)
 def logit(input: Value, eps: float | None = None) -> Value:
     """Compute log(x / (1 - x)), which inverts `sigmoid`."""
+    reject_complex(input)
     x = input.to(float_type(input)).widened()
     bounded = eps is not None and eps >= 0
     low = eps if eps is not None and bounded else 0.0
