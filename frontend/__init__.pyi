@@ -339,7 +339,7 @@ float8_e4m3fnuz: braze.ir.dtypes.dtype
 float8_e5m2: braze.ir.dtypes.dtype
 float8_e5m2fnuz: braze.ir.dtypes.dtype
 float8_e8m0fnu: braze.ir.dtypes.dtype
-def float_power(input: Tensor | builtins.int | builtins.float | builtins.complex | builtins.bool, other: Tensor | builtins.int | builtins.float | builtins.complex | builtins.bool = ..., *, exponent: Tensor | builtins.int | builtins.float | builtins.complex | builtins.bool = ..., out: typing.Any = ...) -> Tensor: """Raise to a power in float64."""
+def float_power(input: Tensor | builtins.int | builtins.float | builtins.complex | builtins.bool, other: Tensor | builtins.int | builtins.float | builtins.complex | builtins.bool = ..., *, exponent: Tensor | builtins.int | builtins.float | builtins.complex | builtins.bool = ..., out: typing.Any = ...) -> Tensor: """Raise to a power in double precision."""
 def float_power_(input: Tensor | builtins.int | builtins.float | builtins.complex | builtins.bool, other: Tensor | builtins.int | builtins.float | builtins.complex | builtins.bool = ..., *, exponent: Tensor | builtins.int | builtins.float | builtins.complex | builtins.bool = ..., out: typing.Any = ...) -> Tensor: """The in-place form of `float_power`."""
 def floor(input: Tensor, *, out: typing.Any = ...) -> Tensor: """Round down to whole numbers."""
 def floor_(input: Tensor, *, out: typing.Any = ...) -> Tensor: """The in-place form of `floor`."""
@@ -418,6 +418,7 @@ inf: builtins.float
 from braze.core.tensor.modes import inference_mode as inference_mode
 def initial_seed() -> builtins.int: """Return the seed that the generator began from."""
 def inner(input: Tensor, other: Tensor, *, out: typing.Any = ...) -> Tensor: """Take dot products along the last dimensions, for every pair of rows."""
+def install() -> None: """Make `import torch` give braze, here and in child processes. Call it before `torch` is imported."""
 int: braze.ir.dtypes.dtype
 int16: braze.ir.dtypes.dtype
 int32: braze.ir.dtypes.dtype
@@ -429,6 +430,7 @@ def is_anomaly_enabled() -> builtins.bool: """Say whether anomaly detection is o
 def is_autocast_enabled(device_type: builtins.str = 'cuda') -> builtins.bool: """Say whether autocast is on for a kind of device."""
 def is_complex(input: Tensor) -> builtins.bool: """Say whether the dtype is a complex type."""
 def is_conj(input: Tensor) -> builtins.bool: """Say whether this is a view of the conjugates of what is in memory."""
+def is_deterministic_algorithms_warn_only_enabled() -> builtins.bool: """Return the last `warn_only`. Every operation has a deterministic form, so none ever warns."""
 def is_floating_point(input: Tensor) -> builtins.bool: """Say whether the dtype is a floating type."""
 def is_grad_enabled() -> builtins.bool: """Say whether this thread's calls go on the tape."""
 def is_inference(input: Tensor) -> builtins.bool: """Return False: braze has no such tensors."""
@@ -472,6 +474,7 @@ from . import library as library
 from . import linalg as linalg
 def linspace(start: typing.Any, end: typing.Any, steps: builtins.int, *, dtype: typing.Any = None, device: builtins.str | builtins.int | braze.core.tensor.devices.device | None = None, **options: typing.Any) -> Tensor: """Space `steps` numbers evenly from `start` to `end`."""
 def load(f: typing.Any, map_location: typing.Any = None, pickle_module: typing.Any = None, *, weights_only: builtins.bool | None = None, mmap: builtins.bool | None = None, **pickle_load_args: typing.Any) -> typing.Any: """Read a checkpoint from a path or a binary file. The storages are always read, whatever `mmap` says."""
+def load_ipython_extension(shell: typing.Any) -> None: """What `%load_ext braze` calls."""
 def log(input: Tensor, *, out: typing.Any = ...) -> Tensor: """Take natural logarithms."""
 def log10(input: Tensor, *, out: typing.Any = ...) -> Tensor: """Take logarithms to base 10."""
 def log10_(input: Tensor, *, out: typing.Any = ...) -> Tensor: """The in-place form of `log10`."""
@@ -484,7 +487,7 @@ def log_softmax(input: Tensor, dim: builtins.int, dtype: braze.ir.dtypes.dtype |
 def logaddexp(input: Tensor, other: Tensor, *, out: typing.Any = ...) -> Tensor: """Compute log(exp(a) + exp(b))."""
 def logaddexp2(input: Tensor, other: Tensor, *, out: typing.Any = ...) -> Tensor: """Compute log2(2 ** a + 2 ** b)."""
 def logcumsumexp(input: Tensor, dim: builtins.int, *, out: typing.Any = ...) -> Tensor: """Compute log(cumsum(exp(x))), with no overflow."""
-def logdet(input: Tensor, *, out: typing.Any = ...) -> Tensor: """Compute the logarithm of each determinant, which is NaN for a negative one."""
+def logdet(input: Tensor, *, out: typing.Any = ...) -> Tensor: """Compute the logarithm of each determinant, which is NaN for a negative real one."""
 def logical_and(input: Tensor, other: Tensor, *, out: typing.Any = ...) -> Tensor: """Test where both operands are nonzero."""
 def logical_and_(input: Tensor, other: Tensor, *, out: typing.Any = ...) -> Tensor: """The in-place form of `logical_and`."""
 def logical_not(input: Tensor, *, out: typing.Any = ...) -> Tensor: """Test which elements are zero."""
@@ -741,8 +744,8 @@ def sub_(input: Tensor | builtins.int | builtins.float | builtins.complex | buil
 def subtract(input: Tensor | builtins.int | builtins.float | builtins.complex | builtins.bool, other: Tensor | builtins.int | builtins.float | builtins.complex | builtins.bool, *, alpha: Tensor | builtins.int | builtins.float | builtins.complex | builtins.bool | None = None, out: typing.Any = ...) -> Tensor: """Compute input - alpha * other."""
 def subtract_(input: Tensor | builtins.int | builtins.float | builtins.complex | builtins.bool, other: Tensor | builtins.int | builtins.float | builtins.complex | builtins.bool, *, alpha: Tensor | builtins.int | builtins.float | builtins.complex | builtins.bool | None = None, out: typing.Any = ...) -> Tensor: """The in-place form of `subtract`."""
 def sum(input: Tensor, dim: builtins.int | typing.Sequence[builtins.int] | None = None, keepdim: builtins.bool = False, *, dtype: braze.ir.dtypes.dtype | None = None, out: typing.Any = ...) -> Tensor: """Add up the elements over some dimensions, or all."""
-def svd(input: Tensor, some: builtins.bool = True, compute_uv: builtins.bool = True, *, out: typing.Any = ...) -> braze.return_types.svd: """Like `linalg.svd`, but with V in place of its transpose."""
-def svd_lowrank(A: Tensor, q: builtins.int | None = 6, niter: builtins.int | None = 2, M: Tensor | None = None) -> builtins.tuple[Tensor, Tensor, Tensor]: """Return U, S and V, of `q` columns each, such that `A - M` is near `U diag(S) V^T`."""
+def svd(input: Tensor, some: builtins.bool = True, compute_uv: builtins.bool = True, *, out: typing.Any = ...) -> braze.return_types.svd: """Like `linalg.svd`, but with V in place of its adjoint."""
+def svd_lowrank(A: Tensor, q: builtins.int | None = 6, niter: builtins.int | None = 2, M: Tensor | None = None) -> builtins.tuple[Tensor, Tensor, Tensor]: """Return U, S and V, of `q` columns each, such that `A - M` is near `U diag(S) V^H`."""
 def swapaxes(input: Tensor, axis0: builtins.int = ..., axis1: builtins.int = ..., *, dim0: builtins.int = ..., dim1: builtins.int = ...) -> Tensor: """NumPy's name for `transpose`."""
 def swapdims(input: Tensor, dim0: builtins.int, dim1: builtins.int) -> Tensor: """View with two dimensions swapped."""
 def t(input: Tensor) -> Tensor: """View a matrix transposed."""

@@ -31,6 +31,9 @@ class kthvalue(typing.NamedTuple):
 class linalg_cholesky_ex(typing.NamedTuple):
     L: typing.Any
     info: typing.Any
+class linalg_eig(typing.NamedTuple):
+    eigenvalues: typing.Any
+    eigenvectors: typing.Any
 class linalg_eigh(typing.NamedTuple):
     eigenvalues: typing.Any
     eigenvectors: typing.Any

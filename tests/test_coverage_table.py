@@ -12,5 +12,5 @@ def absent_names(text):
 
 def test_every_absent_name_is_listed():
     absent = absent_names(table())
-    assert "torch.view_as_complex" in absent
+    assert "torch.quantize_per_tensor" in absent
     assert absent <= absent_names(GENERATED.search(PAGE.read_text())[0])

@@ -62,7 +62,8 @@ def _check_shares(name: str, own: Tensor, shares: Any, count: int, written: bool
 def _combination(name: str, op: ReduceOp, dtype: dtypes.dtype) -> str:
     if not isinstance(op, ReduceOp):
         raise TypeError(f"{name}: op must be a ReduceOp, not {op!r}")
-    if op in ((ReduceOp.BAND, ReduceOp.BOR, ReduceOp.BXOR) if dtype.is_floating_point else (ReduceOp.AVG,)):
+    refused = (ReduceOp.BAND, ReduceOp.BOR, ReduceOp.BXOR) if dtype.is_inexact else (ReduceOp.AVG,)
+    if op in refused or (dtype.is_complex and op not in (ReduceOp.SUM, ReduceOp.AVG)):
         raise RuntimeError(f"{name}: cannot use {op} with {dtype}")
     if op is ReduceOp.SUM and dtype is dtypes.bool_:
         return "max"  # A count of 256 would wrap to false.

@@ -42,8 +42,8 @@ def _unpack(
 
 
 def reducible(dtype: dtypes.dtype) -> dtypes.dtype:
-    """Return the type to combine values in. MPI has no arithmetic for halves or booleans."""
-    return dtypes.float32 if dtype.is_half else dtypes.uint8 if dtype is dtypes.bool_ else dtype
+    """Return the type to combine values in. MPI has no arithmetic for narrow floats or booleans."""
+    return dtypes.uint8 if dtype is dtypes.bool_ else dtypes.computed_in(dtype)
 
 
 def packed(tensors: Sequence[Tensor], dtype: dtypes.dtype) -> Tensor:

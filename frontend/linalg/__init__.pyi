@@ -9,16 +9,16 @@ import typing
 from braze.core.tensor.tensors import Tensor as Tensor
 
 from braze.linalg.matrices import LinAlgError as LinAlgError
-def cholesky(A: Tensor, *, upper: builtins.bool = False, out: typing.Any = ...) -> Tensor: """Factor each positive definite matrix as L @ L.mT."""
+def cholesky(A: Tensor, *, upper: builtins.bool = False, out: typing.Any = ...) -> Tensor: """Factor each positive definite matrix as L @ L.mH."""
 def cholesky_ex(A: Tensor, *, upper: builtins.bool = False, check_errors: builtins.bool = False, out: typing.Any = ...) -> braze.return_types.linalg_cholesky_ex: """Like `cholesky`, but report a failure in `info`."""
 def cond(A: Tensor, p: builtins.float | builtins.str | None = None, *, out: typing.Any = ...) -> Tensor: """Compute each matrix's condition number in a norm."""
 def cross(input: Tensor, other: Tensor, *, dim: builtins.int = -1, out: typing.Any = ...) -> Tensor: """Take cross products of 3-vectors."""
 def det(A: Tensor, *, out: typing.Any = ...) -> Tensor: """Compute each square matrix's determinant."""
 def diagonal(A: Tensor, offset: builtins.int = 0, dim1: builtins.int = -2, dim2: builtins.int = -1) -> Tensor: """View each matrix's diagonal."""
-def eig(A: Tensor, *, out: typing.Any = None) -> typing.Any: """Compute the eigenvalues and eigenvectors of each square matrix."""
-def eigh(A: Tensor, UPLO: builtins.str = 'L', *, out: typing.Any = ...) -> braze.return_types.linalg_eigh: """Compute the eigenvalues, rising, and eigenvectors of each symmetric matrix."""
-def eigvals(A: Tensor, *, out: typing.Any = None) -> typing.Any: """Compute the eigenvalues of each square matrix."""
-def eigvalsh(A: Tensor, UPLO: builtins.str = 'L', *, out: typing.Any = ...) -> Tensor: """Compute the eigenvalues of each symmetric matrix, rising."""
+def eig(A: Tensor, *, out: typing.Any = ...) -> braze.return_types.linalg_eig: """Compute the eigenvalues and eigenvectors of each square matrix, as complex numbers."""
+def eigh(A: Tensor, UPLO: builtins.str = 'L', *, out: typing.Any = ...) -> braze.return_types.linalg_eigh: """Compute the eigenvalues, rising, and eigenvectors of each Hermitian matrix."""
+def eigvals(A: Tensor, *, out: typing.Any = ...) -> Tensor: """Compute the eigenvalues of each square matrix, as complex numbers."""
+def eigvalsh(A: Tensor, UPLO: builtins.str = 'L', *, out: typing.Any = ...) -> Tensor: """Compute the eigenvalues of each Hermitian matrix, rising."""
 def householder_product(A: Tensor, tau: Tensor, *, out: typing.Any = ...) -> Tensor: """Multiply out the reflectors that `geqrf` gives."""
 def inv(A: Tensor, *, out: typing.Any = ...) -> Tensor: """Invert each square matrix."""
 def inv_ex(A: Tensor, *, check_errors: builtins.bool = False, out: typing.Any = ...) -> braze.return_types.linalg_inv_ex: """Like `inv`, but report a failure in `info`."""
@@ -48,5 +48,5 @@ def svdvals(A: Tensor, *, driver: builtins.str | None = None, out: typing.Any = 
 def tensorinv(A: Tensor, ind: builtins.int = 2, *, out: typing.Any = ...) -> Tensor: """Invert a tensor under `tensordot` over `ind` dimensions."""
 def tensorsolve(A: Tensor, B: Tensor, dims: typing.Sequence[builtins.int] | None = None, *, out: typing.Any = ...) -> Tensor: """Find the x whose `tensordot` with A is B."""
 def vander(x: Tensor, *, N: builtins.int | None = None, out: typing.Any = ...) -> Tensor: """Put the rising powers of each element in a row."""
-def vecdot(x: Tensor, y: Tensor, *, dim: builtins.int = -1, out: typing.Any = ...) -> Tensor: """Take dot products along a dimension."""
+def vecdot(x: Tensor, y: Tensor, *, dim: builtins.int = -1, out: typing.Any = ...) -> Tensor: """Take dot products along a dimension, with `x` conjugated."""
 def vector_norm(input: Tensor, ord: builtins.float = 2, dim: builtins.int | typing.Sequence[builtins.int] | None = None, keepdim: builtins.bool = False, *, dtype: braze.ir.dtypes.dtype | None = None, out: typing.Any = ...) -> Tensor: """Compute a p-norm over some dimensions, or all."""

@@ -63,6 +63,8 @@ def check_reductions():
         (torch.float32, op.MIN, ALL.min(0)),
         (torch.int64, op.MAX, ALL.max(0)),
         (torch.int64, op.BXOR, np.bitwise_xor.reduce(ALL)),
+        (torch.uint16, op.MAX, ALL.max(0)),
+        (torch.float8_e4m3fn, op.MIN, ALL.min(0)),
         (torch.int8, op.SUM, ALL.sum(0)),
         (torch.bfloat16, op.SUM, ALL.sum(0)),
         (torch.float16, op.AVG, ALL.mean(0)),
@@ -71,6 +73,10 @@ def check_reductions():
         assert dist.all_reduce(tensor, how) is None
         assert tensor.dtype is dtype
         same(tensor, expected)
+    dist.all_reduce(turned := own() * (1 + 2j), op.AVG)
+    same(turned.imag, 2 * ALL.mean(0))
+    dist.broadcast(turned := (own() * 1j).conj(), LAST)
+    same(turned.imag, -ALL[LAST])
     flags = own() > 3
     dist.all_reduce(flags)
     same(flags, (ALL > 3).any(0))
