@@ -6,8 +6,9 @@ import pytest
 import torch
 
 import braze
-from braze.core.recording import overriding
-from tests.oracle import rows
+from braze.core.recording import overriding, registry
+from tests.operator_table import DIFFERENTIABLE, INPUTS
+from tests.oracle import expression, rows
 
 both = pytest.mark.parametrize("t", [braze, torch], ids=["braze", "torch"])
 
@@ -61,6 +62,27 @@ def test_each_mode_sees_each_call_once(t, row):
         eval(source, names)
     eval(source, names_of(t))
     assert inner.seen == outer.seen == wanted
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("source", DIFFERENTIABLE[::5])
+def test_a_mode_sees_no_inner_call_of_an_operation(source):
+    (function, *inputs), counts = expression(source, INPUTS), []
+    for t in (braze, torch):
+        tensors = [given.on(t) for given in inputs]
+        with recorder(t) as mode:
+            function(t, *tensors)
+        counts.append(len(mode.seen))
+    assert counts[0] == counts[1]
+
+
+def test_a_mode_sees_what_is_published_within_it():
+    namespace = {"__name__": "braze.late", "double": lambda x: x * 2}
+    x = braze.ones(1)
+    with recorder(braze) as mode:
+        registry.publish_module(namespace)
+        namespace["double"](x)
+    assert mode.seen == [namespace["double"]]
 
 
 def test_functions_are_their_own_again_after_a_mode_that_fails():

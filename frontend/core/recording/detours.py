@@ -55,8 +55,13 @@ def _blank_code(cell_count: int) -> CodeType:
     return namespace["outer"](*[None] * cell_count).__code__  # type: ignore[no-any-return]
 
 
+def _is_ours(function: FunctionType) -> bool:
+    return str(function.__globals__.get("__name__")).startswith("braze.")
+
+
 def _prepare(function: Any, public: Any, takes_tensors: bool = True) -> None:
-    if type(function) is FunctionType and function not in _codes:
+    # What a program has attached to Tensor is a caller like any other.
+    if type(function) is FunctionType and function not in _codes and _is_ours(function):
         own = function.__code__
         target = functools.partial(_detour, public, overriding.copy_of(function), takes_tensors)
         blank = _blank_code(len(own.co_freevars))
@@ -70,20 +75,34 @@ def is_seen(function: Any) -> bool:
     return not (is_switch or name in UNSEEN)
 
 
+@functools.cache
+def _prepare_all() -> None:
+    for function, takes_tensors in list(overriding.public_functions.items()):
+        if function not in _codes and is_seen(function):
+            _prepare(function, function, takes_tensors)
+    for member in overriding.interceptable().values():
+        if isinstance(member, property):
+            _prepare(member.fget, member.__get__)
+            _prepare(member.fset, member.__set__)
+            _prepare(member.fdel, member.__delete__)
+        else:
+            _prepare(member, member)
+
+
 def _take_detours() -> None:
+    _prepare_all()
+    for function, (_, detour) in _codes.items():
+        function.__code__ = detour
+
+
+def _note_new_functions() -> None:
     with _lock:
-        for function, takes_tensors in list(overriding.public_functions.items()):
-            if function not in _codes and is_seen(function):
-                _prepare(function, function, takes_tensors)
-        for member in overriding.interceptable().values():
-            if isinstance(member, property):
-                _prepare(member.fget, member.__get__)
-                _prepare(member.fset, member.__set__)
-                _prepare(member.fdel, member.__delete__)
-            else:
-                _prepare(member, member)
-        for function, (_, detour) in _codes.items() if entered_modes else ():
-            function.__code__ = detour
+        _prepare_all.cache_clear()
+        if entered_modes:
+            _take_detours()
+
+
+overriding.listeners.append(_note_new_functions)
 
 
 def push(mode: Any) -> None:
@@ -92,7 +111,6 @@ def push(mode: Any) -> None:
         entered_modes.append(mode)
         if len(entered_modes) == 1:
             _take_detours()
-            overriding.listeners.append(_take_detours)
     state.modes += (mode,)
 
 
@@ -104,7 +122,6 @@ def pop() -> Any:
     with _lock:
         del entered_modes[[entered is mode for entered in entered_modes].index(True)]
         if not entered_modes:
-            overriding.listeners.remove(_take_detours)
             for function, (own, _) in _codes.items():
                 function.__code__ = own
     return mode
