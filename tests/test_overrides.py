@@ -145,6 +145,7 @@ def test_a_subclass_is_asked_after_the_modes(t):
         assert type(logged.view(2, 1)) is Logged
     assert mode.seen == [t.Tensor.view]
     assert seen == [(t.Tensor.sub, [t.Tensor, Logged]), (t.Tensor.view, [Logged, int, int])]
+    assert plain.equal(logged) and seen[2:] == [(t.Tensor.equal, [t.Tensor, Logged])]
 
 
 @both

@@ -136,7 +136,8 @@ def shown_as(member: Any, arguments: tuple[Any, ...]) -> Any:
     name = SHOWN_AS.get(getattr(member, "__name__", ""))
     # Only an operator can leave a foreign operand to answer for itself.
     if name and (
-        isinstance(other := arguments[-1], (Tensor, int, float)) or hasattr(other, "__torch_function__")
+        isinstance(other := arguments[-1], (Tensor, int, float, complex))
+        or hasattr(other, "__torch_function__")
     ):
         return getattr(Tensor, name)
     return member

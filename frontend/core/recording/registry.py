@@ -38,6 +38,11 @@ def _public(function: Any, takes_tensors: bool = True) -> Any:
     return function
 
 
+def _takes_more_tensors(function: Any) -> bool:
+    notes = [note for name, note in getattr(function, "__annotations__", {}).items() if name != "return"]
+    return any(str(note).startswith("Tensor") for note in notes[1:])
+
+
 def attach(**new: Any) -> None:
     """Make these members of Tensor."""
     for name, member in new.items():
@@ -74,8 +79,10 @@ def publish(
 
     def register(operation: Function) -> Function:
         public = _public(operation, takes_tensors) if function else None
+        # A subclass intercepts its own methods. One that is a further argument is found as by a function.
+        member = _public(operation) if method and _takes_more_tensors(operation) else operation
         for name in names or (operation.__name__.removesuffix("_"),):
-            forms: dict[str, tuple[Any, Any]] = {name: (public, operation)}
+            forms: dict[str, tuple[Any, Any]] = {name: (public, member)}
             if inplace:
                 writer = in_place(operation, name + "_", partial)
                 forms[name + "_"] = (_public(writer) if function else None, writer)
