@@ -11,6 +11,7 @@ import numpy as np
 
 from braze.core.recording import host_memory
 from braze.core.recording.registry import method, publish
+from braze.core.tensor.levels import wrapping
 from braze.core.tensor.pickled_names import own_module
 from braze.core.tensor.tensors import Tensor
 from braze.ir import dtypes
@@ -109,6 +110,8 @@ def _elements(tensor: Tensor, indent: int) -> str:
 
 
 def describe(tensor: Tensor, *more_notes: str) -> str:
+    if (found := wrapping(tensor._cell)) is not None:
+        return found.described(tensor, describe, more_notes)
     prefix = (
         PREFIX
         if type(tensor) is Tensor or own_module(type(tensor)) is not None

@@ -26,7 +26,9 @@ def batch(
     function: Callable[[list[Value]], Sequence[Value | None]], values: Sequence[Value], mapped: Sequence[bool]
 ) -> list[Any]:
     """Return what `function` gives for each sample. At least one of the values is `mapped`, and has a batch."""
-    size = next(x.shape[0] for x, flag in zip(values, mapped) if flag)
+    size, *others = (x.shape[0] for x, flag in zip(values, mapped) if flag)
+    if any(other != size for other in others):  # Asking also ties their symbols together.
+        raise RuntimeError(f"the batches have different sizes, {size} and {others}")
     samples = [parameter(x.shape[flag:], x.dtype) for x, flag in zip(values, mapped)]
     outputs = function(samples)
     state = _Batching(size, dict(zip(samples, values)), {x for x, flag in zip(samples, mapped) if flag})

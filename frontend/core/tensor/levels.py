@@ -8,7 +8,7 @@ plain tensors pay nothing. Wrappings nest, with the latest level outermost.
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Self
 
 from braze.core.tensor.modes import modes
@@ -57,6 +57,10 @@ class Wrapping:
 
     def beneath(self, tensor: Tensor) -> Tensor:
         """Return a tensor with the same values, without this wrapping."""
+        raise NotImplementedError
+
+    def described(self, tensor: Tensor, describe: Callable[..., str], notes: Sequence[str]) -> str:
+        """Return a tensor as text, given the function that does so."""
         raise NotImplementedError
 
     def remains(self) -> Cell:

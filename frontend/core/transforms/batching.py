@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
+import textwrap
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -51,6 +52,13 @@ class Batched(Wrapping):
                 "the function reads a mapped tensor's values, as item(), `if` and a boolean index do",
             )
         return self.level.opened(tensor)[0]
+
+    def described(self, tensor: Tensor, describe: Callable[..., str], notes: Sequence[str]) -> str:
+        text = describe(self.level.opened(tensor)[0], *notes)
+        if not self.mapped:
+            return text
+        number = 1 + sum(level.depth < self.level.depth for level in modes.levels)
+        return f"BatchedTensor(lvl={number}, bdim=0, value=\n{textwrap.indent(text, '    ')}\n)"
 
     def remains(self) -> Cell:
         if self.mapped:

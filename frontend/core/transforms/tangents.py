@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from braze import ir
@@ -51,6 +51,10 @@ class Dual(Wrapping):
         assert self.origin is not None
         stored(target, alias(source), "make_dual")
         self.origin = (*self.origin[:2], self.origin[0]._version)
+
+    def described(self, tensor: Tensor, describe: Callable[..., str], notes: Sequence[str]) -> str:
+        tangent = self.level.tangent(tensor)
+        return describe(self.beneath(tensor), *notes, *([] if tangent is None else [f"tangent={tangent}"]))
 
     def remains(self) -> Cell:
         return self.primal
