@@ -53,7 +53,7 @@ def test_nesting(lib):
     pairs = vmap(vmap(vmap(lambda a, b: (a * b).softmax(0) @ b, (None, 0)), (0, None)), (1, None), 2)(x, y)
     yield pairs, lib.autograd.grad(pairs.square().sum(), (x, y))
     yield vmap(lambda a: vmap(lambda b: a[1:, ::2].t() + b[0])(y))(x)
-    yield vmap(lambda a: (a, y, y * 2), out_dims=(0, None, 1))(x), raised(vmap(lib.sin, out_dims=None), x)
+    yield vmap(lambda a: (a, y, y * 2), out_dims=(1, None, 0))(x), raised(vmap(lib.sin, out_dims=None), x)
     yield vmap(lambda d: d["a"] + d["b"][0], ({"a": 0, "b": [None]},))({"a": x, "b": [y[0]]})
 
 
@@ -79,7 +79,8 @@ def test_writes(lib):
     def function(row):
         row[1:3].mul_(2)
         result = row.new_zeros(2, 4)
-        result[0], alias = row * w, result.detach()
+        result[0] = row * w
+        alias = result.detach()
         result[1, ::2] += 1
         result[1, lib.tensor([1])] = row.sum()
         return result.relu_(), alias

@@ -15,6 +15,8 @@ from braze.core.recording.writes import assign
 from braze.core.tensor import constants
 from braze.core.tensor.devices import device as Device
 from braze.core.tensor.devices import device_name
+from braze.core.tensor.levels import note_birth
+from braze.core.tensor.modes import modes
 from braze.core.tensor.tensors import Tensor
 from braze.ir import Value, dtypes
 
@@ -47,11 +49,14 @@ def _copy_in_order(input: Value, order: tuple[int, ...]) -> Value:
 def clone(input: Tensor, *, memory_format: Any = None) -> Tensor:
     """Copy a tensor, keeping its history."""
     if memory_format is None or memory_format is constants.preserve_format:
-        return _copy(input)
-    order = constants.dimension_order(memory_format, input.ndim)
-    if memory_format is constants.contiguous_format:
-        return row_major_copy(input)
-    return _copy_in_order(input, order=tuple(order))
+        result = _copy(input)
+    elif memory_format is constants.contiguous_format:
+        result = row_major_copy(input)
+    else:
+        result = _copy_in_order(input, order=constants.dimension_order(memory_format, input.ndim))
+    if modes.levels:
+        note_birth(result)
+    return result
 
 
 @method

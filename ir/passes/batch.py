@@ -23,9 +23,15 @@ from braze.ir.value import GradientRule, Kind, Value, in_order
 
 
 def batch(
-    function: Callable[[list[Value]], Sequence[Value | None]], values: Sequence[Value], mapped: Sequence[bool]
+    function: Callable[[list[Value]], Sequence[Value | None]],
+    values: Sequence[Value],
+    mapped: Sequence[bool],
+    spreads: bool = True,
 ) -> list[Any]:
-    """Return what `function` gives for each sample. At least one of the values is `mapped`, and has a batch."""
+    """Return what `function` gives for each sample. The values that are `mapped`, one at least, have a batch.
+
+    Without `spreads`, a result that is the same for all samples has none.
+    """
     size, *others = (x.shape[0] for x, flag in zip(values, mapped) if flag)
     if any(other != size for other in others):  # Asking also ties their symbols together.
         raise RuntimeError(f"the batches have different sizes, {size} and {others}")
@@ -34,7 +40,7 @@ def batch(
     state = _Batching(size, dict(zip(samples, values)), {x for x, flag in zip(samples, mapped) if flag})
     for node in in_order([x for x in outputs if x is not None]):
         state.visit(node)
-    return [None if x is None else state.spread(x) for x in outputs]
+    return [None if x is None else state.spread(x) if spreads else state.new[x] for x in outputs]
 
 
 class _Batching:

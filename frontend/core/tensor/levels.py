@@ -59,6 +59,9 @@ class Wrapping:
         """Return a tensor with the same values, without this wrapping."""
         raise NotImplementedError
 
+    def every_sample(self, tensor: Tensor) -> Tensor:
+        return self.beneath(tensor)
+
     def described(self, tensor: Tensor, describe: Callable[..., str], notes: Sequence[str]) -> str:
         """Return a tensor as text, given the function that does so."""
         raise NotImplementedError
@@ -112,6 +115,13 @@ def unwrapped(tensor: Tensor) -> Tensor:
     """Return a plain tensor of the same values, for reading them."""
     while (found := wrapping(tensor._cell)) is not None:
         tensor = found.beneath(tensor)
+    return tensor
+
+
+def every_sample(tensor: Tensor) -> Tensor:
+    """Like `unwrapped`, with a leading dimension for each batch. It serves checks that all must pass."""
+    while (found := wrapping(tensor._cell)) is not None:
+        tensor = found.every_sample(tensor)
     return tensor
 
 

@@ -53,6 +53,9 @@ class Batched(Wrapping):
             )
         return self.level.opened(tensor)[0]
 
+    def every_sample(self, tensor: Tensor) -> Tensor:
+        return self.level.opened(tensor)[0]
+
     def described(self, tensor: Tensor, describe: Callable[..., str], notes: Sequence[str]) -> str:
         text = describe(self.level.opened(tensor)[0], *notes)
         if not self.mapped:
@@ -89,7 +92,7 @@ class Batch(Transform):
             layout.views["dense"] = Call(
                 "contiguous", "contiguous", lambda values, *_: list(values), [layout]
             )
-        return self._beneath(layout.views["dense"], [tensor], ())[0][0], own.mapped
+        return self._beneath(layout.views["dense"], [tensor], ())[0], own.mapped
 
     def spread(self, tensor: Tensor) -> Tensor:
         """Return every sample of a tensor."""
@@ -101,13 +104,15 @@ class Batch(Transform):
         return running(level for level in modes.levels if level.depth < self.depth)
 
     def compute(self, call: Call, tensors: Sequence[Tensor], numbers: tuple[Any, ...]) -> list[Tensor]:
-        inners, mapped = self._beneath(call, tensors, numbers)
-        results = [self.wrapped(inner, mapped) for inner in inners]
-        for result in () if mapped else results:
+        inners = self._beneath(call, tensors, numbers)
+        results = [
+            self.wrapped(x, len(x._layout.shape) > len(own.shape)) for x, own in zip(inners, call.results)
+        ]
+        for result in results:
             note_birth(result)
         return results
 
-    def _beneath(self, call: Call, tensors: Sequence[Tensor], numbers: tuple[Any, ...]) -> tuple[Any, bool]:
+    def _beneath(self, call: Call, tensors: Sequence[Tensor], numbers: tuple[Any, ...]) -> list[Tensor]:
         """A wrapped operand is passed as its whole storage, and the new call's body takes its view."""
         inners, variety = [], []
         for tensor in tensors:
@@ -120,7 +125,7 @@ class Batch(Transform):
             derived(call, tuple(variety), layouts, lambda: _batched(call, variety)), inners, numbers
         )
         self.tracked = self.tracked or any([x._edge is not None or x._cell.node is None for x in results])
-        return results, any([own and own[0] for own in variety])
+        return results  # type: ignore[no-any-return]
 
     def store(self, target: Tensor, source: Tensor, name: str) -> None:
         own, given = self.own(target), self.own(source)
@@ -129,8 +134,8 @@ class Batch(Transform):
             raise Unbatchable(self, f"{name} writes a mapped tensor into one that all samples share")
         own = own or self._adopt(target, fresh, name)
         call = write_call(target._layout, source._layout, name)
-        (new,), mapped = self._beneath(call, [whole(target), source], target._starts)
-        if mapped == own.mapped:
+        (new,) = self._beneath(call, [whole(target), source], target._starts)
+        if new.ndim <= own.inner.ndim:
             assign(own.inner, new, name, fresh=True)
         else:
             own.inner, own.mapped = new, True
@@ -167,7 +172,7 @@ def _batched(call: Call, variety: Sequence[Any]) -> tuple[Any, Any, Any]:
             ]
             return call.run_body(inputs, numbers[:count], sizes[:size_count])
 
-        return batch(of_sample, values, mapped) if any(mapped) else of_sample(values)
+        return batch(of_sample, values, mapped, False) if any(mapped) else of_sample(values)
 
     starts = (dtypes.int64,) * sum(len(layout.start_strides) for layout in opened)
     return body, call.body_number_types + starts, sum((layout.sizes for layout in opened), call.body_sizes)
