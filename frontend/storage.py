@@ -15,6 +15,7 @@ import numpy as np
 import braze
 from braze.core.recording import host_memory, viewing, writes
 from braze.core.recording.addresses import address_of
+from braze.core.recording.overriding import new_leaf
 from braze.core.tensor.devices import device as Device
 from braze.core.tensor.layout import dense, memory_order, permuted_layout
 from braze.core.tensor.pickled_names import shared_with_torch
@@ -236,7 +237,7 @@ def set_user_state(tensor: Tensor, state: Any) -> Tensor:
 
 
 def rebuild(cls: type[Tensor], view: tuple[Any, ...], requires_grad: bool) -> Any:
-    return alias(tensor_on(*view), cls).requires_grad_(requires_grad)
+    return new_leaf(tensor_on(*view), cls, requires_grad)
 
 
 def _reduce(self: Tensor, protocol: int) -> tuple[Any, ...]:

@@ -1,5 +1,7 @@
 """What modes, subclasses and look-alikes are asked, against PyTorch."""
 
+import copy
+import pickle
 import threading
 
 import pytest
@@ -165,6 +167,20 @@ def test_a_subclass_that_survives_only_some_calls(t):
     image = t.ones(2, 2).as_subclass(Image)
     results = image.clone(), image.to(t.int8), image + 1, image[0], t.ones(1).as_subclass(Plain) * 2
     assert [type(result) for result in results] == [Image, Image, t.Tensor, t.Tensor, t.Tensor]
+
+
+class Labelled(braze.Tensor):
+    @classmethod
+    def __torch_function__(cls, func, types, args=(), kwargs=None):
+        assert args[0].label
+        return super().__torch_function__(func, types, args, kwargs)
+
+
+def test_a_subclass_is_not_asked_before_it_has_its_attributes():
+    made = braze.Tensor._make_subclass(Labelled, braze.ones(1), True)
+    made.label = "cat"
+    for twin in (pickle.loads(pickle.dumps(made)), copy.deepcopy(made)):
+        assert (type(twin), twin.label, twin.requires_grad) == (Labelled, "cat", True)
 
 
 @both

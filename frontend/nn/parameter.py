@@ -27,7 +27,7 @@ class Parameter(Tensor):
             raise TypeError(f"Parameter: expected a tensor, not {type(data).__name__}")
         if data.layout is not braze.strided and cls is Parameter:
             return alias(data, braze.sparse.members.SparseParameter).requires_grad_(requires_grad)
-        return alias(data, cls).requires_grad_(requires_grad)
+        return overriding.new_leaf(data, cls, requires_grad)
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         pass

@@ -11,6 +11,7 @@ import numpy as np
 from braze import ir
 from braze.core.recording.applying import edge_of
 from braze.core.recording.composite import forget_shortcuts
+from braze.core.recording.overriding import new_leaf
 from braze.core.recording.registry import also_named, attach, export, method, publish
 from braze.core.tensor import constants
 from braze.core.tensor.devices import DeviceLike
@@ -124,7 +125,7 @@ def _new(cls: type[Tensor], *arguments: Any, device: DeviceLike = None) -> Any:
 
 
 def _make_subclass(cls: type[Tensor], data: Tensor, require_grad: bool = False) -> Any:
-    return alias(data, cls).requires_grad_(require_grad)
+    return new_leaf(data, cls, require_grad)
 
 
 attach(__new__=staticmethod(_new), _make_subclass=staticmethod(_make_subclass))

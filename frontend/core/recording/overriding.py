@@ -18,7 +18,7 @@ from typing import Any, TypeVar, cast
 from braze.core.tensor.devices import device
 from braze.core.tensor.pickled_names import shared_with_torch
 from braze.core.tensor.size import Size
-from braze.core.tensor.tensors import Tensor
+from braze.core.tensor.tensors import Tensor, alias
 from braze.ir import Value, dtypes
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -79,6 +79,14 @@ def answering(**switches: bool) -> Iterator[None]:
         yield
     finally:
         state.subclasses_answer, state.modes_answer = before
+
+
+def new_leaf(data: Tensor, cls: type[Tensor], requires_grad: bool) -> Any:
+    """Return a `cls` on the same storage. Its override is not asked, since its attributes are not set yet."""
+    if cls in PLAIN_TENSORS:
+        return alias(data, cls).requires_grad_(requires_grad)
+    with answering(subclasses=False, modes=False):
+        return alias(data, cls).requires_grad_(requires_grad)
 
 
 def overriders(arguments: Iterable[Any]) -> list[Any]:
