@@ -64,6 +64,7 @@ _DEFINED_IN = {
         "nn.functional",
     ),
     **dict.fromkeys(("dropout", "embedding"), "nn.functional.reordered"),
+    "Tag": "_ops",
     "_grouped_mm": "nn.functional.grouped",
     "get_autocast_gpu_dtype": "amp.autocast_mode",
     **dict.fromkeys(("is_anomaly_enabled", "is_anomaly_check_nan_enabled"), "autograd.anomalies"),

@@ -27,6 +27,7 @@ LongTensor: typing.Any
 from braze.runtime.memory import OutOfMemoryError as OutOfMemoryError
 ShortTensor: typing.Any
 from braze.core.tensor.size import Size as Size
+from braze._ops import Tag as Tag
 from braze.storage import TypedStorage as TypedStorage
 from braze.storage import UntypedStorage as UntypedStorage
 __version__: braze.torch_version.TorchVersion

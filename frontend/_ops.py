@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import importlib
 import os
 import sys
@@ -13,6 +14,14 @@ from braze.core.recording import overriding
 
 # The namespaces that braze supplies, and the module of `braze.library` that defines each when first used.
 SUPPLIED = {"aten": "aten", "torchvision": "vision"}
+# What an operator may say of itself to a compiler. They are kept in `tags`, and change nothing here.
+Tag = enum.Enum(
+    "Tag",
+    "core cudagraph_unsafe data_dependent_output dynamic_output_shape flexible_layout generated inplace "
+    "inplace_view maybe_aliasing_or_mutating needs_contiguous_strides needs_exact_strides "
+    "needs_fixed_stride_order nondeterministic_bitwise nondeterministic_seeded out out_variant pointwise "
+    "pt2_compliant_tag reduction view_copy",
+)
 
 
 class OperatorBase:

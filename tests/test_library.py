@@ -111,7 +111,7 @@ def test_mutation_is_counted_and_aliasing_refused(t, ns):
 
 
 def test_kernels_by_device_and_autocast(t, ns):
-    @t.library.custom_op(f"{ns}::twice", mutates_args=())
+    @t.library.custom_op(f"{ns}::twice", mutates_args=(), tags=t.Tag.pointwise)
     def twice(x: t.Tensor) -> t.Tensor:
         return x.repeat(2)
 
@@ -119,7 +119,7 @@ def test_kernels_by_device_and_autocast(t, ns):
     with pytest.raises(RuntimeError, match="fake impl"):
         twice(x.to("meta"))
     twice.register_fake(lambda x: x.new_empty(2 * len(x)))
-    assert twice(x.to("meta")).shape == (4,)
+    assert twice(x.to("meta")).shape == (4,) and t.Tag.pointwise in getattr(t.ops, ns).twice.default.tags
     assert set(t.library.opcheck(twice, (x,), test_utils=("test_schema", "test_faketensor")).values()) == {
         "SUCCESS"
     }
