@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 import braze
+from braze import overrides
 from braze.compat.spellings import add_module, extend
 from braze.core.recording import overriding
 from braze.core.tensor.tensors import Tensor
@@ -17,6 +18,9 @@ TensorBase = _TensorBase = Tensor
 _disabled_torch_function_impl = overriding.disabled
 DisableTorchFunction = functools.partial(overriding.answering, subclasses=False, modes=False)
 DisableTorchFunctionSubclass = functools.partial(overriding.answering, subclasses=False)
+_has_torch_function = overrides.has_torch_function
+_has_torch_function_unary = overrides.has_torch_function_unary
+_has_torch_function_variadic = overrides.has_torch_function_variadic
 # An operator that its own autograd kernel calls goes on to the next kernel anyway.
 _AutoDispatchBelowAutograd = braze.no_grad
 
