@@ -12,11 +12,11 @@ from braze.autograd.jacobians import by_rows
 from braze.autograd.mapping import vmap as vmap
 from braze.core.backward.history import history
 from braze.core.tensor.modes import enable_grad, modes
+from braze.core.tensor.nested import map_tensors, paths_in, tensors_in, with_tensors
 from braze.core.tensor.tape import Leaf
 from braze.core.tensor.tensors import Tensor, alias
 from braze.core.transforms.batching import batch_levels
 from braze.core.transforms.tangents import Tangents
-from braze.utils.nested import map_tensors, paths_in, tensors_in, with_tensors
 
 Function = Callable[..., Any]
 Positions = int | tuple[int, ...]

@@ -76,10 +76,18 @@ def pushed(lib, op, sample):
         return [x for x in outputs if x.dtype.is_floating_point or x.dtype.is_complex]
 
     primals = tuple(tensors[place] for place in moving)
-    return described(flatten(lib.func.jvp(of_moving, primals, tuple(like(lib, x, state) for x in primals))))
+    tangents = [like(lib, x, state) for x in primals]
+    # PyTorch's formulas hold only for tangents that have the structure of the matrix.
+    if op.name in ("linalg.eigh", "linalg.eigvalsh"):
+        tangents[0] = tangents[0] + tangents[0].mH
+    if op.name == "triangular_solve":
+        tangents[1] = tangents[1].triu()
+    return described(flatten(lib.func.jvp(of_moving, primals, tuple(tangents))))
 
 
 def check_jvp(op, sample, rng):
+    if not op.supports_forward_ad:
+        return False
     if op.name in ANY_OF_TIES and len(sample.input.unique()) < sample.input.numel():
         return False
     try:

@@ -8,8 +8,8 @@ import pytest
 import torch
 
 import braze
+from braze.core.tensor.nested import tensors_in
 from braze.runtime.settings import counters
-from braze.utils.nested import tensors_in
 from tests import operator_table as table
 from tests.operator_table import INPUTS
 from tests.oracle import (

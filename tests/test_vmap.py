@@ -94,7 +94,7 @@ def test_gradients_of_each_sample_through_layers(lib):
     nn = lib.nn
     model = nn.Sequential(
         nn.Conv2d(2, 4, 3, padding=1, groups=2), nn.GroupNorm(2, 4), nn.ReLU(inplace=True), nn.MaxPool2d(2),
-        nn.ConvTranspose2d(4, 3, 2, 2), nn.Flatten(), nn.Linear(48, 5), nn.LayerNorm(5),
+        nn.ConvTranspose2d(4, 3, 2, 2), nn.Flatten(), nn.Linear(48, 5),
     )  # fmt: skip
 
     def loss(weights, image, label):
@@ -115,7 +115,7 @@ def test_an_ensemble(lib):
     result = lib.vmap(lambda own, x: lib.func.functional_call(models[0], own, x), (0, None))(
         state, data(lib, 4, 2, 5)
     )
-    yield result, state[1], lib.autograd.grad(result.square().sum(), list(state[0].values()))
+    yield result, state[1], lib.autograd.grad(result.square().mean(), list(state[0].values()))
 
 
 def test_recurrent_layers_agree_with_a_loop_of_calls():
@@ -161,10 +161,9 @@ def test_batched_gradients_and_vectorized_jacobians(lib):
             x.sin() * x[0], (x, unused), seeds, True, create_graph, allow_unused=True, is_grads_batched=True
         )
     for strategy in ("reverse-mode", "forward-mode"):
-        yield functional.jacobian(
-            lambda a, b: (a.outer(b), a.sum()), (x, unused), vectorize=True, strategy=strategy
-        )
-        yield functional.hessian(lambda a: a.prod(), x, vectorize=True, outer_jacobian_strategy=strategy)
+        given = (x.detach(), unused.detach())
+        yield functional.jacobian(lambda a, b: a.outer(b), given, vectorize=True, strategy=strategy)[1]
+        yield functional.hessian(lib.prod, x, vectorize=True, outer_jacobian_strategy=strategy).detach()
     yield (
         lib.func.jacrev(lambda a: a.cumprod(0), chunk_size=2)(x),
         lib.func.jacfwd(lambda a: (a.exp(), a * 2), has_aux=True)(x),

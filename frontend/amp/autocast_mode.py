@@ -11,9 +11,9 @@ from typing import Any
 
 import braze
 from braze.core.tensor.modes import modes
+from braze.core.tensor.nested import map_tensors
 from braze.core.tensor.tensors import Tensor
 from braze.ir import dtypes
-from braze.utils.nested import map_tensors
 
 DEFAULTS = {"cpu": dtypes.bfloat16, "cuda": dtypes.float16, "mps": dtypes.float16, "xpu": dtypes.float16}
 

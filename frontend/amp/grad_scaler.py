@@ -15,10 +15,10 @@ import braze
 from braze import ir
 from braze.core.recording.composite import composite
 from braze.core.recording.writes import assign
+from braze.core.tensor.nested import map_tensors
 from braze.core.tensor.pickled_names import shared_with_torch
 from braze.core.tensor.tensors import Tensor
 from braze.ir import Operand, Value, dtypes
-from braze.utils.nested import map_tensors
 
 SAVED = ("scale", "growth_factor", "backoff_factor", "growth_interval", "_growth_tracker")
 

@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from braze.autograd.api import grad
-from braze.core.tensor.modes import enable_grad, modes, no_grad
+from braze.core.tensor.modes import enable_grad, modes
+from braze.core.tensor.nested import with_tensors
 from braze.core.tensor.tensors import Tensor, alias
 from braze.ops.creation import arange
 from braze.runtime.realize import settle
-from braze.utils.nested import with_tensors
 
 Function = Callable[..., Any]
 with_gradients: Callable[[Function], Function] = enable_grad()
@@ -166,11 +166,10 @@ def _blocks(
 def _forward_blocks(func: Function, inputs: Any) -> Any:
     from braze.func import jacfwd
 
-    given = [x.detach() for x in _tensors(inputs, "the inputs")]
-    with no_grad():
-        return jacfwd(func, tuple(range(len(given))) if isinstance(inputs, tuple) else 0, randomness="same")(
-            *given
-        )
+    given = _tensors(inputs, "the inputs")
+    return jacfwd(func, tuple(range(len(given))) if isinstance(inputs, tuple) else 0, randomness="same")(
+        *given
+    )
 
 
 def jacobian(
@@ -200,8 +199,8 @@ def hessian(
     """Compute the second derivatives of a function with one output."""
 
     def gradient(*given: Tensor) -> Any:
-        arguments, outputs, _ = _run(func, given, False)
-        return with_tensors(inputs, map(alias, _gradient(outputs, arguments, strict)))
+        arguments, outputs, _ = _run(func, given, True)
+        return with_tensors(inputs, _gradient(outputs, arguments, strict))
 
     if _is_forward(outer_jacobian_strategy, vectorize, create_graph, strict):
         return _forward_blocks(gradient, inputs)

@@ -10,9 +10,9 @@ import numpy as np
 
 from braze.autograd.functional import jacobian_blocks, pull_back, with_gradients
 from braze.core.recording import host_memory
+from braze.core.tensor.nested import tensors_in
 from braze.core.tensor.tensors import Tensor
 from braze.ir import dtypes
-from braze.utils.nested import tensors_in
 
 # These choose among PyTorch's further checks. braze always compares the whole Jacobian, in reverse mode.
 IMPLIED = {"fast_mode", "nondet_tol", "check_undefined_grad", "check_grad_dtypes", "check_backward_ad"}

@@ -8,9 +8,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from braze.core.recording.registry import functions
+from braze.core.tensor.levels import Unbatchable
+from braze.core.tensor.nested import children_of, tensors_in, with_tensors
 from braze.core.tensor.tensors import Tensor
-from braze.core.transforms.batching import Batch, Unbatchable
-from braze.utils.nested import children_of, tensors_in, with_tensors
+from braze.core.transforms.batching import Batch
 
 Pairs = Sequence[tuple[Tensor, int | None]]
 

@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 from braze.autograd.function import Function, FunctionCtx, run_forward
 from braze.autograd.functional import pull_back, tracked
 from braze.core.recording.applying import frozen
-from braze.core.tensor.levels import outermost, running
+from braze.core.tensor.levels import Unbatchable, outermost, running
 from braze.core.tensor.modes import enable_grad, modes
+from braze.core.tensor.nested import map_tensors, tensors_in
 from braze.core.tensor.tensors import Tensor
-from braze.core.transforms.batching import Batch, Unbatchable
+from braze.core.transforms.batching import Batch
 from braze.core.transforms.tangents import Tangents, paused
 from braze.core.transforms.taping import edges_on, tape_of
-from braze.utils.nested import map_tensors, tensors_in
 
 
 class VmapInfo(NamedTuple):

@@ -10,11 +10,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from braze.core.backward.watchers import compute_pending
+from braze.core.tensor.nested import tensors_in
 from braze.debug.timings import KernelTiming, counted, duration, kernel_table
 from braze.debug.traces import Trace
 from braze.ops.reading import realize
 from braze.runtime.settings import counters
-from braze.utils.nested import tensors_in
 
 # A second call often builds a plan of its own, as when an optimizer has made its state.
 MOST_WARM_UPS = 5

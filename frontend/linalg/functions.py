@@ -11,6 +11,7 @@ from braze import ir
 from braze.core.recording.composite import composite
 from braze.core.recording.registry import takes_out
 from braze.core.recording.saving import Saves
+from braze.core.tensor.levels import every_sample
 from braze.core.tensor.tensors import Tensor
 from braze.ir import Dims, Value, dtypes
 from braze.linalg.matrices import check_matrices, identity_like
@@ -124,7 +125,7 @@ def matrix_exp(A: Tensor) -> Tensor:
     """Compute the exponential of each square matrix."""
     halvings = _halvings(A)
     result = _taylor(A, halvings)
-    for step in range(halvings.max().item() if A.numel() else 0):
+    for step in range(every_sample(halvings).max().item() if A.numel() else 0):
         result = (result @ result).where(halvings > step, result)
     return result.to(A.dtype)
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from braze import ir
+from braze.core.tensor.levels import every_sample
 from braze.core.tensor.tensors import Tensor
 from braze.ir import Index, Value, dtypes
 from braze.ir.primitives.markers import ResultType
@@ -46,6 +47,7 @@ def check_pivots(packed: Value, pivots: Value) -> None:
 
 def raise_failures(name: str, info: Tensor, message: str) -> None:
     """Raise for the first matrix whose status is not zero. It is read now, so that a caller can catch it."""
+    info = every_sample(info)
     for position, status in enumerate(info.reshape(-1).tolist() if info.any() else ()):
         if status:
             where = f"(Batch element {position}): " if info.ndim else ""

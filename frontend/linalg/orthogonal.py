@@ -10,6 +10,7 @@ import numpy as np
 from braze import ir, return_types
 from braze.core.recording.composite import composite
 from braze.core.recording.saving import Saves
+from braze.core.tensor.levels import sample_by_sample
 from braze.core.tensor.tensors import Tensor
 from braze.ir import Operand, Value, dtypes
 from braze.linalg.matrices import (
@@ -249,6 +250,8 @@ def pinv(
 
     if rcond is not None and (atol is not None or rtol is not None):
         raise TypeError("give either rcond, or atol and rtol")
+    if A.numel() == 0:
+        return A.mH
     if hermitian:
         s, u = eigh(A)
         vh = u.mH
@@ -258,6 +261,7 @@ def pinv(
     return ir.with_adjoint((vh.mH * ir.where(kept, 1 / s, 0).unsqueeze(-2)) @ u.mH, [A], gradient)
 
 
+@sample_by_sample
 def lstsq(
     A: Tensor, B: Tensor, rcond: float | None = None, *, driver: str | None = None
 ) -> return_types.linalg_lstsq:

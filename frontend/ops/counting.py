@@ -9,6 +9,7 @@ from typing import Any
 from braze import ir, return_types
 from braze.core.recording.composite import composite
 from braze.core.recording.registry import publish, takes_axis, takes_out
+from braze.core.tensor.levels import sample_by_sample
 from braze.core.tensor.tensors import Tensor
 from braze.ir import Index, Operand, Value, dtypes
 from braze.ops.indexing import true_positions
@@ -145,6 +146,7 @@ def unique_consecutive(
 
 
 @publish()
+@sample_by_sample
 def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
     """Count, or add up the weights of, each value from 0 to the largest."""
     low, high = (x.item() for x in input.aminmax()) if input.numel() else (0, -1)
@@ -177,6 +179,7 @@ def _owners(repeats: Value, total: Index) -> Value:
 
 @publish()
 @takes_axis
+@sample_by_sample
 def repeat_interleave(
     input: Tensor, repeats: Any = None, dim: int | None = None, *, output_size: int | None = None
 ) -> Tensor:
@@ -229,6 +232,7 @@ def _count_evenly(input: Value, low: Operand, high: Operand, bins: Index) -> Val
 
 @publish()
 @takes_out
+@sample_by_sample
 def histc(input: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Tensor:
     """Count the elements in equal bins."""
     require_floating(input, NotImplementedError)
@@ -256,6 +260,7 @@ def _count_cells(points: Value, edges: list[Value], weight: Value | None, densit
 
 
 @publish(method=False)
+@sample_by_sample
 def histogramdd(
     input: Tensor,
     bins: Any,
@@ -286,6 +291,7 @@ def histogramdd(
 
 @publish()
 @takes_out
+@sample_by_sample
 def histogram(
     input: Tensor,
     bins: Any = 100,

@@ -14,6 +14,7 @@ from braze.core.recording.writes import assign
 from braze.core.tensor import constants
 from braze.core.tensor.devices import DeviceLike, device_name
 from braze.core.tensor.layout import memory_order, permuted_layout, strided
+from braze.core.tensor.levels import sample_by_sample
 from braze.core.tensor.tensors import Tensor
 from braze.ir import Index, Operand, Shape, Value, dtypes
 from braze.ops.factory_arguments import (
@@ -312,6 +313,7 @@ def _space(
 
 
 @publish(method=False)
+@sample_by_sample
 def linspace(
     start: Any, end: Any, steps: int, *, dtype: Any = None, device: DeviceLike = None, **options: Any
 ) -> Tensor:
@@ -320,6 +322,7 @@ def linspace(
 
 
 @publish(method=False)
+@sample_by_sample
 def logspace(
     start: Any,
     end: Any,

@@ -9,6 +9,7 @@ from braze import ir
 from braze.core.recording.composite import composite
 from braze.core.recording.registry import publish, takes_out
 from braze.core.recording.saving import Saves
+from braze.core.tensor.levels import sample_by_sample
 from braze.core.tensor.tensors import Tensor
 from braze.ir import Index, Operand, Value, dtypes
 from braze.ops.arithmetic import div
@@ -266,6 +267,7 @@ def _as_columns(axes: list[Value], rank: int) -> Value:
 
 @publish()
 @takes_out
+@sample_by_sample
 def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
     """List the indices of the nonzero elements, as rows or as a tensor for each dimension."""
     axes = true_positions(input)
@@ -273,6 +275,7 @@ def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
 
 
 @publish()
+@sample_by_sample
 def argwhere(input: Tensor) -> Tensor:
     """List the indices of the nonzero elements, a row for each."""
     return nonzero(input)

@@ -8,6 +8,7 @@ from typing import Any
 from braze import ir
 from braze.core.recording.composite import composite
 from braze.core.recording.registry import described, takes_out
+from braze.core.tensor.levels import every_sample
 from braze.core.tensor.tensors import Tensor
 from braze.ir import Operand, Value, dtypes
 from braze.ops.values import converted, float_type
@@ -32,7 +33,9 @@ def _family(name: str, first: Callable[[Value], Value], following: Recurrence, s
         return [ir.detach(value) for value in (result, earlier, current)]
 
     def evaluate(x: Any, n: Any) -> Tensor:
-        highest = (n.long().max().item() if n.numel() else 0) if isinstance(n, Tensor) else int(n)
+        highest = (
+            (every_sample(n).long().max().item() if n.numel() else 0) if isinstance(n, Tensor) else int(n)
+        )
         state = None
         for start in range(1, max(highest, 2), STEPS_PER_CALL):
             result, *state = advance(x, n, state, start)

@@ -7,6 +7,5 @@ from . import checkpoint as checkpoint
 from . import data as data
 from . import dlpack as dlpack
 from . import hooks as hooks
-from . import nested as nested
 from . import safetensors as safetensors
 from . import tensorboard as tensorboard

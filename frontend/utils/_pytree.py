@@ -14,8 +14,8 @@ import types
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
+from braze.core.tensor.nested import registered
 from braze.core.tensor.size import Size
-from braze.utils.nested import registered
 
 PyTree = Context = DumpableContext = KeyEntry = Any
 KeyPath = tuple[Any, ...]

@@ -13,11 +13,11 @@ from braze.core.backward.engine import check_version, saved_tensors
 from braze.core.recording.applying import edge_of
 from braze.core.recording.packing import Enough, Hooks, Packed, using
 from braze.core.tensor.modes import enable_grad, modes, no_grad
+from braze.core.tensor.nested import tensors_in
 from braze.core.tensor.tape import Entry, next_rank, output_edge
 from braze.core.tensor.tensors import Tensor, alias
 from braze.ops.random import generators
 from braze.runtime.realize import settle
-from braze.utils.nested import tensors_in
 
 _early_stop: contextvars.ContextVar[bool | None] = contextvars.ContextVar("early_stop", default=None)
 

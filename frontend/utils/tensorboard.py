@@ -8,9 +8,9 @@ from collections.abc import Callable
 from typing import Any
 
 from braze.core.recording import host_memory
+from braze.core.tensor.nested import map_tensors
 from braze.core.tensor.tensors import Tensor
 from braze.ir import dtypes
-from braze.utils.nested import map_tensors
 
 try:
     import tensorboardX

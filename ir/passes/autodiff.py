@@ -1,15 +1,18 @@
-"""Derive a vector-Jacobian product from one rule per primitive. Needs values with no calls in them."""
+"""Derive products with the Jacobian from one rule per primitive. Needs values with no calls in them."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
+from braze.ir.dtypes import int64
 from braze.ir.graph import replace
 from braze.ir.primitives.complex_numbers import coerce, conjugates
-from braze.ir.primitives.markers import OVERRIDE, PICK, pick
-from braze.ir.primitives.sources import full_like, parameter
+from braze.ir.primitives.elementwise import eq, where
+from braze.ir.primitives.markers import OVERRIDE, PICK, detach, pick
+from braze.ir.primitives.movement import gather, scatter
+from braze.ir.primitives.sources import full, full_like, iota, parameter
 from braze.ir.primitives.views import sum_to
-from braze.ir.value import Value, in_order
+from braze.ir.value import Kind, Value, in_order
 
 
 def vector_jacobian_product(
@@ -67,12 +70,25 @@ def jacobian_vector_product(
 
     So work runs in the order of the outputs' own, and a selection drops the tangent that it does not select.
     """
+    outputs = _without_overwritten(outputs)
     cotangents = [parameter(x.shape, x.dtype) for x in outputs]
-    pairs = [
-        pair
-        for pair in zip(vector_jacobian_product(outputs, cotangents, inputs), tangents)
-        if pair[0] is not None
-    ]
-    found = vector_jacobian_product([x for x, _ in pairs], [x for _, x in pairs], cotangents)  # type: ignore[misc]
-    present = iter(replace([x for x in found if x is not None], {x: full_like(x, 0) for x in cotangents}))
+    gradients = vector_jacobian_product(outputs, cotangents, inputs)
+    flowing = [(gradient, tangent) for gradient, tangent in zip(gradients, tangents) if gradient is not None]
+    found = vector_jacobian_product([x for x, _ in flowing], [x for _, x in flowing], cotangents)
+    # A linear map has one slope everywhere. At 1, a rule that takes logarithms shows it too.
+    present = iter(replace([x for x in found if x is not None], {x: full_like(x, 1) for x in cotangents}))
     return [None if x is None else next(present) for x in found]
+
+
+def _without_overwritten(outputs: Sequence[Value]) -> list[Value]:
+    """Of several writes to one place each gets a gradient, as in PyTorch, but only the last gives a tangent."""
+    new: dict[Value, Value] = {}
+    for node in in_order(outputs):
+        operands = [new[x] for x in node.operands]
+        if node.kind is Kind.SCATTER and node.attributes == {"combine": None}:
+            base, written, *at = operands
+            turns = iota((written.numel(),)).reshape(written.shape)
+            last = gather(scatter(full(base.shape, 0, int64), turns, at, "max"), at)
+            operands[1] = where(eq(turns, last), written, detach(written))
+        new[node] = node.with_operands(operands)
+    return [new[x] for x in outputs]

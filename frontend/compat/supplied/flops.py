@@ -8,10 +8,10 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from braze.core.tensor.nested import tensors_in
 from braze.core.tensor.tensors import Tensor
 from braze.nn.modules import module as modules
 from braze.overrides import TorchFunctionMode
-from braze.utils.nested import tensors_in
 
 # The forward count, and the operands that each cost as much again if they need a gradient.
 Cost = tuple[int, tuple[Tensor, ...]]

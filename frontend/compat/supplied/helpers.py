@@ -12,9 +12,9 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import braze
+from braze.core.tensor.nested import tensors_in
 from braze.core.tensor.tensors import Tensor
 from braze.ops import printing
-from braze.utils.nested import tensors_in
 
 default_pg_timeout = datetime.timedelta(minutes=30)
 

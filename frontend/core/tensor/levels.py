@@ -8,6 +8,7 @@ plain tensors pay nothing. Wrappings nest, with the latest level outermost.
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Self
 
@@ -41,6 +42,27 @@ class Level:
     def assign(self, target: Tensor, source: Tensor, name: str) -> None:
         """`writes.assign`, likewise."""
         raise NotImplementedError
+
+
+class Unbatchable(RuntimeError):
+    """Something under `vmap` can be done only by a loop over the samples."""
+
+    def __init__(self, level: Any, reason: str) -> None:
+        super().__init__(f"vmap: {reason}")
+        self.level = level
+
+
+def sample_by_sample(operation: Callable[..., Any]) -> Callable[..., Any]:
+    """Let a pure operation that reads its operands' values run under `vmap`, in a loop of its own."""
+
+    @functools.wraps(operation)
+    def call(*arguments: Any, **options: Any) -> Any:
+        try:
+            return operation(*arguments, **options)
+        except Unbatchable as error:
+            return error.level.one_by_one(call, arguments, options)
+
+    return call
 
 
 class Wrapping:

@@ -10,23 +10,26 @@ from typing import Any
 
 from braze.core.recording.applying import apply, edge_of, frozen
 from braze.core.recording.calls import Call
+from braze.core.recording.registry import functions
 from braze.core.recording.writes import assign, write_call
 from braze.core.tensor.constants import contiguous_format
 from braze.core.tensor.layout import dense, dense_layout, read_through
-from braze.core.tensor.levels import Wrapping, move, note_birth, running, wrap, wrapped_like
+from braze.core.tensor.levels import (
+    Unbatchable,
+    Wrapping,
+    move,
+    note_birth,
+    outermost,
+    running,
+    wrap,
+    wrapped_like,
+)
 from braze.core.tensor.modes import modes
+from braze.core.tensor.nested import tensors_in, with_tensors
 from braze.core.tensor.tensors import Cell, Tensor, from_node
 from braze.core.transforms.taping import Transform, derived, whole
 from braze.ir import Index, Value, dtypes
 from braze.ir.passes.batch import batch
-
-
-class Unbatchable(RuntimeError):
-    """The function does what only a loop over the samples can do."""
-
-    def __init__(self, level: Batch, reason: str) -> None:
-        super().__init__(f"vmap: {reason}")
-        self.level = level
 
 
 @dataclass
@@ -102,6 +105,18 @@ class Batch(Transform):
     def outside(self) -> contextlib.AbstractContextManager[None]:
         """Run a block as if neither this level nor any later one had begun."""
         return running(level for level in modes.levels if level.depth < self.depth)
+
+    def one_by_one(self, function: Callable[..., Any], arguments: Any, options: Any) -> Any:
+        """Call an operation that has no side effects on each sample in turn."""
+        given = tensors_in((arguments, options))
+        if outermost(given) is not self or not self.size:
+            raise Unbatchable(self, f"{function.__name__} reads the values of a mapped tensor")
+        columns = [x.unbind() if mapped else [x] * self.size for x, mapped in map(self.opened, given)]
+        with self.outside():
+            calls = [with_tensors((arguments, options), row) for row in zip(*columns)]
+            results = [function(*own, **named) for own, named in calls]
+            stacks = [functions["stack"](own) for own in zip(*map(tensors_in, results))]
+        return with_tensors(results[0], map(self.wrapped, stacks))
 
     def compute(self, call: Call, tensors: Sequence[Tensor], numbers: tuple[Any, ...]) -> list[Tensor]:
         inners = self._beneath(call, tensors, numbers)

@@ -8,6 +8,7 @@ from typing import Any
 import braze
 from braze import ir
 from braze.core.recording.composite import composite
+from braze.core.tensor.levels import sample_by_sample
 from braze.core.tensor.tensors import Tensor
 from braze.ir import Value
 from braze.nn.functional.rearranging import pad
@@ -27,6 +28,7 @@ def _advanced(paths: Value, emitted: Value, may_skip: Value, running: Value) -> 
     return ir.where(running, ir.maximum(total + emitted, IMPOSSIBLE), paths)
 
 
+@sample_by_sample
 def ctc_loss(
     log_probs: Tensor, targets: Tensor, input_lengths: Any, target_lengths: Any, blank: int = 0,
     reduction: str = "mean", zero_infinity: bool = False,

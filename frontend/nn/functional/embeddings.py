@@ -5,6 +5,7 @@ from __future__ import annotations
 import braze
 from braze import ir
 from braze.core.recording.composite import composite
+from braze.core.tensor.levels import sample_by_sample
 from braze.core.tensor.modes import no_grad
 from braze.core.tensor.tensors import Tensor
 from braze.ir import Index, Value, dtypes
@@ -165,6 +166,7 @@ def _one_hot(tensor: Value, count: Index) -> Value:
     return ir.eq(index.unsqueeze(-1), ir.iota((count,))).to(dtypes.int64)
 
 
+@sample_by_sample
 def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
     """Turn each index into a row with a single 1."""
     if num_classes == -1:

@@ -69,8 +69,8 @@ class DistributedDataParallel(Module):
         )
 
     def forward(self, *inputs: Any, **options: Any) -> Any:
+        from braze.core.tensor.nested import map_tensors
         from braze.distributed.replicas import copy_from_first_rank
-        from braze.utils.nested import map_tensors
 
         if self.broadcast_buffers and self.require_forward_param_sync:
             copy_from_first_rank(list(self.module.buffers()), self.process_group, "buffers")
