@@ -35,17 +35,22 @@ def of_real(x: Value) -> Parts:
     return Parts(x, ir.full_like(x, 0))
 
 
-def bilinear(product: Callable[[Value, Value], Value], z: Parts, w: Parts) -> Parts:
-    """Multiply by any kind of product."""
-    if z.is_real or w.is_real:
-        return w.map(lambda x: product(z.real, x)) if z.is_real else z.map(lambda x: product(x, w.real))
+def _in_full(product: Callable[[Value, Value], Value], z: Parts, w: Parts) -> Parts:
     return Parts(
         product(z.real, w.real) - product(z.imag, w.imag), product(z.real, w.imag) + product(z.imag, w.real)
     )
 
 
+def bilinear(product: Callable[[Value, Value], Value], z: Parts, w: Parts) -> Parts:
+    """Multiply by any kind of product, with half the work if a factor is real."""
+    if z.is_real or w.is_real:
+        return w.map(lambda x: product(z.real, x)) if z.is_real else z.map(lambda x: product(x, w.real))
+    return _in_full(product, z, w)
+
+
 def mul(z: Parts, w: Parts) -> Parts:
-    return bilinear(ir.mul, z, w)
+    """A real factor's zero takes part too. It decides the sign of a zero, and so the side of a branch cut."""
+    return _in_full(ir.mul, z, w)
 
 
 def div(z: Parts, w: Parts) -> Parts:
@@ -97,7 +102,7 @@ def sqrt(z: Parts) -> Parts:
 
 
 def pow(z: Parts, w: Parts) -> Parts:
-    result, zero = exp(mul(w, log(z))), ir.eq(z.real, 0) & ir.eq(z.imag, 0)
+    result, zero = exp(bilinear(ir.mul, w, log(z))), ir.eq(z.real, 0) & ir.eq(z.imag, 0)
     vanishes = zero & (w.real > 0)
     return result.map(lambda x: ir.where(vanishes, 0, x))
 

@@ -1,4 +1,4 @@
-"""Which primitives are defined for the types that kernels lack, so that a call can refuse the rest at once."""
+"""Which primitives are defined for the types that kernels lack, so that a call can refuse the rest."""
 
 from __future__ import annotations
 
@@ -10,8 +10,8 @@ from braze.ir.value import Kind, Value
 
 # What gives the same bits whether or not an integer has a sign.
 BLIND_TO_SIGN = {
-    "add", "sub", "mul", "neg", "eq", "ne", "where", "bitwise_and", "bitwise_or", "bitwise_xor", "bitwise_not",
-    "shift_left",
+    "add", "sub", "mul", "neg", "eq", "ne", "where", "bitwise_and", "bitwise_or", "bitwise_xor",
+    "bitwise_not", "shift_left",
 }  # fmt: skip
 NATIVE = frozenset(dtypes.ALL)
 

@@ -69,8 +69,9 @@ COMPARISONS = rows("""
 # Values and gradients are compared.
 DIFFERENTIABLE = rows("""
     z * z.conj() + 2j - x / z; z.exp().log() + z.sqrt(); z.tanh() + z.asin(); z ** v; z.abs() + z.angle()
-    t.polar(p, x); t.view_as_real(z * z); t.complex(x, y).mH; z @ zm; z.sum(0) + z.prod(0); z.cumsum(1); z.var(1)
-    z.norm(); z[picks]; t.cat([z, x]); z.scatter_add(0, at, z); t.conv1d(z[None], z[:2, :3, None]); z[:, :3].det()
+    t.polar(p, x); t.view_as_real(z * z); t.complex(x, y).mH; z @ zm; z.sum(0) + z.prod(0); z.cumsum(1)
+    z.var(1); z[:, :3].det()
+    z.norm(); z[picks]; t.cat([z, x]); z.scatter_add(0, at, z); t.conv1d(z[None], z[:2, :3, None])
     t.fft.fft(z); t.fft.ifft2(zm, norm="ortho"); t.fft.rfft(wide); t.fft.irfft(z, 16); t.fft.rfft(wide, 67)
     t.fft.hfft(zm, dim=0); t.stft(wide, 8, window=t.hann_window(8).to(wide), return_complex=True)
     t.add(x, v, alpha=2.5); t.sub(x, 2, alpha=3); 2 - x; 2 / x; -x

@@ -1,4 +1,4 @@
-"""Complex tensors against PyTorch: views, numbers, branch cuts, derivatives, layers and short-time transforms."""
+"""Complex tensors against PyTorch: views, numbers, branch cuts, derivatives, layers and `stft`."""
 
 import numpy as np
 import pytest
@@ -105,6 +105,21 @@ def test_the_sign_of_zero_chooses_the_side_of_a_cut(name, tier):
     np.testing.assert_allclose(getattr(braze.tensor(points), name)().tolist(), wanted, rtol=1e-13, atol=1e-15)
 
 
+@on_both
+def test_a_negative_number_made_complex_lies_above_the_cut(lib, tier):
+    x = lib.tensor([-4.0, -1.0])
+    yield [
+        z.sqrt() for z in (x * (1 + 0j), x + 0j, x.cfloat() * 2, x.cfloat() / 2, x.cfloat().conj(), x - 0j)
+    ]
+    yield (
+        x.cfloat() ** 0.5,
+        x.cfloat() ** 1.5,
+        (-2 + 0j) ** x,
+        (-x.abs().cfloat()).sqrt(),
+        (x * 1j * 1j).log(),
+    )
+
+
 @pytest.mark.parametrize("name", rows("abs; sqrt; log; reciprocal; sgn; tanh; asinh; acos; atanh; log1p"))
 def test_large_and_small_numbers_neither_overflow_nor_vanish(name, tier):
     points = np.array([3e30 + 4e30j, -3e-30 + 4e-30j, -1e30 + 1j, 200 + 1j, 1e-8 - 1e-8j], np.complex64)
@@ -113,7 +128,8 @@ def test_large_and_small_numbers_neither_overflow_nor_vanish(name, tier):
 
 
 SMOOTH = rows("""
-    z.abs() * w.angle() + z.sgn(); (z.conj() * w).exp() / w; z ** w; t.polar(x.abs(), x) * z; z.prod(1); z.std(0)
+    z.abs() * w.angle() + z.sgn(); (z.conj() * w).exp() / w; z ** w; t.polar(x.abs(), x) * z
+    z.prod(1); z.std(0)
     z.norm(3, 1); z.logcumsumexp(1); t.fft.irfft(z * z); t.fft.rfft(x * x); z @ w.mH; a.det(); a.slogdet()
     t.linalg.cholesky(z @ z.mH); t.linalg.qr(z.mT); t.linalg.qr(z); t.linalg.pinv(z); t.linalg.svdvals(z)
     t.linalg.eigh(z @ z.mH)[1].abs(); t.linalg.eig(a)[1].abs().sum(-1); t.linalg.eigvals(m).exp().sum()
@@ -140,9 +156,10 @@ def test_a_loss_may_not_depend_on_the_phase_of_vectors(name):
 
 
 REFUSED = rows("""
-    z < w; z.max(); z.argmin(0); z[:1].amax(0); z.sort(); z.floor(); z.clamp(0, 1); z // w; z % 2; z.relu(); z.erf()
+    z < w; z.max(); z.argmin(0); z[:1].amax(0); z.sort(); z.floor(); z.clamp(0, 1); z // w; z % 2
+    z.relu(); z.erf(); t.atan2(z, w); z.median()
     z.sign(); z.softmax(0); z.digamma(); t.special.bessel_j0(z); t.special.zeta(z, 2); z.logit(); z.deg2rad()
-    t.xlogy(z, w); t.isin(z, w); t.nn.functional.gelu(z); t.nn.functional.mse_loss(z, w); t.atan2(z, w); z.median()
+    t.xlogy(z, w); t.isin(z, w); t.nn.functional.gelu(z); t.nn.functional.mse_loss(z, w)
     t.linalg.vector_norm(z, dtype=t.float64); t.linspace(0, 1j, 3, dtype=t.float32); t.fft.rfft(z); x.mul_(z)
 """)
 
@@ -242,7 +259,8 @@ SIGNALS = {
     rows("""
     t.stft(x, 12, return_complex=False); t.stft(z, 12); t.stft(x, 12, window=taper)
     t.stft(x, 12, 2, 6, center=False, return_complex=True, align_to_window=True)
-    t.istft(spectra, 12, length=20); t.istft(spectra, 12, length=50); t.istft(spectra, 13, center=False, length=9)
+    t.istft(spectra, 12, length=20); t.istft(spectra, 12, length=50)
+    t.istft(spectra, 13, center=False, length=9)
     t.istft(both, 12, window=taper, return_complex=True); t.istft(both, 12)
     """),
 )

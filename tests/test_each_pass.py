@@ -218,7 +218,7 @@ def test_split_complex():
     assert [x.shape for x in (*after.inputs, *after.outputs)] == [(4, 3, 2)] * 2
     assert {"cos", "sin", "interleave"} <= set(ops(after))
     # A real factor has no imaginary part to multiply by.
-    assert ops(around("split_complex", z * stored((4, 3))[0])[1]).count("mul") == 2
+    assert ops(around("split_complex", z @ stored((3, 4))[0].cfloat())[1]).count("matmul") == 2
 
 
 def test_carry_storage_types():

@@ -1,4 +1,4 @@
-"""The wide unsigned types and the 8-bit floats, and every new dtype's way through files and other libraries."""
+"""The wide unsigned types and the 8-bit floats, and how they and complex tensors are saved and shared."""
 
 import copy
 import io
@@ -43,6 +43,14 @@ def assert_casts_agree(data, source, target):
 def test_every_code_widens_as_in_pytorch(name, tier):
     for target in ("float16", "bfloat16", "float32", "float64", "bool", "float8_e5m2"):
         assert_casts_agree(np.arange(256, dtype=np.uint8), name, target)
+
+
+@pytest.mark.parametrize("name", FLOAT8)
+def test_the_largest_number_is_not_taken_for_infinity(name):
+    mine, theirs = (of_bytes(lib, np.arange(256, dtype=np.uint8), name) for lib in (braze, torch))
+    assert mine.isinf().tolist() == theirs.float().isinf().tolist()
+    largest = torch.finfo(theirs.dtype).max
+    assert mine.nan_to_num(1).tolist() == theirs.float().nan_to_num(1, largest, -largest).tolist()
 
 
 @pytest.mark.parametrize("name", FLOAT8)

@@ -26,7 +26,7 @@ from braze.runtime.tracing.observers import Place, Run, places_of
 
 
 def _has_nan(buffer: Buffer | None, type: TensorType) -> bool:
-    if buffer is None or not type.dtype.is_floating_point or type.device == "meta":
+    if buffer is None or not type.dtype.is_inexact or type.device == "meta":
         return False
     return bool(np.isnan(executor_for(type.device).download(buffer, type)).any())
 

@@ -53,8 +53,8 @@ def view_as_complex(input: Tensor) -> Tensor:
     result = viewing.view(input, "view_as_complex", (AS_COMPLEX, (), ()))
     if result is None or input.storage_offset() % 2:
         raise RuntimeError(
-            "view_as_complex: Tensor must have a last dimension with stride 1, and other strides and an offset "
-            f"divisible by 2, not {input.stride()} and {input.storage_offset()}"
+            "view_as_complex: Tensor must have a last dimension with stride 1, and other strides and an "
+            f"offset divisible by 2, not {input.stride()} and {input.storage_offset()}"
         )
     return result
 

@@ -223,6 +223,8 @@ def _count(length: Index, dtype: dtypes.dtype, *, device: str) -> Value:
 @composite(name="arange")
 def _ramp(length: Index, start: Operand, step: Operand, dtype: dtypes.dtype, *, device: str) -> Value:
     wide = dtypes.float64 if dtype.is_floating_point else dtypes.int64
+    if dtype.is_complex:
+        raise NotImplementedError(f"not implemented for {dtype}")
     return (ir.iota((length,)).to(wide) * ir.as_value(step).to(wide) + ir.as_value(start).to(wide)).to(dtype)
 
 

@@ -167,10 +167,10 @@ def nan_to_num(
         return by_parts(lambda x: nan_to_num(x, nan, posinf, neginf), input)
     if not input.dtype.is_floating_point:
         return input
-    limit = LARGEST_FINITE[input.dtype]
+    limit, wide = LARGEST_FINITE[input.dtype], input.widened()
     result = ir.where(is_nan(input), 0 if nan is None else nan, input)
-    result = ir.where(ir.eq(input, math.inf), limit if posinf is None else posinf, result)
-    return ir.where(ir.eq(input, -math.inf), -limit if neginf is None else neginf, result)
+    result = ir.where(ir.eq(wide, math.inf), limit if posinf is None else posinf, result)
+    return ir.where(ir.eq(wide, -math.inf), -limit if neginf is None else neginf, result)
 
 
 @publish()

@@ -121,4 +121,5 @@ def check_fits(value: Any, dtype: dtypes.dtype, name: str) -> Any:
         fits = dtype is dtypes.bool_ or lowest <= value.real <= dtype.highest
     if not fits:
         raise RuntimeError(f"{name}: value {value} cannot be converted to type {dtype} without overflow")
+    value = value.real if isinstance(value, complex) and not value.imag else value
     return value - (1 << 64) if dtype is dtypes.uint64 and type(value) is int and value >> 63 else value

@@ -10,7 +10,7 @@ from braze.core.recording.registry import publish
 from braze.core.recording.saving import Saves
 from braze.ir import Operand, Value, dtypes
 from braze.ops.mathematics import logaddexp
-from braze.ops.values import accumulated, is_nan, require_inexact
+from braze.ops.values import accumulated, is_nan, reject_complex, require_inexact
 
 
 @publish(inplace=True)
@@ -28,6 +28,7 @@ def cumprod(input: Value, dim: int, *, dtype: dtypes.dtype | None = None) -> Val
 
 
 def _running_extreme(combine: str, x: Value, dim: int) -> tuple[Value, Value]:
+    reject_complex(x)
     best = ir.scan(combine, x, dim)
     if not x.ndim:
         return best, ir.full((), 0, dtypes.int64)

@@ -19,6 +19,7 @@ LARGEST_FINITE = {
     dtypes.bfloat16: 3.3895313892515355e38,
     dtypes.float32: 3.4028234663852886e38,
     dtypes.float64: 1.7976931348623157e308,
+    **dict(zip(dtypes.FLOAT8, (448.0, 240.0, 57344.0, 57344.0, 2.0**127))),
 }
 
 
@@ -81,6 +82,7 @@ def is_nan(x: Value) -> Value:
 def is_infinite(x: Value) -> Value:
     if x.dtype.is_complex:
         return is_infinite(ir.real(x)) | is_infinite(ir.imag(x))
+    x = x.widened() if x.dtype in dtypes.FLOAT8 else x  # Most of them would round the infinity away.
     return ir.eq(ir.abs(x), math.inf) if x.dtype.is_floating_point else ir.full(x.shape, False, dtypes.bool_)
 
 

@@ -136,7 +136,7 @@ class _Reentrant(_Rerun):
         entry = self.entry(args)
         self.result_count, entry.outputs = len(outputs), [None] * len(outputs)
         for position, output in enumerate(outputs):
-            if isinstance(output, Tensor) and output.dtype.is_floating_point:
+            if isinstance(output, Tensor) and output.dtype.is_inexact:
                 outputs[position] = alias(output)
                 outputs[position]._edge = output_edge(entry, position)
         return tuple(outputs) if isinstance(returned, tuple) else outputs[0]

@@ -28,7 +28,7 @@ class _Table(Layer):
         elif weight.shape != (rows, width):
             raise AssertionError(f"the weight's shape {list(weight.shape)} is not {[rows, width]}")
         else:
-            self.weight = Parameter(weight, weight.dtype.is_floating_point)
+            self.weight = Parameter(weight, weight.dtype.is_inexact)
 
     def reset_parameters(self) -> None:
         init.normal_(self.weight)

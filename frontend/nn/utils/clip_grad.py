@@ -31,13 +31,14 @@ def _total_norm(tensors: Sequence[Value], order: float) -> Value:
         parts = [ir.reduce("max" if order > 0 else "min", ir.abs(x)) for x in wide]
         norm = functools.reduce(ir.maximum if order > 0 else ir.minimum, parts)
     elif order == 0:
-        norm = functools.reduce(ir.add, [ir.ne(x, 0).to(x.dtype).amax() for x in wide])
+        norm = functools.reduce(ir.add, [ir.ne(x, 0).to(x.dtype.to_real()).amax() for x in wide])
     else:
         total = functools.reduce(
-            ir.add, [(x * x if order == 2 else ir.pow(ir.abs(x), order)).sum() for x in wide]
+            ir.add,
+            [(ir.squared_magnitude(x) if order == 2 else ir.pow(ir.abs(x), order)).sum() for x in wide],
         )
         norm = ir.sqrt(total) if order == 2 else ir.pow(total, 1 / order)
-    return ir.detach(norm.to(functools.reduce(dtypes.promote_types, [x.dtype for x in tensors])))
+    return ir.detach(norm.to(functools.reduce(dtypes.promote_types, [x.dtype.to_real() for x in tensors])))
 
 
 @composite
