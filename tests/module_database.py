@@ -31,6 +31,14 @@ def convert(value, lib, leaves):
         return {key: convert(item, lib, leaves) for key, item in value.items()}
     if type(value) in (list, tuple):
         return type(value)(convert(item, lib, leaves) for item in value)
+    if isinstance(value, torch.nn.TransformerEncoderLayer):
+        attention, has_bias = value.self_attn, value.linear1.bias is not None
+        layer = lib.nn.TransformerEncoderLayer(
+            attention.embed_dim, attention.num_heads, value.linear1.out_features, value.dropout.p,
+            convert(value.activation, lib, []), value.norm1.eps, attention.batch_first, value.norm_first, has_bias,
+        )  # fmt: skip
+        layer.load_state_dict(convert(value.state_dict(), lib, []))
+        return layer
     if callable(value) and getattr(torch.nn.functional, getattr(value, "__name__", ""), None) is value:
         return getattr(lib.nn.functional, value.__name__)
     return opinfo.convert(value, lib, leaves, False)

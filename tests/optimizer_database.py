@@ -8,6 +8,7 @@ its implementations, under each listed schedule, and with sparse gradients where
 passes when parameters, state and groups match, and each error input raises or warns as in PyTorch.
 """
 
+import contextlib
 import copy
 import random
 import sys
@@ -64,21 +65,27 @@ def evaluate(lib, info, kwargs, schedules, sparse, dtype, seed):
     def closure():
         optimizer.zero_grad()
         loss = sum((x - target).abs().pow(2.5).sum() for x, target in zip(parameters, targets))
-        loss.backward()
+        for x, gradient in zip(parameters, lib.autograd.grad(loss, parameters, create_graph=unrolled)):
+            x.grad = gradient
         for x in parameters if sparse else ():
             rows = lib.tensor(draws.randint(len(x), size=(1, 3)))  # Some repeat, and some are left out.
             x.grad = lib.sparse_coo_tensor(rows, x.grad[rows[0]], x.shape)
         return loss
 
     shapes = SHAPES[: 2 if info.optim_cls.__name__ == "Muon" else 4 if sparse else None]
-    parameters, targets = [drawn(shape).requires_grad_() for shape in shapes], list(map(drawn, shapes))
+    starts, targets = [drawn(shape).requires_grad_() for shape in shapes], list(map(drawn, shapes))
+    unrolled = bool(kwargs.get("differentiable"))
+    parameters = [x.clone() for x in starts] if unrolled else starts
     groups = [{"params": parameters[:1]}, {"params": parameters[1:]}]
     kind = getattr(lib.optim, info.optim_cls.__name__)
     optimizer = kind(groups if info.supports_param_groups else parameters, **convert(kwargs, lib))
     schedulers = [in_library(schedule, lib)(optimizer) for schedule in schedules]
     # Once L-BFGS has converged, which takes it a step or two, rounding decides what it does.
-    for step in range(1 if info.step_requires_closure else STEPS):
-        loss = optimizer.step(closure)
+    for step in range(1 if info.step_requires_closure else 2 if unrolled else STEPS):
+        # PyTorch's differentiable steps overwrite what earlier ones saved, unless it is copied.
+        copying = torch.autograd.graph.saved_tensors_hooks(lambda x: x.detach().clone(), lambda x: x)
+        with copying if unrolled else contextlib.nullcontext():
+            loss = optimizer.step(closure)
         for scheduler in schedulers:
             on_plateau = isinstance(scheduler, lib.optim.lr_scheduler.ReduceLROnPlateau)
             scheduler.step(*[loss.item()] * on_plateau)
@@ -88,6 +95,8 @@ def evaluate(lib, info, kwargs, schedules, sparse, dtype, seed):
     names = [sorted(part) for part in (*saved["state"].values(), *saved["param_groups"])]
     state = [state[name] for state in saved["state"].values() for name in sorted(state)]
     values = [*parameters, *([] if info.step_requires_closure else state)]
+    if unrolled:
+        values += lib.autograd.grad(sum(x.abs().sum() for x in parameters), starts)
     values += [lib.tensor(float(group["lr"])) for group in optimizer.param_groups]
     values = [(x if isinstance(x, lib.Tensor) else lib.tensor(x)).to_dense() for x in values if x is not None]
     return names, module_database.as_arrays(lib.view_as_real(x) if x.is_complex() else x for x in values)
@@ -130,15 +139,12 @@ def check(info, options):
     random.Random(options.seed).shuffle(chosen)
     for kwargs, schedules, sparse in chosen[: options.samples or None]:
         case = info, kwargs, schedules, sparse
-        # PyTorch's differentiable step needs parameters that are not leaves. Its values are the usual ones.
-        plain = info, {name: x for name, x in kwargs.items() if name != "differentiable"}, schedules, sparse
-        names, want = evaluate(torch, *plain, options.dtype, options.seed)
+        names, want = evaluate(torch, *case, options.dtype, options.seed)
+        exact = evaluate(torch, *case, wide, options.seed)[1]
         try:
-            own_names, got = evaluate(
-                braze, *(plain if kwargs.get("differentiable") else case), options.dtype, options.seed
-            )
+            own_names, got = evaluate(braze, *case, options.dtype, options.seed)
             assert own_names == names, f"the state dict has {own_names}, expected {names}"
-            yield opinfo.compare(got, want, evaluate(torch, *plain, wide, options.seed)[1])
+            yield opinfo.compare(got, want, exact)
         except Exception as error:
             yield f"{kwargs}{', sparse' * sparse}: {type(error).__name__}: {error}"
     for case in info.optim_error_inputs_func(device="cpu", dtype=torch.float32):

@@ -2,7 +2,7 @@
 
 import re
 
-from braze.distributions import constraints
+from braze.distributions import constraints, relaxed
 from braze.distributions.continuous import Cauchy, Exponential, Gumbel, Laplace, LogNormal, Normal, Uniform
 from braze.distributions.discrete import (
     Bernoulli,
@@ -56,16 +56,17 @@ from braze.distributions.derived import (
     Pareto,
     Weibull,
 )
-from braze.distributions.exponential_families import ContinuousBernoulli, ExponentialFamily
+from braze.distributions.exp_family import ExponentialFamily
+from braze.distributions.exponential_families import ContinuousBernoulli
 from braze.distributions.specialised import FisherSnedecor, GeneralizedPareto, NegativeBinomial, VonMises
 from braze.distributions import more_kl as _more_kl
 from braze.compat.spellings import add_module
 
 _IRREGULAR_MODULES = {
-    "ExponentialFamily": "exp_family",
     "FisherSnedecor": "fishersnedecor",
     "LKJCholesky": "lkj_cholesky",
     "LowRankMultivariateNormal": "lowrank_multivariate_normal",
+    "RelaxedOneHotCategorical": "relaxed_categorical",
     "StudentT": "studentT",
 }
 
@@ -73,9 +74,16 @@ _IRREGULAR_MODULES = {
 def _add_modules() -> None:
     """Let programs import each class from a module named after it, as in `distributions.normal`."""
     for name, member in list(globals().items()):
-        if isinstance(member, type) and issubclass(member, Distribution) and member is not Distribution:
+        if (
+            isinstance(member, type)
+            and issubclass(member, Distribution)
+            and member not in (Distribution, ExponentialFamily)
+        ):
             short = _IRREGULAR_MODULES.get(name) or re.sub("(?<=.)(?=[A-Z])", "_", name).lower()
             add_module(f"{__name__}.{short}", **{name: member})
 
 
 _add_modules()
+add_module(f"{__name__}.relaxed_one_hot_categorical", RelaxedOneHotCategorical=RelaxedOneHotCategorical)
+vars(globals()["relaxed_bernoulli"]).update(LogitRelaxedBernoulli=relaxed.LogitRelaxedBernoulli)
+vars(globals()["relaxed_categorical"]).update(ExpRelaxedCategorical=relaxed.ExpRelaxedCategorical)

@@ -9,8 +9,10 @@ import braze
 from braze.core.tensor.tensors import Tensor
 from braze.distributions import constraints
 from braze.distributions.distribution import Distribution, Shape
+from braze.distributions.exp_family import ExponentialFamily
+from braze.distributions.transforms import AffineTransform, ExpTransform, TransformedDistribution
+from braze.distributions.utils import HALF_LOG_TAU, lazy_property
 
-HALF_LOG_TAU = math.log(math.tau) / 2
 EULER = 0.5772156649015329
 
 
@@ -36,7 +38,9 @@ class _LocationScale(Distribution):
         return self.loc
 
 
-class Normal(_LocationScale):
+class Normal(_LocationScale, ExponentialFamily):
+    _mean_carrier_measure = 0
+
     @property
     def stddev(self) -> Any:
         return self.scale
@@ -60,13 +64,25 @@ class Normal(_LocationScale):
     def entropy(self) -> Any:
         return 0.5 + HALF_LOG_TAU + self.scale.log()
 
+    @property
+    def _natural_params(self) -> Any:
+        return self.loc / self.variance, -0.5 / self.variance
 
-class LogNormal(_LocationScale):
+    def _log_normalizer(self, *natural_params: Any) -> Any:
+        linear, quadratic = natural_params
+        return (-math.pi / quadratic).log() / 2 - linear**2 / (4 * quadratic)
+
+
+class LogNormal(_LocationScale, TransformedDistribution):
     support = constraints.positive
 
     @property
-    def base_dist(self) -> Normal:
+    def base_dist(self) -> Normal:  # type: ignore[override]
         return Normal(self.loc, self.scale, validate_args=False)
+
+    @lazy_property
+    def transforms(self) -> Any:
+        return [ExpTransform()]
 
     @property
     def mean(self) -> Any:
@@ -146,7 +162,26 @@ class Cauchy(_LocationScale):
         return (4 * math.pi * self.scale).log()
 
 
-class Gumbel(_LocationScale):
+class Gumbel(_LocationScale, TransformedDistribution):
+    """It has closed forms of its own, so its base and transforms are made only if a program asks."""
+
+    sample = Distribution.sample
+
+    @property
+    def base_dist(self) -> Uniform:  # type: ignore[override]
+        limits = braze.finfo(self.loc.dtype)
+        return Uniform(*(braze.full_like(self.loc, x) for x in (limits.tiny, 1 - limits.eps)), False)
+
+    @property
+    def transforms(self) -> Any:  # type: ignore[override]
+        log = ExpTransform().inv
+        return [
+            log,
+            AffineTransform(0, -braze.ones_like(self.scale)),
+            log,
+            AffineTransform(self.loc, -self.scale),
+        ]
+
     @property
     def mean(self) -> Any:
         return self.loc + self.scale * EULER
@@ -218,7 +253,8 @@ class Uniform(Distribution):
         return (self.high - self.low).log()
 
 
-class Exponential(Distribution):
+class Exponential(ExponentialFamily):
+    _mean_carrier_measure = 0
     arg_constraints = {"rate": constraints.positive}
     support = constraints.nonnegative
     has_rsample = True
@@ -253,3 +289,10 @@ class Exponential(Distribution):
 
     def entropy(self) -> Any:
         return 1 - self.rate.log()
+
+    @property
+    def _natural_params(self) -> Any:
+        return (-self.rate,)
+
+    def _log_normalizer(self, *natural_params: Any) -> Any:
+        return -(-natural_params[0]).log()

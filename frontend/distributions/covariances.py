@@ -11,7 +11,7 @@ from braze.core.tensor.tensors import Tensor
 from braze.distributions import constraints
 from braze.distributions.distribution import Distribution, Shape
 from braze.distributions.event_transforms import below_diagonal
-from braze.distributions.exponential_families import ExponentialFamily
+from braze.distributions.exp_family import ExponentialFamily
 from braze.distributions.gamma_family import Beta, Gamma
 from braze.distributions.joint import _Gaussian, _log_diagonal
 from braze.distributions.utils import (

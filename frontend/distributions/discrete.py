@@ -11,6 +11,7 @@ from braze.core.recording.composite import composite
 from braze.core.tensor.tensors import Tensor
 from braze.distributions import constraints
 from braze.distributions.distribution import Distribution, Shape
+from braze.distributions.exp_family import ExponentialFamily
 from braze.distributions.utils import lazy_property, logits_to_probs, probs_to_logits
 from braze.ir import Value
 from braze.ops.arithmetic import div
@@ -56,7 +57,8 @@ class _Trials(Distribution):
         return successes * log_sigmoid(self.logits) + failures * log_sigmoid(-self.logits)
 
 
-class Bernoulli(_Trials):
+class Bernoulli(_Trials, ExponentialFamily):
+    _mean_carrier_measure = 0
     support = constraints.boolean
     has_enumerate_support = True
 
@@ -83,6 +85,13 @@ class Bernoulli(_Trials):
 
     def enumerate_support(self, expand: bool = True) -> Any:
         return _listed(self.probs.new_tensor([0, 1]), self, expand)
+
+    @property
+    def _natural_params(self) -> Any:
+        return (self.probs.logit(),)
+
+    def _log_normalizer(self, *natural_params: Any) -> Any:
+        return natural_params[0].exp().log1p()
 
 
 class Geometric(_Trials):
@@ -164,7 +173,7 @@ class Binomial(_Trials):
         )
 
 
-class Poisson(Distribution):
+class Poisson(ExponentialFamily):
     arg_constraints = {"rate": constraints.nonnegative}
     support = constraints.nonnegative_integer
     rate: Tensor
@@ -179,6 +188,13 @@ class Poisson(Distribution):
     @property
     def mode(self) -> Any:
         return self.rate.floor()
+
+    @property
+    def _natural_params(self) -> Any:
+        return (self.rate.log(),)
+
+    def _log_normalizer(self, *natural_params: Any) -> Any:
+        return natural_params[0].exp()
 
     @property
     def variance(self) -> Any:

@@ -10,6 +10,7 @@ from braze.core.tensor.modes import modes
 from braze.core.tensor.tensors import Tensor
 from braze.distributions import constraints
 from braze.distributions.distribution import Distribution, Shape
+from braze.distributions.exp_family import ExponentialFamily
 from braze.ops.random.rejection import standard_gamma
 
 # The series converges in this many terms for any likely sample of a concentration up to the limit.
@@ -42,7 +43,8 @@ def log_beta(concentration: Tensor) -> Any:
     return concentration.lgamma().sum(-1) - concentration.sum(-1).lgamma()
 
 
-class Gamma(Distribution):
+class Gamma(ExponentialFamily):
+    _mean_carrier_measure = 0
     arg_constraints = {"concentration": constraints.positive, "rate": constraints.positive}
     support = constraints.nonnegative
     has_rsample = True
@@ -79,6 +81,14 @@ class Gamma(Distribution):
         a = self.concentration
         return a - self.rate.log() + a.lgamma() + (1 - a) * a.digamma()
 
+    @property
+    def _natural_params(self) -> Any:
+        return self.concentration - 1, -self.rate
+
+    def _log_normalizer(self, *natural_params: Any) -> Any:
+        power, slope = natural_params
+        return (power + 1).lgamma() - (power + 1) * (-slope).log()
+
 
 class Chi2(Gamma):
     def __init__(self, df: Any, validate_args: bool | None = None) -> None:
@@ -89,7 +99,7 @@ class Chi2(Gamma):
         return self.concentration * 2
 
 
-class Dirichlet(Distribution):
+class Dirichlet(ExponentialFamily):
     arg_constraints = {"concentration": constraints.independent(constraints.positive, 1)}
     support = constraints.simplex
     has_rsample = True
@@ -133,8 +143,15 @@ class Dirichlet(Distribution):
     def entropy(self) -> Any:
         return log_beta(self.concentration) - ((self.concentration - 1) * self._expected_log()).sum(-1)
 
+    @property
+    def _natural_params(self) -> Any:
+        return (self.concentration,)
 
-class Beta(Distribution):
+    def _log_normalizer(self, *natural_params: Any) -> Any:
+        return log_beta(natural_params[0])
+
+
+class Beta(ExponentialFamily):
     arg_constraints = {"concentration1": constraints.positive, "concentration0": constraints.positive}
     support = constraints.unit_interval
     has_rsample = True
@@ -165,6 +182,13 @@ class Beta(Distribution):
 
     def entropy(self) -> Any:
         return self._dirichlet.entropy()
+
+    @property
+    def _natural_params(self) -> Any:
+        return self.concentration1, self.concentration0
+
+    def _log_normalizer(self, *natural_params: Any) -> Any:
+        return log_beta(braze.stack(natural_params, -1))
 
 
 class StudentT(Distribution):

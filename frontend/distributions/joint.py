@@ -7,10 +7,9 @@ from typing import Any
 import braze
 from braze.core.tensor.tensors import Tensor
 from braze.distributions import constraints
-from braze.distributions.continuous import HALF_LOG_TAU
 from braze.distributions.discrete import Categorical
 from braze.distributions.distribution import Distribution, Shape
-from braze.distributions.utils import lazy_property, sum_events
+from braze.distributions.utils import HALF_LOG_TAU, lazy_property, sum_events
 
 
 def _log_diagonal(factor: Tensor) -> Any:

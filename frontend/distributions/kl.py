@@ -8,7 +8,7 @@ from typing import Any
 
 import braze
 from braze.core.tensor.tensors import Tensor
-from braze.distributions.continuous import HALF_LOG_TAU, Exponential, Laplace, LogNormal, Normal, Uniform
+from braze.distributions.continuous import Exponential, Gumbel, Laplace, LogNormal, Normal, Uniform
 from braze.distributions.discrete import (
     Bernoulli,
     Binomial,
@@ -20,7 +20,7 @@ from braze.distributions.discrete import (
 from braze.distributions.distribution import Distribution
 from braze.distributions.gamma_family import Beta, Dirichlet, Gamma, log_beta
 from braze.distributions.joint import Independent, MultivariateNormal
-from braze.distributions.utils import sum_events
+from braze.distributions.utils import HALF_LOG_TAU, sum_events
 
 Rule = Callable[[Any, Any], Any]
 _rules: dict[tuple[type, type], Rule] = {}
@@ -68,6 +68,7 @@ def _multivariate_normals(p: MultivariateNormal, q: MultivariateNormal) -> Any:
 @register_kl(Exponential, Normal)
 @register_kl(Gamma, Normal)
 @register_kl(Beta, Normal)
+@register_kl(Gumbel, Normal)
 def _to_normal(p: Distribution, q: Normal) -> Any:
     return (
         (p.variance + (p.mean - q.loc) ** 2) / (2 * q.variance) + q.scale.log() + HALF_LOG_TAU - p.entropy()

@@ -1,4 +1,4 @@
-"""Kullback-Leibler divergences of transformed, low-rank and exponential-family distributions."""
+"""Kullback-Leibler divergences across families, and of transformed and low-rank distributions."""
 
 from __future__ import annotations
 
@@ -7,12 +7,14 @@ import math
 from typing import Any
 
 import braze
-from braze.distributions.continuous import Cauchy, Exponential, Gumbel, Laplace, Normal, Uniform
+from braze.distributions.continuous import EULER, Cauchy, Exponential, Gumbel, Laplace, Normal, Uniform
 from braze.distributions.covariances import LowRankMultivariateNormal
-from braze.distributions.derived import Pareto
+from braze.distributions.derived import HalfNormal, Pareto
+from braze.distributions.discrete import Bernoulli, Binomial, Poisson
 from braze.distributions.distribution import Distribution
-from braze.distributions.exponential_families import ContinuousBernoulli, ExponentialFamily
-from braze.distributions.gamma_family import Beta, Gamma
+from braze.distributions.exp_family import ExponentialFamily
+from braze.distributions.exponential_families import ContinuousBernoulli
+from braze.distributions.gamma_family import Beta, Gamma, log_beta
 from braze.distributions.joint import MultivariateNormal
 from braze.distributions.kl import _multivariate_normals, _to_normal, kl_divergence, register_kl
 from braze.distributions.transformed import TransformedDistribution
@@ -74,6 +76,8 @@ def _continuous_bernoulli_to_uniform(p: ContinuousBernoulli, q: Uniform) -> Any:
     return braze.where((q.low >= 0) | (q.high <= 1), math.inf, q.entropy() - p.entropy())
 
 
+@register_kl(Beta, Exponential)
+@register_kl(Gamma, Exponential)
 @register_kl(ContinuousBernoulli, Exponential)
 def _to_exponential(p: Distribution, q: Exponential) -> Any:
     return q.rate * p.mean - q.rate.log() - p.entropy()
@@ -87,10 +91,24 @@ def _paretos(p: Pareto, q: Pareto) -> Any:
     )
 
 
+def _mean_log(low: Any, high: Any) -> Any:
+    """Return the mean of the logarithm over an interval."""
+    return (high.xlogy(high) - low.xlogy(low)) / (high - low) - 1
+
+
+def _to_gamma(p: Distribution, q: Gamma, expected_log: Any) -> Any:
+    a = q.concentration
+    return a.lgamma() - a * q.rate.log() + (1 - a) * expected_log + q.rate * p.mean - p.entropy()
+
+
+def _to_gumbel(p: Distribution, q: Gumbel, log_transform: Any) -> Any:
+    """`log_transform` is the logarithm of the mean of `exp(-x / q.scale)` under p."""
+    return q.scale.log() + (p.mean - q.loc) / q.scale + (q.loc / q.scale + log_transform).exp() - p.entropy()
+
+
 @register_kl(Uniform, Pareto)
 def _uniform_to_pareto(p: Uniform, q: Pareto) -> Any:
-    expected_log = (p.high * p.high.log() - p.low * p.low.log()) / (p.high - p.low) - 1
-    cross = (q.alpha + 1) * expected_log - q.alpha.log() - q.alpha * q.scale.log()
+    cross = (q.alpha + 1) * _mean_log(p.low, p.high) - q.alpha.log() - q.alpha * q.scale.log()
     return braze.where(p.low < q.scale, math.inf, cross - p.entropy())
 
 
@@ -101,14 +119,89 @@ def _pareto_to_exponential(p: Pareto, q: Exponential) -> Any:
 
 @register_kl(Pareto, Gamma)
 def _pareto_to_gamma(p: Pareto, q: Gamma) -> Any:
-    a, expected_log = q.concentration, p.scale.log() + 1 / p.alpha
-    cross = a.lgamma() - a * q.rate.log() + (1 - a) * expected_log + q.rate * p.mean
-    return braze.where(p.alpha <= 1, math.inf, cross - p.entropy())
+    return braze.where(p.alpha <= 1, math.inf, _to_gamma(p, q, p.scale.log() + 1 / p.alpha))
 
 
 @register_kl(Pareto, Normal)
 def _pareto_to_normal(p: Pareto, q: Normal) -> Any:
     return braze.where(p.alpha <= 2, math.inf, _to_normal(p, q))
+
+
+@register_kl(Beta, Gamma)
+def _beta_to_gamma(p: Beta, q: Gamma) -> Any:
+    return _to_gamma(p, q, p._dirichlet._expected_log()[..., 0])
+
+
+@register_kl(Exponential, Gamma)
+def _exponential_to_gamma(p: Exponential, q: Gamma) -> Any:
+    return _to_gamma(p, q, -EULER - p.rate.log())
+
+
+@register_kl(Uniform, Gamma)
+def _uniform_to_gamma(p: Uniform, q: Gamma) -> Any:
+    return braze.where(p.low < 0, math.inf, _to_gamma(p, q, _mean_log(p.low, p.high)))
+
+
+@register_kl(Uniform, Exponential)
+def _uniform_to_exponential(p: Uniform, q: Exponential) -> Any:
+    return braze.where(p.low < 0, math.inf, _to_exponential(p, q))
+
+
+@register_kl(Uniform, Beta)
+def _uniform_to_beta(p: Uniform, q: Beta) -> Any:
+    logs = (q.concentration1 - 1) * _mean_log(p.low, p.high) + (q.concentration0 - 1) * _mean_log(
+        1 - p.high, 1 - p.low
+    )
+    cross = log_beta(q._dirichlet.concentration) - logs
+    return braze.where((p.low < 0) | (p.high > 1), math.inf, cross - p.entropy())
+
+
+@register_kl(Beta, Uniform)
+def _beta_to_uniform(p: Beta, q: Uniform) -> Any:
+    return braze.where((q.low > 0) | (q.high < 1), math.inf, q.entropy() - p.entropy())
+
+
+@register_kl(Exponential, Gumbel)
+def _exponential_to_gumbel(p: Exponential, q: Gumbel) -> Any:
+    return _to_gumbel(p, q, -(1 / (p.rate * q.scale)).log1p())
+
+
+@register_kl(Gamma, Gumbel)
+def _gamma_to_gumbel(p: Gamma, q: Gumbel) -> Any:
+    return _to_gumbel(p, q, -p.concentration * (1 / (p.rate * q.scale)).log1p())
+
+
+@register_kl(Normal, Gumbel)
+def _normal_to_gumbel(p: Normal, q: Gumbel) -> Any:
+    return _to_gumbel(p, q, (p.scale / q.scale) ** 2 / 2 - p.loc / q.scale)
+
+
+@register_kl(Gumbel, Gumbel)
+def _gumbels(p: Gumbel, q: Gumbel) -> Any:
+    return _to_gumbel(p, q, (1 + p.scale / q.scale).lgamma() - p.loc / q.scale)
+
+
+@register_kl(Uniform, Gumbel)
+def _uniform_to_gumbel(p: Uniform, q: Gumbel) -> Any:
+    width = (p.high - p.low) / q.scale
+    return _to_gumbel(p, q, (-(-width).expm1() / width).log() - p.low / q.scale)
+
+
+@register_kl(Normal, Laplace)
+def _normal_to_laplace(p: Normal, q: Laplace) -> Any:
+    gap = (p.loc - q.loc) / (p.scale * math.sqrt(2))
+    distance = p.scale * math.sqrt(2) * ((-(gap**2)).exp() / math.sqrt(math.pi) + gap * gap.erf())
+    return distance / q.scale + (2 * q.scale).log() - p.entropy()
+
+
+@register_kl(HalfNormal, HalfNormal)
+def _half_normals(p: HalfNormal, q: HalfNormal) -> Any:
+    return kl_divergence(p.base_dist, q.base_dist)
+
+
+@register_kl(Bernoulli, Poisson)
+def _bernoulli_to_poisson(p: Bernoulli, q: Poisson) -> Any:
+    return q.rate - p.probs * q.rate.log() - p.entropy()
 
 
 def _infinite(p: Distribution, q: Distribution) -> Any:
@@ -120,7 +213,8 @@ def _infinite(p: Distribution, q: Distribution) -> Any:
 for _pair in (
     *itertools.product((Beta, ContinuousBernoulli, Exponential, Gamma, Gumbel, Laplace, Normal), (Pareto,)),
     *itertools.product((Exponential, Gamma, Gumbel, Laplace, Normal, Pareto), (ContinuousBernoulli,)),
-    (Pareto, Beta),
-    (Pareto, Uniform),
+    *itertools.product((Exponential, Gamma, Gumbel, Laplace, Normal, Pareto), (Beta, Uniform)),
+    *itertools.product((Gumbel, Laplace, Normal), (Exponential, Gamma)),
+    *itertools.product((Poisson,), (Bernoulli, Binomial)),
 ):
     register_kl(*_pair)(_infinite)

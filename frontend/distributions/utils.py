@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,8 @@ import numpy as np
 import braze
 from braze.core.tensor.modes import enable_grad
 from braze.core.tensor.tensors import Tensor
+
+HALF_LOG_TAU = math.log(math.tau) / 2
 
 
 def lazy_property(compute: Any) -> Any:

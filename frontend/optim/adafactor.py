@@ -103,3 +103,6 @@ class Adafactor(ElementwiseOptimizer):
                 float(group["d"]), int(group["maximize"]),
             )  # fmt: skip
             write(targets, results, "Adafactor")
+
+    def _update_complex(self, group: Group, parameter: Tensor) -> None:
+        raise RuntimeError("Adafactor does not support complex parameters")

@@ -61,6 +61,13 @@ class Adam(ElementwiseOptimizer):
         fused: bool | None = None,
         decoupled_weight_decay: bool = False,
     ) -> None:
+        tensors = [isinstance(option, Tensor) for option in (lr, *betas)]
+        if tensors[1] != tensors[2]:
+            raise ValueError(f"{type(self).__name__}: betas must be either both floats or both Tensors")
+        if any(tensors) and foreach and not capturable:
+            raise ValueError(
+                f"{type(self).__name__}: a tensor lr or beta with foreach=True needs capturable=True"
+            )
         super().__init__(
             params, lr=lr, betas=tuple(betas), eps=eps, weight_decay=weight_decay, amsgrad=amsgrad,
             maximize=maximize, foreach=foreach, capturable=capturable, differentiable=differentiable,

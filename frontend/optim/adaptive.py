@@ -125,7 +125,10 @@ class Adagrad(ElementwiseOptimizer):
             state["sum"].share_memory_()
 
     def _new_state(self, group: Group, parameter: Tensor) -> State:
-        total = parameter.new_full(parameter.shape, group["initial_accumulator_value"])
+        start = group["initial_accumulator_value"]
+        total = parameter.new_full(
+            parameter.shape, complex(start, start) if parameter.is_complex() else start
+        )
         return zero_state(group, parameter) | {"sum": total}
 
     def _update(self, group: Group, parameters: list[Tensor]) -> None:

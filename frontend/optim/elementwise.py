@@ -20,7 +20,16 @@ from braze.optim.optimizer import Group, Optimizer, ParamsT
 from braze.runtime.failures import was_undone
 
 State = dict[str, Any]
-NON_NEGATIVE = ("lr", "eps", "weight_decay", "momentum", "alpha", "lr_decay", "initial_accumulator_value")
+NON_NEGATIVE = (
+    "lr",
+    "eps",
+    "weight_decay",
+    "momentum",
+    "alpha",
+    "lr_decay",
+    "momentum_decay",
+    "initial_accumulator_value",
+)
 
 
 class ElementwiseOptimizer(Optimizer):
@@ -28,8 +37,6 @@ class ElementwiseOptimizer(Optimizer):
 
     def __init__(self, params: ParamsT, **defaults: Any) -> None:
         name = type(self).__name__
-        if defaults.get("differentiable"):
-            raise NotImplementedError(f"{name}: differentiable=True is not supported")
         for option in (defaults.get("lr"), *defaults.get("betas", ())):
             if isinstance(option, Tensor) and option.numel() != 1:
                 raise ValueError(f"{name}: a tensor lr or beta must be 1-element, not {list(option.shape)}")
@@ -55,19 +62,58 @@ class ElementwiseOptimizer(Optimizer):
         if closure is not None:
             with enable_grad():
                 loss = closure()
-        outer_mode, modes.grad_enabled = modes.grad_enabled, False
+        outer_mode, modes.grad_enabled = modes.grad_enabled, bool(self.defaults.get("differentiable"))
         try:
-            for group in self.param_groups:
-                plain, sparse = [], []
-                for parameter in group["params"]:
-                    if (grad := parameter._grad) is not None:
-                        (sparse if grad.is_sparse else plain).append(parameter)
-                if sparse:
-                    self._update_sparse(group, sparse)
-                self._update(group, plain)
+            if modes.grad_enabled:
+                self._update_differentiably()
+            else:
+                self._update_all()
         finally:
             modes.grad_enabled = outer_mode
         return loss
+
+    def _update_all(self) -> None:
+        for group in self.param_groups:
+            plain, sparse, complex_ = [], [], []
+            for parameter in group["params"]:
+                if (grad := parameter._grad) is not None:
+                    (
+                        sparse if grad.is_sparse else complex_ if grad._layout.dtype.is_complex else plain
+                    ).append(parameter)
+            if sparse:
+                self._update_sparse(group, sparse)
+            for parameter in complex_:
+                self._update_complex(group, parameter)
+            self._update(group, plain)
+
+    def _update_differentiably(self) -> None:
+        for group in self.param_groups:
+            for name in group.keys() - {"params"}:
+                options = group[name] if isinstance(group[name], (tuple, list)) else [group[name]]
+                if any(isinstance(x, Tensor) and x.requires_grad for x in options):
+                    raise NotImplementedError(
+                        f"{type(self).__name__}: the gradient by {name} is not supported"
+                    )
+        # The tape keeps copies, since each update overwrites what it has read.
+        with braze.autograd.graph.saved_tensors_hooks(lambda x: x.detach().clone(), lambda x: x):
+            self._update_all()
+
+    def _update_complex(self, group: Group, parameter: Tensor) -> None:
+        """Step the real and imaginary parts as elements of their own. The state stays complex."""
+        assert parameter._grad is not None
+        parts, state = braze.view_as_real(parameter), self.state.get(parameter, {})
+        parts._grad = braze.view_as_real(parameter._grad.resolve_conj())
+        self.state[parts] = {
+            name: braze.view_as_real(x) if isinstance(x, Tensor) and x.is_complex() else x
+            for name, x in state.items()
+        }
+        try:
+            self._update(group, [parts])
+        finally:
+            made = self.state.pop(parts)
+        for name, value in as_complex(made, parts).items():
+            if not isinstance(state.get(name), Tensor):
+                self.state[parameter][name] = value
 
     def _forget_failed_step(self) -> None:
         for parameter, state in list(self.state.items()):
@@ -129,18 +175,26 @@ def zero_state(group: Group, parameter: Tensor, *names: str) -> State:
     return {"step": step_counts.new_count(0, group, parameter), **zeros}
 
 
+def as_complex(state: State, parts: Tensor) -> State:
+    """Return the state of a complex parameter, given that of its real and imaginary parts."""
+    return {
+        name: braze.view_as_complex(x) if isinstance(x, Tensor) and x.shape == parts.shape else x
+        for name, x in state.items()
+    }
+
+
 def scalar_state(parameter: Tensor, value: float) -> Any:
     """Return a number that an update keeps for a parameter, in at least single precision."""
     return parameter.new_full((), value, dtype=dtypes.computed_in(parameter.dtype))
 
 
 def write(targets: Sequence[Tensor | None], results: Sequence[Tensor], name: str) -> None:
-    """Write fresh results, with gradients off. A step is mostly writes, so the usual one skips `assign`."""
-    position = 0
+    """Write fresh results. A step is mostly writes, so the usual one, with no history, skips `assign`."""
+    position, plain = 0, not modes.grad_enabled
     for target in targets:
         if target is not None:
             result, cell, layout = results[position], target._cell, target._layout
-            if result._layout is layout and not layout.steps and (old := cell.node) is not None:
+            if plain and result._layout is layout and not layout.steps and (old := cell.node) is not None:
                 new = result._cell.node
                 new.previous, cell.node = ref(old), new
                 target._counter.version += 1

@@ -21,6 +21,10 @@ def _dot(first: Tensor, second: Tensor) -> float:
     return float(product)
 
 
+def _parts(tensor: Tensor) -> Tensor:
+    return braze.view_as_real(tensor) if tensor.is_complex() else tensor
+
+
 def _largest(vector: Tensor) -> float:
     return float(vector.abs().max())
 
@@ -37,8 +41,8 @@ class LBFGS(Optimizer):
         history_size: int = 100,
         line_search_fn: str | None = None,
     ) -> None:
-        if not lr >= 0:
-            raise ValueError(f"LBFGS: invalid lr {lr}; it must not be negative")
+        if (isinstance(lr, Tensor) and lr.numel() != 1) or not lr >= 0:
+            raise ValueError(f"LBFGS: invalid lr {lr}; it must be one number, at least 0")
         defaults = {
             "lr": lr,
             "max_iter": max_iter,
@@ -58,14 +62,14 @@ class LBFGS(Optimizer):
         return parameters
 
     def _gradient(self) -> Any:
-        return braze.cat(
-            [p.new_zeros(p.numel()) if p.grad is None else p.grad.reshape(-1) for p in self._params]
-        )
+        gradients = [p.new_zeros(p.shape) if p.grad is None else p.grad.to_dense() for p in self._params]
+        return braze.cat([_parts(gradient.resolve_conj()).reshape(-1) for gradient in gradients])
 
     def _place(self, origins: list[Tensor], direction: Tensor, distance: float) -> None:
-        pieces = direction.split([parameter.numel() for parameter in self._params])
-        for parameter, origin, piece in zip(self._params, origins, pieces):
-            parameter.copy_(origin.add(piece.view(origin.shape), alpha=distance))
+        targets = [_parts(parameter) for parameter in self._params]
+        pieces = direction.split([target.numel() for target in targets])
+        for target, origin, piece in zip(targets, origins, pieces):
+            target.copy_(_parts(origin).add(piece.view(target.shape), alpha=distance))
 
     def _direction(self, state: dict[str, Any], gradient: Tensor) -> Any:
         """Add the last move to the history, and apply the inverse Hessian that the history implies."""

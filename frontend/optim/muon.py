@@ -66,3 +66,6 @@ class Muon(ElementwiseOptimizer):
             parameter.mul_(1 - lr * group["weight_decay"]).add_(
                 _orthogonalised(direction, group), alpha=-rate
             )
+
+    def _update_complex(self, group: Group, parameter: Tensor) -> None:
+        raise RuntimeError("Muon does not support complex parameters")

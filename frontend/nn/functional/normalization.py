@@ -191,6 +191,8 @@ def batch_norm(
     bias: Tensor | None = None, training: bool = False, momentum: float = 0.1, eps: float = 1e-5,
 ) -> Tensor:  # fmt: skip
     """Standardize each channel by the batch's statistics or the running ones, then scale and shift."""
+    if eps <= 0 and (training or eps < 0):
+        raise ValueError(f"batch_norm eps must be {'positive' if training else 'non-negative'}, not {eps}")
     return _channel_norm(input, running_mean, running_var, weight, bias, training, momentum, eps, False)
 
 

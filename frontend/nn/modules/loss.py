@@ -50,6 +50,8 @@ class SmoothL1Loss(_Loss):
 
 class HuberLoss(_Loss):
     def __init__(self, reduction: str = "mean", delta: float = 1.0) -> None:
+        if isinstance(delta, (complex, str, type(None))):
+            raise TypeError(f"delta must be a float or int, got: {type(delta)}")
         super().__init__(reduction=reduction, delta=delta)
 
     def forward(self, input: Tensor, target: Tensor) -> Any:

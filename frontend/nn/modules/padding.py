@@ -20,6 +20,10 @@ class _PadNd(Layer):
         )
 
     def forward(self, input: Tensor) -> Any:
+        if self._mode == "circular" and input.ndim - self._rank not in (1, 2):
+            raise ValueError(
+                f"expected {self._rank + 1}D or {self._rank + 2}D input (got {input.ndim}D input)"
+            )
         return F.pad(input, self.padding, self._mode)
 
 

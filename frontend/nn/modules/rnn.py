@@ -7,6 +7,7 @@ import weakref
 from typing import Any
 
 import braze
+from braze.core.tensor.modes import modes
 from braze.core.tensor.tensors import Tensor
 from braze.nn import init
 from braze.nn.functional.affine import linear
@@ -48,10 +49,16 @@ class RNNBase(_Recurrent):
         batch_first: bool = False, dropout: float = 0.0, bidirectional: bool = False, proj_size: int = 0,
         device: Any = None, dtype: Any = None,
     ) -> None:  # fmt: skip
-        if hidden_size <= 0 or num_layers <= 0:
-            raise ValueError(
-                f"hidden_size and num_layers must be positive, not {hidden_size} and {num_layers}"
-            )
+        for name, flag in ("bias", bias), ("batch_first", batch_first):
+            if not isinstance(flag, bool):
+                raise TypeError(f"{name} should be of type bool, got: {type(flag).__name__}")
+        for name, size in (
+            ("input_size", input_size),
+            ("hidden_size", hidden_size),
+            ("num_layers", num_layers),
+        ):
+            if size <= 0:
+                raise ValueError(f"{name} must be greater than zero, not {size}")
         if not 0 <= dropout <= 1:
             raise ValueError(f"dropout must be between 0 and 1, not {dropout}")
         if not 0 <= proj_size < hidden_size or (proj_size and mode != "LSTM"):
@@ -169,6 +176,10 @@ class RNNBase(_Recurrent):
         self._update_flat_weights()
         flat = iter(self._flat_weights)
         weights = [[next(flat) for _ in names] for names in self._all_weights]
+        if x.dtype is not weights[0][0].dtype and not modes.autocast:
+            raise ValueError(
+                f"RNN input dtype ({x.dtype}) does not match weight dtype ({weights[0][0].dtype})"
+            )
         directions, finals = 1 + self.bidirectional, []
         packing = packing_of(batch_sizes, len(x), x.device) if batch_sizes else None
         for first in range(0, len(weights), directions):
@@ -241,6 +252,11 @@ class _Cell(RNNCellBase):
             zeros = input.new_zeros((*input.shape[:-1], self.hidden_size))
             hx = (zeros, zeros) if paired else zeros
         hidden, cell = hx if paired else (hx, None)
+        for state in hx if paired else (hx,):
+            if state.ndim not in (1, 2):
+                raise ValueError(
+                    f"{self._get_name()}: Expected hidden to be 1D or 2D, got {state.ndim}D instead"
+                )
         states = cell_step(
             self._mode, input, hidden, cell, self.weight_ih, self.weight_hh, self.bias_ih, self.bias_hh,
             *precision_for(input),
