@@ -35,7 +35,8 @@ def convert(value, lib, leaves):
         attention, has_bias = value.self_attn, value.linear1.bias is not None
         layer = lib.nn.TransformerEncoderLayer(
             attention.embed_dim, attention.num_heads, value.linear1.out_features, value.dropout.p,
-            convert(value.activation, lib, []), value.norm1.eps, attention.batch_first, value.norm_first, has_bias,
+            convert(value.activation, lib, []), value.norm1.eps, attention.batch_first, value.norm_first,
+            has_bias,
         )  # fmt: skip
         layer.load_state_dict(convert(value.state_dict(), lib, []))
         return layer

@@ -2,7 +2,6 @@
 
 import pytest
 
-pytest.importorskip("expecttest")
 from tests import module_database, optimizer_database
 
 

@@ -279,3 +279,42 @@ def test_a_steps_work_does_not_grow_with_the_table(optimizer):
 def test_dense_optimizers_refuse_sparse_gradients():
     with pytest.raises(RuntimeError, match="Adam does not support sparse"):
         list(train(braze, "Adam(p)", 9, 1))
+
+
+@pytest.mark.parametrize(
+    "source",
+    rows("""
+        t.func.jvp(lambda v, m: made(v) * 2 @ m + made(v).detach() @ m, (v, m), (v * v, m * m))
+        t.func.jvp(lambda d: F.embedding(t.tensor([2, 2]), d, sparse=t is ours), (d,), (d * d,))
+        t.vmap(lambda v: made(v) @ m)(t.stack([v, v * v])); t.vmap(lambda m: made(v) @ m)(t.stack([m, m * m]))
+        t.func.jacrev(lambda v: made(v) @ m)(v)
+    """),
+)
+def test_transforms_agree_with_the_dense_form(source):
+    def function(t, v, m, d):
+        def made(v):
+            at = t.tensor([[2, 0, 2, 0, 1], [1, 3, 1, 0, 3]])
+            return t.sparse_coo_tensor(at, v) if t is braze else t.zeros(3, 4).index_put(tuple(at), v, True)
+
+        return run(source, t, {"v": v, "m": m, "d": d, "made": made, "ours": braze})
+
+    compare(function, INPUTS["v"], INPUTS["m"], INPUTS["d"])
+
+
+def test_a_sparse_gradient_is_not_lost_under_vmap():
+    with pytest.raises(NotImplementedError, match="vmap"):
+        braze.vmap(braze.nn.Embedding(3, 2, sparse=True))(braze.tensor([[0], [2]]))
+
+
+def test_anomaly_detection_sees_sparse_gradients():
+    table = braze.nn.Embedding(3, 2, sparse=True)
+    with braze.autograd.set_detect_anomaly(True), pytest.raises(RuntimeError, match="Embedding_backward"):
+        table(braze.tensor([1])).backward(braze.full((1, 2), float("nan")))
+
+
+def test_products_follow_autocast():
+    def product(t):
+        with t.autocast("cpu"):
+            return run("s @ m, t.sparse.mm(s, m.bfloat16())", t)
+
+    assert_same(product(braze), product(torch), 4e-2)

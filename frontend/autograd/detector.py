@@ -15,6 +15,7 @@ import numpy as np
 
 from braze.core.backward.watchers import Watcher, place_of
 from braze.core.recording import host_memory
+from braze.core.tensor.constants import strided
 from braze.core.tensor.tape import Entry
 from braze.core.tensor.tensors import Tensor
 from braze.runtime import completion, plans, realize, rebuilds
@@ -114,6 +115,9 @@ class Detector(Watcher):
     def differentiated(self, entry: Entry, gradients: Sequence[Any]) -> None:
         if not self.checks_nan:
             return
+        gradients = [
+            x._values() if isinstance(x, Tensor) and x.layout is not strided else x for x in gradients
+        ]
         nodes = {
             position: host_memory.dense_node(gradient) if isinstance(gradient, Tensor) else gradient
             for position, gradient in enumerate(gradients)

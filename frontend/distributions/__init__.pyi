@@ -12,6 +12,7 @@ from . import discrete as discrete
 from . import distribution as distribution
 from . import elementwise_transforms as elementwise_transforms
 from . import event_transforms as event_transforms
+from . import exp_family as exp_family
 from . import exponential_families as exponential_families
 from . import gamma_family as gamma_family
 from . import joint as joint
@@ -84,8 +85,8 @@ from braze.distributions.derived import Kumaraswamy as Kumaraswamy
 from braze.distributions.derived import LogisticNormal as LogisticNormal
 from braze.distributions.derived import Pareto as Pareto
 from braze.distributions.derived import Weibull as Weibull
+from braze.distributions.exp_family import ExponentialFamily as ExponentialFamily
 from braze.distributions.exponential_families import ContinuousBernoulli as ContinuousBernoulli
-from braze.distributions.exponential_families import ExponentialFamily as ExponentialFamily
 from braze.distributions.specialised import FisherSnedecor as FisherSnedecor
 from braze.distributions.specialised import GeneralizedPareto as GeneralizedPareto
 from braze.distributions.specialised import NegativeBinomial as NegativeBinomial

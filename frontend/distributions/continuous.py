@@ -170,7 +170,7 @@ class Gumbel(_LocationScale, TransformedDistribution):
     @property
     def base_dist(self) -> Uniform:  # type: ignore[override]
         limits = braze.finfo(self.loc.dtype)
-        return Uniform(*(braze.full_like(self.loc, x) for x in (limits.tiny, 1 - limits.eps)), False)
+        return Uniform(braze.full_like(self.loc, limits.tiny), 1 - limits.eps, False)
 
     @property
     def transforms(self) -> Any:  # type: ignore[override]

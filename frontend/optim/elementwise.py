@@ -74,16 +74,16 @@ class ElementwiseOptimizer(Optimizer):
 
     def _update_all(self) -> None:
         for group in self.param_groups:
-            plain, sparse, complex_ = [], [], []
+            plain = []
             for parameter in group["params"]:
-                if (grad := parameter._grad) is not None:
-                    (
-                        sparse if grad.is_sparse else complex_ if grad._layout.dtype.is_complex else plain
-                    ).append(parameter)
-            if sparse:
-                self._update_sparse(group, sparse)
-            for parameter in complex_:
-                self._update_complex(group, parameter)
+                if (grad := parameter._grad) is None:
+                    continue
+                if grad.is_sparse:
+                    self._update_sparse(group, [parameter])
+                elif grad._layout.dtype.is_complex:
+                    self._update_complex(group, parameter)
+                else:
+                    plain.append(parameter)
             self._update(group, plain)
 
     def _update_differentiably(self) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from braze import ir
 from braze.core.recording.composite import composite
 from braze.core.tensor.tensors import Tensor
 from braze.ir import Operand, Value
@@ -30,7 +31,8 @@ def sgd_momentum(
     maximize: int,
 ) -> tuple[Value | None, ...]:
     grad = descent(grad, parameter, weight_decay, maximize)
-    velocity = grad if velocity is None else velocity.widened() * momentum + grad * gain
+    # A differentiable step in PyTorch starts the velocity with no history.
+    velocity = ir.detach(grad) if velocity is None else velocity.widened() * momentum + grad * gain
     direction = grad + velocity * momentum if nesterov else velocity
     return stored(parameter, parameter.widened() - direction * lr, velocity)
 

@@ -82,7 +82,7 @@ def added_to(dense: Tensor, pattern: Pattern, values: Tensor) -> Tensor:
 
 
 @handles("to_dense")
-def to_dense(input: SparseTensor, dtype: Any = None, *, masked_grad: bool | None = True) -> Tensor:
+def to_dense(input: SparseTensor, dtype: Any = None, *, masked_grad: bool | None = True) -> Any:
     if dtype is not None:
         raise RuntimeError("to_dense: a sparse tensor takes no dtype")
     zeros = input._cell.values.new_zeros(input.shape)

@@ -39,6 +39,12 @@ class _Rule:
         return [x.to_dense() if dense else x for x, dense in zip(results, self.needs_dense)]
 
 
+def _tape(tensor: Any) -> Any:
+    from braze.core.transforms.taping import tape_of
+
+    return tape_of([tensor if tensor.layout is strided else tensor._cell.values])
+
+
 def tracked(result: Result, name: str, *routes: tuple[Tensor, Pullback], masks: bool = False) -> Result:
     """Give a fresh result a history. Each route pairs an input with the way from one gradient to the other.
 
@@ -46,6 +52,10 @@ def tracked(result: Result, name: str, *routes: tuple[Tensor, Pullback], masks: 
     """
     edges = [edge for x, _ in routes if (edge := edge_of(x)) is not None] if modes.grad_enabled else []
     if edges and result.dtype.is_inexact:
+        if modes.levels and len({_tape(x) for x in (result, *(x for x, _ in routes if x.requires_grad))}) > 1:
+            raise NotImplementedError(
+                f"{name}: a sparse gradient cannot be added up over the samples of vmap"
+            )
         entry = result._edge = Entry()
         entry.rule, entry.edges, entry.rank = _Rule(name, routes, masks), edges, next_rank()
         entry.hooks, entry.outputs, entry.saved, entry.versions, entry.numbers = None, [None], [], [], ()

@@ -8,12 +8,13 @@ from typing import Any
 
 import braze
 from braze.core.backward.engine import run_backward
+from braze.core.tensor.modes import modes
 from braze.core.tensor.tensors import Tensor, alias, rebind
 from braze.ir import dtypes
 from braze.nn.parameter import Parameter
 from braze.ops import printing
 from braze.sparse.patterns import COO, INDEX_NAMES, Pattern
-from braze.sparse.tensors import HANDLERS, SparseTensor, handles, is_sparse, refuse, unpacked
+from braze.sparse.tensors import HANDLERS, SparseTensor, assembled, handles, is_sparse, refuse, unpacked
 
 
 def _pattern(input: SparseTensor, name: str, layout: Any) -> Pattern:
@@ -41,6 +42,8 @@ def values(input: SparseTensor) -> Tensor:
 
 @handles("detach", "data")
 def detach(input: SparseTensor) -> Any:
+    if modes.levels:  # The values carry the tangents.
+        return assembled(input._cell.pattern, input._cell.values.detach())
     return alias(input, SparseTensor)
 
 
@@ -130,7 +133,7 @@ HANDLERS.update(
     __format__=lambda input, specification: format(describe(input), specification),
     _indices=functools.partial(_part, "_indices", COO, 0),
     _nnz=lambda input: input._cell.pattern.count,
-    _values=lambda input: alias(input._cell.values),
+    _values=lambda input: input._cell.values.detach(),
     dense_dim=lambda input: input._cell.values.ndim - 1,
     is_coalesced=lambda input: _pattern(input, "is_coalesced", COO).coalesced,
     is_contiguous=lambda input, memory_format=None: False,
@@ -141,7 +144,7 @@ HANDLERS.update(
 SparseTensor.realize = realize  # type: ignore[method-assign, assignment]
 
 
-class SparseParameter(SparseTensor, Parameter):  # type: ignore[misc]
+class SparseParameter(SparseTensor, Parameter):
     """What `Parameter` makes of a sparse tensor."""
 
     def __repr__(self) -> str:

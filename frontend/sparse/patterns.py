@@ -62,7 +62,7 @@ class Pattern:
         coordinates: Tensor = known["coordinates"]
         return coordinates
 
-    def positions(self) -> Tensor:
+    def positions(self) -> Any:
         """Return each entry's place in the flattened sparse dimensions."""
         return _flat_positions(self.coordinates(), self.shape)
 

@@ -8,15 +8,16 @@ import braze
 from braze import ir
 from braze.core.recording.applying import frozen
 from braze.core.recording.composite import composite
+from braze.core.tensor.modes import modes
 from braze.core.tensor.tensors import Tensor, alias
 from braze.ir import Shape, Value
 from braze.sparse.conversion import in_layout, same
 from braze.sparse.history import is_masked, tracked
 from braze.sparse.patterns import COO, OUT_OF_RANGE, Pattern
-from braze.sparse.tensors import HANDLERS, handles, is_sparse, packed, refuse, summed, unpacked
+from braze.sparse.tensors import HANDLERS, SparseTensor, handles, is_sparse, packed, refuse, summed, unpacked
 
 
-@composite(name="sparse_mm")
+@composite(name="sparse_mm", autocast="low")
 def _scattered(coordinates: Value, values: Value, dense: Value, shape: Shape) -> Value:
     spread = (values.shape[0], dense.shape[1])
     rows, columns = (
@@ -30,18 +31,20 @@ def _scattered(coordinates: Value, values: Value, dense: Value, shape: Shape) ->
     return ir.scatter(zeros, terms, [rows, ir.iota(spread, 1)], "sum").to(dense.dtype)
 
 
-def _by_dense(sparse: Any, dense: Tensor, masked: bool) -> Tensor:
+def _by_dense(sparse: Any, dense: Tensor, masked: bool) -> Any:
     """Unless `masked`, the sparse operand's gradient is dense wherever that could be seen, as in PyTorch."""
     whole = not masked and not is_masked(sparse)
-    pattern, values = unpacked(sparse.detach() if whole else sparse)
+    pattern, values = unpacked(alias(sparse, SparseTensor) if whole else sparse)
     result: Tensor = _scattered(pattern.coordinates(), values, dense, pattern.shape)
     if not whole:
         return result
     factor = frozen(dense)
-    return tracked(alias(result), "Mm", (result, same), (sparse, lambda gradient: gradient @ factor.mH))
+    return tracked(
+        alias(result), "Mm", (result, same), (sparse, lambda gradient: gradient.to(factor.dtype) @ factor.mH)
+    )
 
 
-def _by_sparse(left: Any, right: Any) -> Tensor:
+def _by_sparse(left: Any, right: Any) -> Any:
     """Pair each entry on the left with those in the row on the right that its column names."""
     (first, factors), (second, values) = unpacked(left), summed(*unpacked(right))
     (rows, inner), (lines, columns) = first.coordinates(), second.coordinates()
@@ -54,10 +57,10 @@ def _by_sparse(left: Any, right: Any) -> Tensor:
 
 
 @handles("mm")
-def _mm(input: Any, mat2: Any, *, masked: bool = False) -> Tensor:
+def _mm(input: Any, mat2: Any, *, masked: bool = False) -> Any:
     if input.ndim != 2 or mat2.ndim != 2 or input.shape[1] != mat2.shape[0]:
         raise RuntimeError(f"mm: cannot multiply {list(input.shape)} by {list(mat2.shape)}")
-    if input.dtype is not mat2.dtype:
+    if input.dtype is not mat2.dtype and not modes.autocast:
         raise RuntimeError(f"mm: expected one dtype, not {input.dtype} and {mat2.dtype}")
     if any(is_sparse(x) and x.dense_dim() for x in (input, mat2)):
         refuse("mm", " that have dense dimensions")
@@ -66,7 +69,7 @@ def _mm(input: Any, mat2: Any, *, masked: bool = False) -> Tensor:
     return _by_sparse(input, mat2) if is_sparse(mat2) else _by_dense(input, mat2, masked)
 
 
-def mm(mat1: Tensor, mat2: Tensor, reduce: str = "sum") -> Tensor:
+def mm(mat1: Tensor, mat2: Tensor, reduce: str = "sum") -> Any:
     """Multiply two matrices. A sparse operand's gradient is sparse, with that operand's entries."""
     if reduce != "sum":
         raise NotImplementedError(f"sparse.mm: reduce={reduce!r} is not supported")
@@ -74,7 +77,7 @@ def mm(mat1: Tensor, mat2: Tensor, reduce: str = "sum") -> Tensor:
 
 
 @handles("matmul", "__matmul__")
-def matmul(input: Any, other: Any) -> Tensor:
+def matmul(input: Any, other: Any) -> Any:
     if other.ndim == 1 and not is_sparse(other):
         return _mm(input, other.unsqueeze(1)).squeeze(1)
     if input.ndim not in (0, 2) and not is_sparse(input):
@@ -86,34 +89,34 @@ def matmul(input: Any, other: Any) -> Tensor:
 
 
 @handles("mv")
-def mv(input: Any, vec: Any) -> Tensor:
+def mv(input: Any, vec: Any) -> Any:
     if vec.ndim != 1:
         raise RuntimeError(f"mv: expected a vector, not the size {list(vec.shape)}")
     return matmul(input, vec)
 
 
-def _plus(input: Tensor, product: Tensor, beta: Any, alpha: Any) -> Tensor:
+def _plus(input: Any, product: Any, beta: Any, alpha: Any) -> Any:
     input = input if is_sparse(input) else input.expand(product.shape)
     return product * alpha if beta == 0 else (input * beta).add(product, alpha=alpha)
 
 
-def addmm(mat: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Any = 1, alpha: Any = 1) -> Tensor:
+def addmm(mat: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Any = 1, alpha: Any = 1) -> Any:
     """Return `beta * mat + alpha * sparse.mm(mat1, mat2)`."""
     return _plus(mat, mm(mat1, mat2), beta, alpha)
 
 
 @handles("addmm")
-def _addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Any = 1, alpha: Any = 1) -> Tensor:
+def _addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Any = 1, alpha: Any = 1) -> Any:
     return _plus(input, _mm(mat1, mat2), beta, alpha)
 
 
 @handles("linear")
-def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Any:
     product = matmul(input, weight.t())
     return product if bias is None else product + bias
 
 
-def spmm(input: Tensor, mat2: Tensor) -> Tensor:
+def spmm(input: Tensor, mat2: Tensor) -> Any:
     """Multiply two matrices, as `mm` does."""
     return _mm(input, mat2)
 

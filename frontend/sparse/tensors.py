@@ -51,9 +51,9 @@ class SparseTensor(Tensor):
 
     _cell: Entries  # type: ignore[assignment]
     vars().update({name: vars(Tensor)[name] for name in _INHERITED})
-    layout = property(lambda self: self._cell.pattern.layout)  # type: ignore[assignment]
-    is_sparse = property(lambda self: self.layout is COO)  # type: ignore[assignment]
-    is_sparse_csr = property(lambda self: self.layout is CSR)  # type: ignore[assignment]
+    layout = property(lambda self: self._cell.pattern.layout)
+    is_sparse = property(lambda self: self.layout is COO)
+    is_sparse_csr = property(lambda self: self.layout is CSR)
 
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

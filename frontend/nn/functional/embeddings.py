@@ -7,7 +7,7 @@ from braze import ir
 from braze.core.recording.composite import composite
 from braze.core.tensor.levels import sample_by_sample
 from braze.core.tensor.modes import no_grad
-from braze.core.tensor.tensors import Tensor
+from braze.core.tensor.tensors import Tensor, alias
 from braze.ir import Index, Value, dtypes
 from braze.nn.functional.common import take
 
@@ -73,7 +73,7 @@ def embedding(
     if sparse:
         if scale_grad_by_freq and weight.requires_grad and braze.is_grad_enabled():
             raise RuntimeError("embedding: scale_grad_by_freq is not supported with sparse gradients")
-        rows = _embedding(input, weight.detach(), None, False)
+        rows = _embedding(input, alias(weight), None, False)
         return _with_sparse_gradient(rows, input, weight, padding_idx)
     return _embedding(input, weight, padding_idx, scale_grad_by_freq)
 
@@ -150,7 +150,7 @@ def embedding_bag(
     if sparse:
         if mode == "max":
             raise ValueError("embedding_bag: max mode does not support sparse weights")
-        weight = _with_sparse_gradient(_bag_rows(input.flatten(), weight.detach()), input, weight, padding)
+        weight = _with_sparse_gradient(_bag_rows(input.flatten(), alias(weight)), input, weight, padding)
     return _embedding_bag(
         input, weight, offsets, per_sample_weights, mode, padding, include_last_offset, sparse
     )
