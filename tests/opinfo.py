@@ -158,7 +158,10 @@ def compare(got, want, exact):
             f"result {index} is {got_dtype}{a.shape}, expected {want_dtype}{b.shape}"
         )
         if b.dtype.kind in "fc":
-            same = np.allclose(a, b, rtol=0, atol=allowance(want_dtype, b, exact[index][1]), equal_nan=True)
+            double = exact[index][1]
+            if double.shape == b.shape:  # Rounding gives PyTorch a few NaNs that its double precision lacks.
+                b = np.where(np.isnan(b) & ~np.isnan(a), double.astype(b.dtype), b)
+            same = np.allclose(a, b, rtol=0, atol=allowance(want_dtype, b, double), equal_nan=True)
         else:
             same = np.array_equal(a, b)
         assert same, f"result {index} differs: {a.ravel()[:4]}, expected {b.ravel()[:4]}"

@@ -127,6 +127,10 @@ def test_large_and_small_numbers_neither_overflow_nor_vanish(name, tier):
     np.testing.assert_allclose(getattr(braze.tensor(points), name)().tolist(), wanted, rtol=1e-5)
 
 
+def test_a_running_logarithm_takes_pytorchs_branch():
+    compare(lambda t, z: z.logcumsumexp(1), uniform(9, 7, low=-9, high=9, dtype="complex128"), derivatives=0)
+
+
 SMOOTH = rows("""
     z.abs() * w.angle() + z.sgn(); (z.conj() * w).exp() / w; z ** w; t.polar(x.abs(), x) * z
     z.prod(1); z.std(0)

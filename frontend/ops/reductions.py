@@ -91,7 +91,7 @@ def variance(x: Value, dim: Dims, keepdim: bool, correction: float) -> Value:
 @composite(autocast="float32 on cuda", saves=Saves.RESULTS)
 def softmax(input: Value, dim: int, dtype: dtypes.dtype | None = None) -> Value:
     """Turn scores into probabilities along a dimension."""
-    x = input.to(dtype)
+    x = ir.coerce(input, dtype)
     if not x.dtype.is_floating_point:
         raise NotImplementedError(f"softmax is not implemented for {x.dtype}")
     powers = ir.exp(x.widened() - x.widened().amax(dim, True))
@@ -108,7 +108,7 @@ def softmax(input: Value, dim: int, dtype: dtypes.dtype | None = None) -> Value:
 @composite(autocast="float32 on cuda", saves=Saves.RESULTS)
 def log_softmax(input: Value, dim: int, dtype: dtypes.dtype | None = None) -> Value:
     """Compute the logarithm of `softmax`, with no overflow."""
-    x = input.to(dtype)
+    x = ir.coerce(input, dtype)
     require_floating(x, NotImplementedError)
     shifted = x.widened() - x.widened().amax(dim, True)
     result = (shifted - ir.log(ir.exp(shifted).sum(dim, True))).to(x.dtype)

@@ -58,6 +58,16 @@ def _log_scan(x: Value, dim: int) -> Value:
     return x
 
 
+def _on_running_branch(logs: Value, x: Value, dim: int) -> Value:
+    """Add whole turns, so that each angle lies near that of the larger of the total so far and the new term."""
+    earlier = ir.pad(logs, [(1, -1) if other == dim else (0, 0) for other in range(x.ndim)], -math.inf)
+    angle, restarts = ir.imag(logaddexp(earlier, x)), ir.real(x) > ir.real(earlier)
+    drift = ir.scan("sum", ir.where(restarts, 0, angle - ir.imag(earlier)), dim)
+    start = ir.scan("max", ir.where(restarts, ir.iota(x.shape, dim), 0), dim)
+    turns = ir.round((ir.gather_along(angle - drift, dim, start) + drift - ir.imag(logs)) / math.tau)
+    return ir.from_parts(ir.real(logs), ir.imag(logs) + ir.where(is_nan(turns), 0, turns) * math.tau)
+
+
 @publish()
 @composite
 def logcumsumexp(input: Value, dim: int) -> Value:
@@ -78,7 +88,8 @@ def logcumsumexp(input: Value, dim: int) -> Value:
         return [signed(ir.real(grad)) + signed(ir.imag(grad)) * 1j if x.dtype.is_complex else signed(grad)]
 
     x = input.widened()
-    return ir.with_gradient(_log_scan(x, dim), [x], gradient).to(input.dtype)
+    logs = _on_running_branch(_log_scan(x, dim), x, dim) if x.dtype.is_complex else _log_scan(x, dim)
+    return ir.with_gradient(logs, [x], gradient).to(input.dtype)
 
 
 def _neighbours(x: Value, dim: int) -> tuple[Value, Value]:
