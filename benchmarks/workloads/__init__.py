@@ -4,6 +4,7 @@ from benchmarks.workload import Group, Workload
 from benchmarks.workloads import (
     attention,
     convolution,
+    fourier,
     fused,
     inference,
     matmul,
@@ -12,6 +13,7 @@ from benchmarks.workloads import (
     selection,
     small_steps,
     training,
+    transforms,
 )
 
 GROUPS = (
@@ -24,6 +26,10 @@ GROUPS = (
     Group("inference", 1.5, inference.workloads),
     Group("selection", 1.5, selection.workloads, floor=0.9, against_eager=True),
     Group("recurrent", 1.5, recurrent.workloads, floor=1.2, against_eager=True),
+    Group("transforms", 1.5, transforms.workloads, against_eager=True),
+    Group("fourier, powers of two", 0.8, fourier.powers_of_two, against_eager=True),
+    Group("fourier, other lengths", 0.5, fourier.other_lengths, against_eager=True),
+    Group("fourier, layers", 1.2, fourier.layers, against_eager=True),
 )
 
 

@@ -78,6 +78,10 @@ def logcumsumexp(input: Value, dim: int) -> Value:
         return input
 
     def gradient(grad: Value, out: Value, x: Value) -> list[Value]:
+        # Sums in logarithms lose the digits that large elements take up.
+        grad, x = (own.to(dtypes.promote_types(x.dtype, dtypes.float64)) for own in (grad, x))
+        out = _log_scan(x, dim)
+
         def flowing(part: Value) -> Value:
             logs = ir.where(part > 0, ir.log(ir.where(part > 0, part, 1)) - out, -math.inf)
             return ir.exp(ir.flip(_log_scan(ir.flip(logs, dim), dim), dim) + x)
