@@ -33,3 +33,4 @@ class GradScaler(amp.GradScaler):
 
 
 cpu, mps, xpu = (importlib.import_module(f"braze.{name}") for name in ("cpu", "mps", "xpu"))
+_nothing = mps.empty_cache  # As braze 0.1 pickled it.

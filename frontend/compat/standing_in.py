@@ -21,6 +21,21 @@ API_VERSION = "2.13.0"
 SITE = os.path.join(os.path.dirname(os.path.abspath(__file__)), "site")
 
 
+class _EitherName(str):
+    """The package's `__name__`. Programs print it to see which they have, and libraries insist on "torch"."""
+
+    __hash__ = str.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, str) and str(other) in ("braze", "torch")
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return str, (str(self),)
+
+
 class TorchFinder:
     """Claims everything under `torch`, and has each of braze's public modules renamed once it has loaded."""
 
@@ -87,6 +102,7 @@ def install() -> None:
         )
     _pass_on()
     braze.__version__ = TorchVersion(f"{API_VERSION}+braze.{braze.__version__}")
+    braze.__name__ = _EitherName("braze")
     name_torch()
     loaded = [
         x for name, x in list(sys.modules.items()) if torch_names.is_public(name) and x.__name__ == name

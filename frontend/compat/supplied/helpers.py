@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import dataclasses
 import datetime
 import functools
 import importlib
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import braze
@@ -51,6 +52,36 @@ def get_device_module(device: Any = None) -> Any:
     if kind not in ("cpu", "cuda", "mps", "mtia", "xpu"):
         raise RuntimeError(f"Device '{kind}' does not have a corresponding module")
     return importlib.import_module(f"braze.{kind}")
+
+
+def _get_accelerator() -> Any:
+    return braze.accelerator.current_accelerator() or braze.device("cpu")
+
+
+def is_autocast_cpu_enabled() -> bool:
+    return braze.is_autocast_enabled("cpu")
+
+
+def get_autocast_cpu_dtype() -> Any:
+    return braze.get_autocast_dtype("cpu")
+
+
+def get_deterministic_debug_mode() -> int:
+    return braze.are_deterministic_algorithms_enabled() * (
+        2 - braze.is_deterministic_algorithms_warn_only_enabled()
+    )
+
+
+def _shape_as_tensor(x: Tensor) -> Tensor:
+    return braze.tensor(x.shape, dtype=braze.int64)
+
+
+def _softmax_backward_data(grad_output: Tensor, output: Tensor, dim: int, input_dtype: Any) -> Tensor:
+    return (output * (grad_output - (grad_output * output).sum(dim, keepdim=True))).to(input_dtype)
+
+
+class _DatasetKind:
+    Map, Iterable = range(2)
 
 
 def get_cpu_capability() -> str:
@@ -151,6 +182,16 @@ class _PrintOptions:
 
 
 PRINT_OPTS = _PrintOptions()
+
+
+@contextlib.contextmanager
+def printoptions(**options: Any) -> Iterator[None]:
+    before = printing._options
+    braze.set_printoptions(**options)
+    try:
+        yield
+    finally:
+        printing._options = before
 
 
 def DispatchKeySet(key: Any) -> frozenset[Any]:

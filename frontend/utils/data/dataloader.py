@@ -90,6 +90,14 @@ class DataLoader(Generic[Sample]):
         super().__setattr__(name, value)
 
     @property
+    def _dataset_kind(self) -> int:
+        return int(isinstance(self.dataset, IterableDataset))
+
+    @property
+    def _auto_collation(self) -> bool:
+        return self.batch_sampler is not None
+
+    @property
     def _index_sampler(self) -> Any:
         return self.sampler if self.batch_sampler is None else self.batch_sampler
 
@@ -158,3 +166,7 @@ class _MultiProcessingDataLoaderIter(_BaseDataLoaderIter):
         if not self._loader.persistent_workers:
             self._pool.close()
         raise StopIteration
+
+
+# As braze 0.1 pickled them.
+_InProcess, _FromWorkers = _SingleProcessDataLoaderIter, _MultiProcessingDataLoaderIter
