@@ -40,14 +40,18 @@ def agree(got, want):
     return math.isclose(float(got), float(want), rel_tol=1e-4, abs_tol=slack)
 
 
-@pytest.mark.parametrize("program", PROGRAMS, ids=lambda path: path.stem)
-def test_prints_what_pytorch_prints(program, tmp_path):
-    result = run(tmp_path, program)
+def assert_prints_as_recorded(program, folder):
+    result = run(folder, program)
     assert result.returncode == 0, result.stderr
-    got, want = tokens(result.stdout), tokens(program.with_suffix(".out").read_text())
+    got, want = tokens(result.stdout), tokens(program.with_suffix(".out").read_text("utf-8"))
     for position, (mine, theirs) in enumerate(zip(got, want)):
         assert agree(mine, theirs), " ".join(want[max(position - 20, 0) : position + 1])
     assert len(got) == len(want)
+
+
+@pytest.mark.parametrize("program", PROGRAMS, ids=lambda path: path.stem)
+def test_prints_what_pytorch_prints(program, tmp_path):
+    assert_prints_as_recorded(program, tmp_path)
 
 
 @pytest.mark.parametrize("ending", ["sys.exit(7)", "neighbour.fail()", "sys.exit('stopped')", "x = ("])

@@ -35,7 +35,9 @@ CLASS_HOMES = {
         "distributed": "DistError",
         "distributed.distributed_c10d": "Backend GroupMember ProcessGroup ReduceOp Work",
     },
-    "distributions": {"distributions.one_hot_categorical": "OneHotCategoricalStraightThrough"},
+    "distributions": {
+        "distributions.one_hot_categorical": "OneHotCategoricalStraightThrough",
+    },
     "distributions.transforms": {
         "distributions.transforms": """AbsTransform AffineTransform CatTransform ComposeTransform
         CorrCholeskyTransform CumulativeDistributionTransform ExpTransform IndependentTransform
@@ -61,6 +63,12 @@ def _own_path(member: Any) -> str | None:
     return path if package == "braze" else None
 
 
+def _rename(member: Any, module: str) -> None:
+    member.__module__ = _in_torch(module)
+    if member.__doc__ is None:  # Libraries build their own from it.
+        member.__doc__ = f"As in PyTorch's `{member.__module__}`."
+
+
 def _home(path: str) -> ModuleType:
     name = f"braze.{path}".rstrip(".")
     if path == "_C":
@@ -72,7 +80,7 @@ def adopt_added(module: ModuleType) -> None:
     """A module with no file is there because PyTorch defines its classes at that path."""
     for name in vars(module)["__all__"]:
         if isinstance(member := vars(module)[name], type):
-            member.__module__ = _in_torch(module.__name__)
+            _rename(member, module.__name__)
     sys.modules[_in_torch(module.__name__)] = module
 
 
@@ -85,13 +93,13 @@ def adopt(module: ModuleType) -> None:
         holder = _home(home)
         for name in names.split():
             vars(holder)[name] = members[name]
-            members[name].__module__ = _in_torch(holder.__name__)
+            _rename(members[name], holder.__name__)
     for name, member in [*members.items(), *(() if path else registry.members.items())]:
         if isinstance(member, type):
             if is_public(member.__module__):
-                member.__module__ = _in_torch(member.__module__)
+                _rename(member, member.__module__)
         elif type(member) is FunctionType and path in FUNCTION_HOMES and name[0] != "_":
             if (own := _own_path(member)) in FUNCTION_HOMES:
-                member.__module__ = _in_torch(member.__module__)
+                _rename(member, member.__module__)
             elif own is not None and member.__qualname__ == name:
-                member.__module__ = _in_torch(module.__name__)
+                _rename(member, module.__name__)

@@ -4,6 +4,7 @@ import functools
 from typing import Any
 
 from braze import amp
+from braze.compat.spellings import extend
 from braze.core.tensor.pickled_names import shared_with_torch
 
 custom_fwd = functools.partial(amp.custom_fwd, device_type="cuda")
@@ -19,3 +20,6 @@ class autocast(amp.autocast):
 class GradScaler(amp.GradScaler):
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__("cuda", *arguments, **options)
+
+
+extend(__name__)

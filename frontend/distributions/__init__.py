@@ -87,3 +87,5 @@ _add_modules()
 add_module(f"{__name__}.relaxed_one_hot_categorical", RelaxedOneHotCategorical=RelaxedOneHotCategorical)
 vars(globals()["relaxed_bernoulli"]).update(LogitRelaxedBernoulli=relaxed.LogitRelaxedBernoulli)
 vars(globals()["relaxed_categorical"]).update(ExpRelaxedCategorical=relaxed.ExpRelaxedCategorical)
+__all__ = [name for name, member in globals().items() if name[0] != "_" and callable(member)]
+__all__.remove("add_module")

@@ -73,16 +73,27 @@ class Distribution:
     def _extended_shape(self, sample_shape: Shape = ()) -> Size:
         return Size((*sample_shape, *self._batch_shape, *self._event_shape))
 
-    def expand(self, batch_shape: Shape) -> Any:
-        twin = copy.copy(self)
-        twin._batch_shape = Size(batch_shape)
+    def _get_checked_instance(self, cls: type, _instance: Any = None) -> Any:
+        """Return the object that the `expand` of a subclass `cls` should fill."""
+        if _instance is None and type(self).__init__ is not cls.__init__:  # type: ignore[misc]
+            raise NotImplementedError(
+                f"{type(self).__name__} has its own __init__, so it needs its own expand"
+            )
+        return self.__new__(type(self)) if _instance is None else _instance
+
+    def expand(self, batch_shape: Shape, _instance: Any = None) -> Any:
+        """A subclass may pass the result, with its own attributes already set."""
+        twin = copy.copy(self) if _instance is None else _instance
+        done = () if _instance is None else set(vars(twin))
         for name, value in vars(self).items():
+            if name in done:
+                continue
             if isinstance(value, Tensor):
-                setattr(twin, name, value.expand((*batch_shape, *value.shape[len(self._batch_shape) :])))
+                value = value.expand((*batch_shape, *value.shape[len(self._batch_shape) :]))
             elif isinstance(value, Distribution):
-                setattr(
-                    twin, name, value.expand((*batch_shape, *value.batch_shape[len(self._batch_shape) :]))
-                )
+                value = value.expand((*batch_shape, *value.batch_shape[len(self._batch_shape) :]))
+            vars(twin)[name] = value
+        twin._batch_shape = Size(batch_shape)
         return twin
 
     def _validate_sample(self, value: Any) -> None:

@@ -48,6 +48,9 @@ class Transform:
             self._last = x, y
         return x
 
+    # The cache under the name by which libraries clear it.
+    _cached_x_y = property(lambda self: self._last, lambda self, pair: setattr(self, "_last", pair))
+
     def _missing(self, what: str) -> NotImplementedError:
         return NotImplementedError(f"{type(self).__name__} does not define {what}")
 

@@ -20,7 +20,7 @@ from braze.distributions.event_transforms import (
     StickBreakingTransform,
 )
 from braze.distributions.transform_base import ComposeTransform, Transform, identity_transform
-from braze.distributions.transformed import TransformedDistribution
+from braze.distributions.transformed import TransformedDistribution as TransformedDistribution
 
 __all__ = [
     "AbsTransform",
@@ -42,6 +42,5 @@ __all__ = [
     "StickBreakingTransform",
     "TanhTransform",
     "Transform",
-    "TransformedDistribution",
     "identity_transform",
 ]

@@ -9,15 +9,19 @@ from typing import Any
 import numpy as np
 
 import braze
+from braze.compat.spellings import extend
 from braze.core.tensor.modes import enable_grad
 from braze.core.tensor.tensors import Tensor
 
 HALF_LOG_TAU = math.log(math.tau) / 2
 
 
-def lazy_property(compute: Any) -> Any:
+class lazy_property(functools.cached_property[Any]):
     """A cached property that has a history even if it is first read with grad mode off."""
-    return functools.cached_property(enable_grad()(compute))
+
+    def __init__(self, wrapped: Any) -> None:
+        super().__init__(enable_grad()(wrapped))
+        self.wrapped = wrapped
 
 
 def broadcast_all(*values: Any) -> Any:
@@ -49,3 +53,6 @@ def logits_to_probs(logits: Tensor, is_binary: bool = False) -> Any:
 
 def sum_events(value: Tensor, dims: int) -> Any:
     return value.sum(tuple(range(-dims, 0))) if dims else value
+
+
+extend(__name__)

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from braze.amp.autocast_mode import restored
+from braze.compat.spellings import extend
 from braze.core.backward.engine import check_version, saved_tensors
 from braze.core.recording.applying import edge_of
 from braze.core.recording.packing import Enough, Hooks, Packed, using
@@ -214,3 +215,6 @@ def checkpoint_sequential(
             through, part, input, use_reentrant=use_reentrant, preserve_rng_state=preserve_rng_state
         )
     return through(layers[(segments - 1) * length :], input)
+
+
+extend(__name__)

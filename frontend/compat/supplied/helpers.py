@@ -8,12 +8,14 @@ import dataclasses
 import datetime
 import functools
 import importlib
+import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import braze
 from braze.core.tensor.nested import tensors_in
+from braze.core.tensor.modes import modes
 from braze.core.tensor.tensors import Tensor
 from braze.ops import printing
 
@@ -52,6 +54,11 @@ def get_device_module(device: Any = None) -> Any:
     if kind not in ("cpu", "cuda", "mps", "mtia", "xpu"):
         raise RuntimeError(f"Device '{kind}' does not have a corresponding module")
     return importlib.import_module(f"braze.{kind}")
+
+
+def _are_functorch_transforms_active() -> bool:
+    """Under `grad` tensors are ordinary ones, so only `vmap` and forward mode count."""
+    return bool(modes.levels)
 
 
 def _get_accelerator() -> Any:
@@ -213,6 +220,22 @@ def _standard_normal(shape: Any, dtype: Any, device: Any) -> Tensor:
 def _sum_rightmost(value: Tensor, dim: int) -> Tensor:
     kept = value.shape[: value.ndim - dim]
     return value.reshape(*kept, math.prod(value.shape[len(kept) :])).sum(-1) if dim else value
+
+
+def tril_matrix_to_vec(mat: Tensor, diag: int = 0) -> Tensor:
+    rows, columns = braze.tril_indices(*mat.shape[-2:], diag, device=mat.device)
+    return mat[..., rows, columns]
+
+
+def vec_to_tril_matrix(vec: Tensor, diag: int = 0) -> Tensor:
+    sizes = (n for n in itertools.count(1) if braze.tril_indices(n, n, diag).shape[1] >= vec.shape[-1])
+    size = next(sizes)
+    rows, columns = braze.tril_indices(size, size, diag, device=vec.device)
+    if len(rows) != vec.shape[-1]:
+        raise ValueError(f"{vec.shape[-1]} elements do not fill the lower triangle of any square matrix")
+    matrix = vec.new_zeros(*vec.shape[:-1], size, size)
+    matrix[..., rows, columns] = vec
+    return matrix
 
 
 def _batch_mv(bmat: Tensor, bvec: Tensor) -> Tensor:

@@ -22,8 +22,9 @@ from braze.utils.data.sampler import (
     WeightedRandomSampler,
 )
 from braze.utils.data.workers import get_worker_info
-from braze.compat.spellings import add_module
+from braze.compat.spellings import add_module, extend
 
 add_module(f"{__name__}._utils", __path__=[])
 add_module(f"{__name__}._utils.collate", default_collate=default_collate, default_convert=default_convert)
 add_module(f"{__name__}._utils.worker", get_worker_info=get_worker_info)
+extend(__name__)
