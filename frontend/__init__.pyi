@@ -727,7 +727,7 @@ def split(tensor: Tensor, split_size_or_sections: typing.Any = None, dim: builti
 def split_copy(*arguments: typing.Any, out: typing.Any = ..., **options: typing.Any) -> typing.Any: """Like `split`, but with storage of its own."""
 def split_with_sizes(input: Tensor, split_sizes: typing.Sequence[builtins.int], dim: builtins.int = 0) -> builtins.tuple[Tensor, ...]: """Cut a dimension into views of listed lengths."""
 def split_with_sizes_copy(*arguments: typing.Any, out: typing.Any = ..., **options: typing.Any) -> typing.Any: """Like `split_with_sizes`, but with storage of its own."""
-def spmm(input: Tensor, mat2: Tensor) -> Tensor: """Multiply two matrices, as `mm` does."""
+def spmm(input: Tensor, mat2: Tensor) -> typing.Any: """Multiply two matrices, as `mm` does."""
 def sqrt(input: Tensor, *, out: typing.Any = ...) -> Tensor: """Take square roots."""
 def sqrt_(input: Tensor, *, out: typing.Any = ...) -> Tensor: """The in-place form of `sqrt`."""
 def square(input: Tensor, *, out: typing.Any = ...) -> Tensor: """Multiply each element by itself."""

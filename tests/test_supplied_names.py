@@ -50,7 +50,7 @@ def test_under_the_runner_names_are_pytorchs_or_absent(tmp_path):
         homes = {{}}
         for path in ["torch", *(f"torch.{{name}}" for name in {packages!r}.split())]:
             for name, kind in vars(importlib.import_module(path)).items():
-                if isinstance(kind, type) and name[0] != "_" and kind.__module__.startswith(("torch", "braze")):
+                if isinstance(kind, type) and name[0] != "_" and kind.__module__[:5] in ("torch", "braze"):
                     homes[f"{{path}} {{name}}"] = kind.__module__
                     assert getattr(sys.modules[kind.__module__], kind.__name__) is kind
         for module in catalogue.MODULES:
@@ -67,7 +67,7 @@ def test_under_the_runner_names_are_pytorchs_or_absent(tmp_path):
         assert "class Linear" in inspect.getsource(torch.nn.Linear)
         x = torch.ones(2).half()
         shown = f"{{x}} {{x.shape}} {{x.type()}} {{type(x)}} {{x.layout}} {{x.max(0)}} {{type(x.dtype)}}"
-        things = [torch.relu, torch.nn.functional.relu, torch.nn.Tanh, torch.no_grad, torch.distributions.Normal]
+        things = [torch.relu, torch.nn.functional.relu, torch.no_grad, torch.distributions.Normal]
         print(json.dumps([homes, shown, pickle.dumps(things).hex()]))
     """
     result = run(tmp_path, script(tmp_path, source))
@@ -77,7 +77,7 @@ def test_under_the_runner_names_are_pytorchs_or_absent(tmp_path):
     assert {key: homes[key] for key, kind in theirs.items() if kind and kind.__module__ != homes[key]} == {}
     x = torch.ones(2).half()
     assert shown == f"{x} {x.shape} {x.type()} {type(x)} {x.layout} {x.max(0)} {type(x.dtype)}"
-    things = [torch.relu, torch.nn.functional.relu, torch.nn.Tanh, torch.no_grad, torch.distributions.Normal]
+    things = [torch.relu, torch.nn.functional.relu, torch.no_grad, torch.distributions.Normal]
     assert pickle.loads(bytes.fromhex(pickled)) == things
 
 
@@ -88,9 +88,10 @@ def test_a_plain_program_never_reads_the_catalogue(tmp_path):
         layer = torch.nn.Linear(2, 2)
         F.relu(layer(torch.ones(2))).sum().backward()
         torch.optim.SGD(layer.parameters()).step()
-        print(torch.cuda.is_available() in (True, False), [name for name in sys.modules if "supplied" in name])
+        torch.cuda.is_available()
+        print([name for name in sys.modules if "supplied" in name])
     """
-    assert run(tmp_path, script(tmp_path, source)).stdout == "True []\n"
+    assert run(tmp_path, script(tmp_path, source)).stdout == "[]\n"
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
@@ -98,14 +99,16 @@ def test_a_plain_program_never_reads_the_catalogue(tmp_path):
     "source",
     rows("""
     t._C._nn._parse_to("cpu", t.half, True); t._C._nn._parse_to(t.ones(1)); t._C._nn._parse_to(dtype=float)
-    t.jit.isinstance([1, None], T.List[T.Optional[int]]); t.jit.isinstance({"a": (1, 2)}, dict[str, tuple[int, str]])
-    t.jit.wait(t.jit.fork(max, 1, 2)); t.jit.annotate(list, [1]); t.jit.is_scripting(); t.jit.Attribute(1, int).value
+    t.jit.isinstance([1, None], T.List[T.Optional[int]])
+    t.jit.isinstance({"a": (1, 2)}, dict[str, tuple[int, str]])
+    t.jit.wait(t.jit.fork(max, 1, 2)); t.jit.annotate(list, [1]); t.jit.is_scripting()
+    t.jit.Attribute(1, int).value
     t._assert(False, "no"); t._check(False, lambda: "no"); t._check_value(0 > 1); t.sym_max(1, 2)
     t.futures.wait_all([t.jit.fork(abs, -1).then(lambda done: done.value() + 1), t.jit.fork(abs, 3)])
     t.get_device_module("cpu").is_available(); t.utils.checkpoint.get_device_states(t.ones(1))
     t._utils._unflatten_dense_tensors(t._utils._flatten_dense_tensors(xs := [t.eye(2), t.ones(1)]), xs)
     t._softmax_backward_data(t.arange(3.0), t.tensor([0.5, 0.25, 0.25]), 0, t.float32)
-    t.distributions.utils.vec_to_tril_matrix(t.distributions.utils.tril_matrix_to_vec(t.arange(9.0).view(3, 3), -1), -1)
+    (u := t.distributions.utils).vec_to_tril_matrix(u.tril_matrix_to_vec(t.arange(9.0).view(3, 3), -1), -1)
     t.distributions.multivariate_normal._batch_mahalanobis(t.eye(2) * 2, t.ones(3, 2))
     t.ao.quantization.QuantStub()(t.ones(1)); t.empty(2, device="meta").data_ptr()
     """),

@@ -58,7 +58,8 @@ def test_install_reaches_what_is_loaded_and_children(start, tmp_path):
         braze.install()
         import torch
         assert torch is braze and metadata.version("torch") == str(torch.__version__)
-        assert torch.__name__ == "torch" and torch.distributions.Normal.__module__ == "torch.distributions.normal"
+        assert torch.__name__ == "torch"
+        assert torch.distributions.Normal.__module__ == "torch.distributions.normal"
         subprocess.run([sys.executable, "-c", {SHOW!r}])
         subprocess.run([sys.executable, "-c", "import sys; print('braze' in sys.modules)"])
     """

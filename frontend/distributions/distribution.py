@@ -12,7 +12,7 @@ import braze
 from braze.core.tensor.modes import no_grad
 from braze.core.tensor.size import Size
 from braze.core.tensor.tensors import Tensor
-from braze.distributions.constraints import Constraint
+from braze.distributions.constraints import Constraint, is_dependent
 from braze.distributions.utils import broadcast_all
 from braze.distributions.utils import lazy_property as lazy_property
 
@@ -60,7 +60,8 @@ class Distribution:
         Distribution.__init__(self, tensors[0].shape, (), validate_args)
 
     def _parameters(self) -> dict[str, Tensor]:
-        return {name: vars(self)[name] for name in self.arg_constraints if name in vars(self)}
+        checkable = (name for name, rule in self.arg_constraints.items() if not is_dependent(rule))
+        return {name: vars(self)[name] for name in checkable if name in vars(self)}
 
     @property
     def batch_shape(self) -> Size:

@@ -14,8 +14,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import braze
-from braze.core.tensor.nested import tensors_in
 from braze.core.tensor.modes import modes
+from braze.core.tensor.nested import tensors_in
 from braze.core.tensor.tensors import Tensor
 from braze.ops import printing
 

@@ -1,4 +1,4 @@
-"""diffusers: a tiny UNet's loss and DDIM sampling after a round trip to disk, then a conditional UNet and a VAE."""
+"""diffusers: a UNet's loss and DDIM sampling after a round trip to disk, a conditional UNet and a VAE."""
 
 import tempfile
 
