@@ -764,8 +764,10 @@ from . import testing as testing
 def threshold(input: Tensor, threshold: builtins.float, value: builtins.float, inplace: builtins.bool = False) -> Tensor: """Replace the elements at or below `threshold` by `value`."""
 def tile(input: Tensor, *counts: typing.Any, dims: typing.Any = None) -> Tensor: """Repeat the whole tensor along its last dimensions."""
 def to_dlpack(tensor: Tensor) -> typing.Any: """Return a DLPack capsule that shares a tensor's memory."""
+def to_sparse(self: Tensor, sparse_dim: builtins.int | None = None, *, layout: typing.Any = None, blocksize: typing.Any = None, dense_dim: builtins.int | None = None) -> Tensor: """Keep the elements that are not zero, as coordinates or in another sparse `layout`."""
 def to_sparse_bsc(*arguments: typing.Any, **options: typing.Any) -> typing.NoReturn: """Raise NotImplementedError: braze has no block-sparse tensors."""
 def to_sparse_bsr(*arguments: typing.Any, **options: typing.Any) -> typing.NoReturn: """Raise NotImplementedError: braze has no block-sparse tensors."""
+def to_sparse_csr(self: Tensor, dense_dim: builtins.int | None = None) -> Tensor: """Keep the elements that are not zero, in compressed rows."""
 def topk(input: Tensor, k: builtins.int, dim: builtins.int = -1, largest: builtins.bool = True, sorted: builtins.bool = True, *, out: typing.Any = ...) -> braze.return_types.topk: """Find the `k` largest or smallest elements along a dimension, and their indices."""
 from . import torch_version as torch_version
 def trace(input: Tensor, *, out: typing.Any = ...) -> Tensor: """Add up a matrix's diagonal."""

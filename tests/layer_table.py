@@ -31,6 +31,7 @@ LAYERS = {
     "GroupNorm(2, 4)": "x(3, 4, 5)",
     "LocalResponseNorm(2)": "x(2, 4, 3)",
     "BatchNorm1d(3, momentum=None)": "x(4, 3)",
+    "SyncBatchNorm(3)": "x(4, 3)",
     "Conv1d(2, 3, 2, padding=3, padding_mode='circular')": "x(2, 2, 5)",
     "Conv2d(2, 2, (2, 3), padding='same', padding_mode='reflect')": "x(1, 2, 5, 6)",
     "Conv2d(2, 2, 3, padding=(1, 2), padding_mode='replicate')": "x(1, 2, 5, 6)",

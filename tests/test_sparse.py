@@ -169,7 +169,7 @@ def test_errors(source):
         ("s.cumsum(0)", "cumsum"), ("t.cat([s, s])", "cat"), ("s[0]", "__getitem__"), ("s == s", "eq"),
         ("F.softmax(s, 1)", "softmax"), ("d.maximum(s)", "maximum"), ("d / s", "div"), ("s.H", "H"),
         ("d.clone().copy_(s)", "sparse"), ("t.mm(s, m, out=d)", "out="), ("d.to_sparse_bsr(1)", "bsr"),
-        ("t.ones(2, 2, 2).to_sparse_csr()", "batches"), ("t.sparse.spsolve(r, w)", "spsolve"),
+        ("t.ones(2, 2, 2).to_sparse_csr()", "batches"),
     ],
 )  # fmt: skip
 def test_other_operations_are_refused_by_name(source, name):

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from braze.core.recording.registry import attach, described, method
+from braze.core.recording.registry import attach, described, method, publish
 from braze.core.tensor.constants import CONSTANTS
 from braze.core.tensor.tensors import Tensor
 
 
-@method
+@publish()
 def to_sparse(
     self: Tensor, sparse_dim: int | None = None, *, layout: Any = None, blocksize: Any = None,
     dense_dim: int | None = None,
@@ -27,7 +27,7 @@ def to_sparse_coo(self: Tensor) -> Tensor:
     return to_sparse(self)
 
 
-@method
+@publish()
 def to_sparse_csr(self: Tensor, dense_dim: int | None = None) -> Tensor:
     """Keep the elements that are not zero, in compressed rows."""
     return to_sparse(self, layout=CONSTANTS["sparse_csr"], dense_dim=dense_dim)

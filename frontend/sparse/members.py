@@ -47,6 +47,12 @@ def detach(input: SparseTensor) -> Any:
     return alias(input, SparseTensor)
 
 
+@handles("detach_")
+def detach_(input: SparseTensor) -> Tensor:
+    input._edge, input._cell.values = None, input._cell.values.detach()
+    return input
+
+
 @handles("data=")
 def set_data(target: Tensor, source: Tensor) -> None:
     if target.layout is not source.layout:
@@ -144,7 +150,7 @@ HANDLERS.update(
 SparseTensor.realize = realize  # type: ignore[method-assign, assignment]
 
 
-class SparseParameter(SparseTensor, Parameter):
+class SparseParameter(SparseTensor, Parameter):  # type: ignore[misc]
     """What `Parameter` makes of a sparse tensor."""
 
     def __repr__(self) -> str:
@@ -154,4 +160,4 @@ class SparseParameter(SparseTensor, Parameter):
         return braze._utils._rebuild_parameter, (detach(self), self.requires_grad, {})
 
     __str__ = __repr__
-    __deepcopy__ = deep_copy  # type: ignore[assignment]
+    __deepcopy__ = deep_copy

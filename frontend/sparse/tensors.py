@@ -17,7 +17,7 @@ Handler = TypeVar("Handler", bound=Callable[..., Any])
 HANDLERS: dict[str, Callable[..., Any]] = {}
 # These need no elements, and work as they do on any tensor.
 _INHERITED = (
-    "__len__", "_version", "detach_", "device", "dim", "dtype", "element_size", "grad", "grad_fn", "is_cpu",
+    "__len__", "_version", "device", "dim", "dtype", "element_size", "grad", "grad_fn", "is_cpu",
     "is_cuda", "is_leaf", "is_meta", "itemsize", "ndim", "ndimension", "nelement", "numel", "register_hook",
     "register_post_accumulate_grad_hook", "requires_grad", "requires_grad_", "retain_grad", "shape", "size",
 )  # fmt: skip
