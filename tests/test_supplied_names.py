@@ -110,18 +110,22 @@ def test_a_plain_program_never_reads_the_catalogue(tmp_path):
     t._softmax_backward_data(t.arange(3.0), t.tensor([0.5, 0.25, 0.25]), 0, t.float32)
     (u := t.distributions.utils).vec_to_tril_matrix(u.tril_matrix_to_vec(t.arange(9.0).view(3, 3), -1), -1)
     t.distributions.multivariate_normal._batch_mahalanobis(t.eye(2) * 2, t.ones(3, 2))
+    I("nn.grad").conv1d_input((1, 2, 5), t.arange(6.0).view(1, 2, 3), t.ones(1, 1, 3), 2, padding=1)
+    I("nn.grad").conv2d_weight(t.arange(9.0).view(1, 1, 3, 3), (1, 1, 2, 2), t.ones(1, 1, 2, 2))
     t.ao.quantization.QuantStub()(t.ones(1)); t.empty(2, device="meta").data_ptr()
     """),
 )
 def test_real_names_agree_with_pytorch(source):
     def outcome(library):
+        def imported(path):
+            return importlib.import_module(f"{library.__name__}.{path}")
+
         try:
-            return str(eval(source, {"t": library, "T": typing})).replace("braze.", "torch.")
+            return str(eval(source, {"t": library, "T": typing, "I": imported})).replace("braze.", "torch.")
         except (AssertionError, RuntimeError, ValueError) as error:
             return type(error)
 
-    for path in "utils.checkpoint", "distributions.utils", "_C":
-        importlib.import_module(f"torch.{path}")
+    importlib.import_module("torch.utils.checkpoint")
     assert outcome(braze) == outcome(torch)
 
 

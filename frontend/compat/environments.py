@@ -28,7 +28,7 @@ def _real_pytorch() -> str | None:
         if "+braze." not in distribution.version:
             return str(distribution.locate_file("torch"))
     spec = PathFinder.find_spec("torch", path)
-    origin = spec and spec.origin
+    origin = None if spec is None else spec.origin
     return None if _records() and origin == str(_packages() / "torch" / "__init__.py") else origin
 
 

@@ -11,6 +11,7 @@ from typing import Any
 MOVED = {
     "braze.autograd.public": "braze.autograd",
     "braze.composite": "braze.core.recording.composite",
+    "braze.distributions.relaxed_one_hot_categorical": "braze.distributions.relaxed_categorical",
     "braze.generators": "braze.ops.random.generators",
     "braze.modes": "braze.core.tensor.modes",
     "braze.ops.random_draws": "braze.ops.random.draws",

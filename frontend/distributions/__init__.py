@@ -84,7 +84,6 @@ def _add_modules() -> None:
 
 
 _add_modules()
-add_module(f"{__name__}.relaxed_one_hot_categorical", RelaxedOneHotCategorical=RelaxedOneHotCategorical)
 vars(globals()["relaxed_bernoulli"]).update(LogitRelaxedBernoulli=relaxed.LogitRelaxedBernoulli)
 vars(globals()["relaxed_categorical"]).update(ExpRelaxedCategorical=relaxed.ExpRelaxedCategorical)
 __all__ = [name for name, member in globals().items() if name[0] != "_" and callable(member)]

@@ -45,10 +45,13 @@ class _Concrete(Distribution):
         vars(twin).update(vars(self))
         return twin
 
-    def expand(self, batch_shape: Shape) -> Any:
+    def expand(self, batch_shape: Shape, _instance: Any = None) -> Any:
         twin: Any = type(self)
         logits = self.logits.expand((*batch_shape, *self.event_shape))
-        return twin(self.temperature, logits=logits, validate_args=self._validate_args)
+        made = twin(self.temperature, logits=logits, validate_args=self._validate_args)
+        if _instance is not None:
+            vars(_instance).update(vars(made) | vars(_instance))
+        return made if _instance is None else _instance
 
     def _uniforms(self, sample_shape: Shape) -> Any:
         return clamp_probs(self._noise(self.logits, sample_shape).uniform_())

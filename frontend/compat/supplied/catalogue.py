@@ -108,7 +108,7 @@ def make(module: str, name: str) -> Any:
         source = importlib.import_module(_in_braze(detail[0]), __package__)
         return functools.reduce(getattr, detail[1].split("."), source)
     path = module.removeprefix("braze")
-    made = enum.Enum(name, detail) if kind == "enums" else KINDS[kind](f"torch{path}.{name}")
+    made: Any = enum.Enum(name, detail) if kind == "enums" else KINDS[kind](f"torch{path}.{name}")
     made.__name__ = made.__qualname__ = name
     made.__module__ = braze.Tensor.__module__ + path
     return made

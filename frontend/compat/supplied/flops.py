@@ -40,7 +40,7 @@ def _einsum(result: Tensor, equation: str, *operands: Any) -> Cost:
     inputs, _, output = equation.replace(" ", "").partition("->")
     if len(tensors) > 2 or not output:
         raise NotImplementedError("FlopCounterMode counts only an einsum of two operands with a named output")
-    summed = {}
+    summed: dict[str, int] = {}
     for letters, tensor in zip(inputs.split(","), tensors):
         before, _, after = letters.partition("...")
         pairs = (*zip(before, tensor.shape), *zip(after[::-1], tensor.shape[::-1]))

@@ -173,6 +173,16 @@ def _get_device_index(device: Any, optional: bool = False, allow_cpu: bool = Fal
     return braze.accelerator.current_device_index() if parsed.index is None else parsed.index
 
 
+def legacy_get_string(size_average: bool | None, reduce: bool | None, emit_warning: bool = True) -> str:
+    return "none" if reduce is False else "sum" if size_average is False else "mean"
+
+
+def get_enum(reduction: str) -> int:
+    if reduction not in (known := ("none", "mean", "sum")):
+        raise ValueError(f"{reduction} is not a valid value for reduction")
+    return known.index(reduction)
+
+
 def _reverse_repeat_tuple(t: Sequence[Any], n: int) -> tuple[Any, ...]:
     return tuple(item for item in reversed(t) for _ in range(n))
 
@@ -223,7 +233,7 @@ def _sum_rightmost(value: Tensor, dim: int) -> Tensor:
 
 
 def tril_matrix_to_vec(mat: Tensor, diag: int = 0) -> Tensor:
-    rows, columns = braze.tril_indices(*mat.shape[-2:], diag, device=mat.device)
+    rows, columns = braze.tril_indices(mat.shape[-2], mat.shape[-1], diag, device=mat.device)
     return mat[..., rows, columns]
 
 
