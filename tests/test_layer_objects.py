@@ -111,7 +111,8 @@ def functions_called(lib, source, monkeypatch):
         return call
 
     for name, function in list(vars(lib.nn.functional).items()):
-        if name[0] != "_" and inspect.isroutine(function) and hasattr(braze.nn.functional, name):
+        computes = not name.startswith(("_", "has_torch_function"))
+        if computes and inspect.isroutine(function) and hasattr(braze.nn.functional, name):
             monkeypatch.setattr(lib.nn.functional, name, watched(name, function))
     lib.manual_seed(2)
     result = layer(*arguments)
