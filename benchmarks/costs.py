@@ -13,7 +13,7 @@ from benchmarks import whole_programs
 from benchmarks.runner import Runner
 from benchmarks.worker import Worker, WorkerError
 from benchmarks.workload import Workload
-from benchmarks.workloads import probes, training
+from benchmarks.workloads import libraries, probes, training
 
 CACHE_STATES = ("empty cache", "warm cache")
 IMPORT_ROUNDS = 3
@@ -99,6 +99,15 @@ def costs(device: str) -> list[Cost]:
             CACHE_STATES,
             partial(first_step_seconds, training.GPT_STEP),
             target=10,
+        ),
+        Cost(
+            "libraries",
+            f"first {libraries.GENERATE.name}",
+            "eager",
+            "seconds",
+            CACHE_STATES[1:],
+            lambda *given: first_step_seconds(libraries.GENERATE, *given)[1:],
+            target=1,
         ),
         *(
             Cost("memory", step.name, "eager", "bytes", ("",), partial(peak_bytes, [step]), target=1)

@@ -42,6 +42,9 @@ def _speed_goals(groups: Sequence[Summary]) -> Iterator[Summary]:
         ran = len(group["workloads"])
         part = f" of {ran} out of {group['size']}" if ran < group["size"] else ""
         yield _goal(f"{group['name']}, geometric mean{part}", group["speedup_over_pytorch"], group["target"])
+        for workload in group["workloads"]:
+            if workload.get("target") is not None:
+                yield _goal(workload["name"], workload["speedup_over_pytorch"], workload["target"])
         if group["floor"] is not None:
             name = f"{group['name']}, slowest"
             yield from _lowest(name, group["workloads"], "speedup_over_pytorch", group["floor"], "x")

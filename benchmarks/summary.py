@@ -24,6 +24,7 @@ def summarize_workload(measurement: Measurement, ceilings: Ceilings) -> Summary:
         "minimum_bytes": workload.minimum_bytes,
         "seconds": seconds,
         "unit": workload.unit,
+        "target": workload.target,
         "round_seconds": measurement.rounds,
         "first_call_seconds": measurement.first_call,
         "speedup_over_pytorch": measurement.speedup(PYTORCH_PEERS),

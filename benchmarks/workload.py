@@ -40,6 +40,8 @@ class Workload:
     unit: str | None = None
     # The largest error allowed, as a share of the largest expected magnitude.
     tolerance: float = 1e-4
+    # The speed-up that braze aims for on this one, if it has a goal of its own.
+    target: float | None = None
 
 
 @dataclass(frozen=True)

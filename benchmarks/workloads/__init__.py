@@ -7,6 +7,7 @@ from benchmarks.workloads import (
     fourier,
     fused,
     inference,
+    libraries,
     matmul,
     probes,
     recurrent,
@@ -30,6 +31,7 @@ GROUPS = (
     Group("fourier, powers of two", 0.8, fourier.powers_of_two, against_eager=True),
     Group("fourier, other lengths", 0.5, fourier.other_lengths, against_eager=True),
     Group("fourier, layers", 1.2, fourier.layers, against_eager=True),
+    Group("libraries", 1.3, libraries.workloads, against_eager=True),
 )
 
 
