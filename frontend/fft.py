@@ -53,7 +53,11 @@ def _define(name: str, form: str, inverse: bool, summary: str) -> list[Callable[
     ) -> Value:
         return fourier.transformed(input, *_dimensions(input, s, dim, form), norm, form, inverse)
 
-    forms = {"": (along_one, "one dimension"), "2": (along_two, "two"), "n": (along_many, "several, or all")}
+    forms: dict[str, Any] = {
+        "": (along_one, "one dimension"),
+        "2": (along_two, "two"),
+        "n": (along_many, "several, or all"),
+    }
     return [
         composite.composite(
             registry.described(f"{summary}, along {where}.")(function),

@@ -120,9 +120,9 @@ def promote_types(first: dtype, second: dtype) -> dtype:
     """Return the smallest type that can stand for both."""
     if first is second:
         return first
-    if first in CARRIERS or second in CARRIERS:
-        if first in FLOAT8 or second in FLOAT8 or not (first.is_floating_point or second.is_floating_point):
-            raise RuntimeError(f"Promotion of {first} and {second} is not supported; convert one of them")
+    meets_float = any(x.is_floating_point for x in (first, second))
+    if any(x in FLOAT8 or (x in CARRIERS and not meets_float) for x in (first, second)):
+        raise RuntimeError(f"Promotion of {first} and {second} is not supported; convert one of them")
     if first.is_complex or second.is_complex:
         return complex128 if float64 in (first.to_real(), second.to_real()) else complex64
     if first.category != second.category:

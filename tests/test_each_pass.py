@@ -41,7 +41,7 @@ def ops(graph):
 
 def test_every_pass_is_listed_and_tested():
     files = {path.stem for path in Path(pipeline.__file__).parent.glob("*.py")}
-    assert files - set(NAMES) == {"__init__", "pipeline", "autodiff", "choose_stored", "winograd"}
+    assert files - set(NAMES) == {"__init__", "pipeline", "autodiff", "batch", "choose_stored", "winograd"}
     assert [name for name in NAMES if f"test_{name}" not in globals()] == []
 
 

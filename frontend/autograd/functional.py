@@ -158,9 +158,9 @@ def _blocks(
 ) -> list[list[Tensor]]:
     if not vectorize or strict:
         return jacobian_blocks(outputs, arguments, create_graph, strict)
-    from braze.autograd.jacobians import by_rows
+    from braze.autograd import jacobians
 
-    return by_rows(lambda seeds: pull_back(outputs, arguments, seeds, create_graph), outputs)
+    return jacobians.by_rows(lambda seeds: pull_back(outputs, arguments, seeds, create_graph), outputs)
 
 
 def _forward_blocks(func: Function, inputs: Any) -> Any:

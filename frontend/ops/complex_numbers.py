@@ -80,7 +80,10 @@ def imag(input: Tensor) -> Tensor:
     return _part(input, 1)
 
 
-attach(**{x.__name__: property(x, lambda self, new, part=x: part(self).copy_(new)) for x in (real, imag)})
+attach(
+    real=property(real, lambda self, new: real(self).copy_(new)),  # type: ignore[arg-type]
+    imag=property(imag, lambda self, new: imag(self).copy_(new)),  # type: ignore[arg-type]
+)
 
 
 @publish()

@@ -59,7 +59,7 @@ def _log_scan(x: Value, dim: int) -> Value:
 
 
 def _on_running_branch(logs: Value, x: Value, dim: int) -> Value:
-    """Add whole turns, so that each angle lies near that of the larger of the total so far and the new term."""
+    """Add whole turns, so that each angle lies near that of the larger of the total and the new term."""
     earlier = ir.pad(logs, [(1, -1) if other == dim else (0, 0) for other in range(x.ndim)], -math.inf)
     angle, restarts = ir.imag(logaddexp(earlier, x)), ir.real(x) > ir.real(earlier)
     drift = ir.scan("sum", ir.where(restarts, 0, angle - ir.imag(earlier)), dim)

@@ -81,7 +81,7 @@ def jacobian_vector_product(
 
 
 def _without_overwritten(outputs: Sequence[Value]) -> list[Value]:
-    """Of several writes to one place each gets a gradient, as in PyTorch, but only the last gives a tangent."""
+    """Of several writes to one place each gets a gradient, as in PyTorch, but only the last a tangent."""
     new: dict[Value, Value] = {}
     for node in in_order(outputs):
         operands = [new[x] for x in node.operands]

@@ -92,7 +92,7 @@ def _view(state: _Batching, node: Value, x: Value, *start: Value) -> Value:
     if node.primitive is views.EXPAND:
         return source.reshape((state.size, *[1] * (node.ndim - x.ndim), *x.shape)).expand(shape)
     if not state.mapped.isdisjoint(start):
-        return ir.gather(source, state.region(node, *start, **options))
+        return ir.gather(source, state.region(node, start[0], **options))
     return state.like(node, [source, *map(state.new.__getitem__, start)])
 
 

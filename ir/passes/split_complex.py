@@ -57,7 +57,7 @@ def split_complex(graph: Graph) -> Graph:
 
 
 def _in_memory(value: Any) -> Value:
-    return value.pairs if isinstance(value, _Split) else value  # type: ignore[no-any-return]
+    return value.pairs if isinstance(value, _Split) else value
 
 
 def _rewritten(node: Value, operands: list[Any]) -> Any:

@@ -150,6 +150,7 @@ def _fourier_gradient(grad: Value, out: Value, x: Value) -> list[Value]:
     def scaled(z: Value, factor: float) -> Value:
         return from_parts(*(where(single, part, part * factor) for part in (real(z), imag(z))))
 
+    inverse, scale = out.attributes["inverse"], out.attributes["scale"]
     if form == "from_real":
-        return [fourier(scaled(grad, 0.5), **out.attributes | {"form": "to_real"})]
-    return [scaled(fourier(grad, **out.attributes | {"form": "from_real"}), 2.0)]
+        return [fourier(scaled(grad, 0.5), dim, length, "to_real", inverse, scale)]
+    return [scaled(fourier(grad, dim, length, "from_real", inverse, scale), 2.0)]

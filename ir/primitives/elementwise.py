@@ -58,9 +58,9 @@ WHERE.gradient(lambda grad, out, choice, a, b: [None, where(choice, grad, 0), wh
 def cast(x: Value, dtype: dtypes.dtype) -> Value:
     if x.dtype is dtype and not x.weak:
         return x
-    if x.primitive is CONSTANT and not isinstance(x.attributes["value"], Expr):
-        if dtype in dtypes.ALL and x.dtype in dtypes.ALL:
-            return constant(x.attributes["value"], dtype)
+    native = dtype in dtypes.ALL and x.dtype in dtypes.ALL
+    if native and x.primitive is CONSTANT and not isinstance(x.attributes["value"], Expr):
+        return constant(x.attributes["value"], dtype)
     if x.dtype.is_complex and not dtype.is_complex and dtype is not dtypes.bool_:
         # A real formula that begins with a cast would silently drop the imaginary part.
         raise NotImplementedError(f"not implemented for {x.dtype}")

@@ -58,7 +58,7 @@ class Layout:
         self.parent = parent
         self.views: dict[Hashable, Any] = {}
         self.steps: tuple[Step, ...] = ()
-        # The storage offset is the sum of each start times its stride, in which a complex number counts twice.
+        # The offset is the sum of each start times its stride, in which a complex number counts twice.
         self.start_strides: Strides = ()
         self.conjugated = False  # If so, its elements are not those in memory.
         self.family: tuple[Hashable, ...] = ()

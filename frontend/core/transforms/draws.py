@@ -19,7 +19,7 @@ def drawn(draw: Callable[..., Tensor], shape: Sequence[int], parameters: Sequenc
     level = levels[-1]
     if level.randomness == "error":
         raise RuntimeError(
-            "vmap: called random operation while in randomness error mode; pass randomness='different' or 'same'"
+            "vmap: called random operation while in randomness error mode; pass 'different' or 'same'"
         )
     each = level.randomness == "different" and level.size >= 0
     if each:

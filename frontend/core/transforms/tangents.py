@@ -93,7 +93,7 @@ class Tangents(Transform):
         return own  # type: ignore[no-any-return]
 
     def primal(self, tensor: Tensor) -> Tensor:
-        return tensor if (own := self.own(tensor)) is None else own.beneath(tensor)  # type: ignore[no-any-return]
+        return tensor if (own := self.own(tensor)) is None else own.beneath(tensor)
 
     def tangent(self, tensor: Tensor) -> Tensor | None:
         if (own := self.own(tensor)) is None or not tensor.dtype.is_inexact:

@@ -7,6 +7,7 @@ their values.
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -108,7 +109,7 @@ def derived(call: Call, variety: Any, layouts: tuple[Layout, ...], define: Any) 
 
     def listing(*arguments: Any) -> Results:
         results = Results(body(*arguments))
-        results.pack = lambda tensors, count=len(results): tensors[:count]  # type: ignore[misc]
+        results.pack = operator.itemgetter(slice(len(results)))  # The tape may add residuals.
         return results
 
     family = (call.body_family, call.default_float, len(call.body_sizes), variety)
