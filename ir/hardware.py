@@ -14,4 +14,5 @@ class Hardware:
     multiplies_halves: bool  # If not, half-precision images are best widened once, as they are padded.
     uses_winograd: bool
     panel: int | None  # The columns in a panel of its matmul, if that can read weights packed ahead.
+    narrow_dots: tuple[str, ...] = ()  # The dtypes that its matmul multiplies as they lie, with no widening.
     has_routines: bool = False  # Whether it has code for loops and for the primitives of `routines`.

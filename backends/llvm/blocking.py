@@ -56,9 +56,9 @@ class Blocking:
             self.swapped = self._cycles(right, left, True) < self._cycles(left, right, False)
         self.broadcast, self.packed = a, b = (right, left) if self.swapped else (left, right)
 
-        size, l2_bytes = BYTES[packer.element], packer.builder.target.l2_bytes
+        size, l2_bytes = BYTES[packer.element] // packer.group, packer.builder.target.l2_bytes
         rows, columns, depth = (hint(axis.extent) for axis in (a.axis, b.axis, self.depth))
-        native = a.load.dtype is dot.dtype
+        native = packer.is_native(a)
         self.a_in_place = native and (
             not a.plain or same(a.step or 0, 1) or rows * depth * size <= L1_BYTES or depth <= 64
         )
@@ -77,7 +77,7 @@ class Blocking:
             if self.a_in_place and (right.plain or self.prepacked)
             else STAGED_DEPTH
         )
-        self.block_depth = _even_block(self.depth.extent, most_depth, 1)
+        self.block_depth = _even_block(self.depth.extent, most_depth * packer.group, packer.group)
         used_depth = min(self.block_depth, max(depth, 64))
         widest = (
             2 * MOST_COLUMNS if streamed else min(MOST_COLUMNS, l2_bytes // L2_SHARE // size // used_depth)

@@ -9,11 +9,11 @@ from braze.backends.interface import Interface
 from braze.backends.llvm.blocking import Blocking, round_up
 from braze.backends.llvm.builder import BYTES, Builder, Operand, Register
 from braze.backends.llvm.microkernels import ROW_PADDING, call_multiply
-from braze.backends.llvm.packing import STRIP, Packer, Span
+from braze.backends.llvm.packing import STRIP, Factor, GroupPacker, Packer, Span
 from braze.backends.llvm.points import LINE, KernelCode, Point, Scratch, kernel_function
 from braze.backends.llvm.target import Target
 from braze.ir import symbolic
-from braze.ir.kernel import Kernel
+from braze.ir.kernel import Kernel, Scalar
 from braze.ir.symbolic import Axis, ceildiv
 
 
@@ -21,18 +21,27 @@ def matmul_kernel(kernel: Kernel, target: Target, threads: int) -> KernelCode:
     return _Matmul(kernel, target, threads).code()
 
 
+def _packer_for(kernel: Kernel, dot: Scalar, builder: Builder) -> Packer:
+    depth, name = kernel.inner[0], dot.operands[0].dtype.name
+    factors = [Factor.of(kernel, x, axis, depth) for x, axis in zip(dot.operands, kernel.outer[-2:])]
+    narrow = next((own for own in builder.target.dots if own.operand == name), None)
+    if narrow is None or not all(x.plain and not x.load.storage.panelled for x in factors):
+        return Packer(builder, dot.dtype)
+    return GroupPacker(builder, narrow, depth)
+
+
 class _Matmul:
     def __init__(self, kernel: Kernel, target: Target, threads: int) -> None:
         self.kernel = kernel
         self.builder = Builder(target)
         self.dot = next(scalar for scalar in kernel.scalars if scalar.op == "dot")
-        self.packer = Packer(self.builder, self.dot.dtype)
+        self.packer = _packer_for(kernel, self.dot, self.builder)
         self.element, self.tiles = self.packer.element, self.packer.tiles
         self.blocks = blocks = Blocking(kernel, self.dot, self.packer, threads)
         self.a, self.b, self.depth = blocks.broadcast, blocks.packed, kernel.inner[0]
         self.tabled = blocks.a_in_place and not self.a.plain
         self.one_block = isinstance(self.depth.extent, int) and self.depth.extent <= blocks.block_depth
-        self.padded_depth = round_up(blocks.block_depth, self.tiles.lanes)
+        self.padded_depth = round_up(blocks.block_depth // self.packer.group, self.tiles.lanes)
         # An odd number of vectors per row spreads the rows over the cache's sets.
         self.c_row = (blocks.block_columns // self.tiles.lanes | 1) * self.tiles.lanes
         self.strip = STRIP if blocks.swapped or not blocks.a_in_place else ROW_PADDING
@@ -86,8 +95,8 @@ class _Matmul:
             broadcast = self._strip(point, strip, depth)
             call_multiply(
                 builder,
-                f"{'gather' if self.tabled else 'multiply'}_{element}",
-                [strip.size, columns.size, depth.size],
+                f"{'gather' if self.tabled else 'multiply'}_{self.packer.routine}",
+                [strip.size, columns.size, self.packer.words(depth.size)],
                 broadcast,
                 panels,
                 [sums, self.c_row, depth.first],
@@ -121,7 +130,7 @@ class _Matmul:
             )[0]
             assert isinstance(broadcast[0], Register)
             return [
-                builder.at(broadcast[0], self.element, depth.size * 2 * height),
+                builder.at(broadcast[0], self.element, self.packer.words(depth.size) * 2 * height),
                 -(-height * size // panels),
             ]
         return None
@@ -146,7 +155,7 @@ class _Matmul:
             self.packer.offsets(point, a, strip, areas["row_offsets"])
             return [a.corner(point, 0, 0), areas["row_offsets"], areas["depth_offsets"]]
         if self.blocks.a_in_place:
-            return a.in_place(point, strip.first, depth.first)
+            return self.packer.in_place(point, a, strip.first, depth.first)
         return self.packer.stage(
             point, a, strip, depth, areas["staging"], self.padded_depth + self.tiles.lanes
         )

@@ -3,6 +3,8 @@
 `multiply` computes C = A B, or adds to C. A is read where it lies, one broadcast element at a time: at
 strides or, by `gather`, at offsets from two tables, which is how a convolution reads its windows.
 B is read in panels of whole vectors. A tile of C stays in registers for the whole depth.
+
+With a narrow dot instruction, an element of A or B is a word that holds several neighbours along the depth.
 """
 
 from __future__ import annotations
@@ -10,8 +12,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from braze.backends.llvm.builder import BYTES, Builder, Operand, Register, Variable
-from braze.backends.llvm.target import Target
+from braze.backends.llvm.builder import BYTES, Builder, Operand, Register, Variable, type_text
+from braze.backends.llvm.target import NarrowDot, Target
 
 # Rows of C are padded to a multiple of this, since a tile writes all its rows, needed or not.
 ROW_PADDING = 24
@@ -53,20 +55,36 @@ def call_multiply(
 
 
 def library(target: Target, routine: str) -> str:
-    """Define `multiply_`, `gather_` or `transpose_`, followed by an element type."""
+    """Define `multiply_`, `gather_` or `transpose_`, followed by an element type or a narrow dot's name."""
     kind, element = routine.split("_")
+    if dot := next((dot for dot in target.dots if dot.name == element), None):
+        element = "float"
     builder, tiles = Builder(target), tiles_for(target, element)
     if kind == "transpose":
         _transpose(builder, element, tiles.lanes)
         return builder.text()
     for vectors in range(1, tiles.vectors + 1):
         for height in tiles.heights(vectors):
-            _tile(builder, element, tiles.lanes, height, vectors, kind == "gather")
+            _tile(builder, element, tiles.lanes, height, vectors, kind == "gather", dot)
     _multiply(builder, routine, element, tiles, kind == "gather")
     return builder.text()
 
 
-def _tile(builder: Builder, element: str, lanes: int, height: int, vectors: int, tabled: bool) -> None:
+def _accumulated(total: Register, first: Register, second: Register, dot: NarrowDot | None) -> Register:
+    builder = total.builder
+    if dot is None:
+        return builder.fma(first, second, total)
+    width = total.width * dot.group
+    narrow = [
+        builder.emit(f"bitcast {x} to {type_text(dot.element, width)}", dot.element, width)
+        for x in (second, first)
+    ]
+    return builder.call(dot.intrinsic, total.element, [total, *narrow], total.width)
+
+
+def _tile(
+    builder: Builder, element: str, lanes: int, height: int, vectors: int, tabled: bool, dot: NarrowDot | None
+) -> None:
     spacing = "ptr" if tabled else "i64"
     parameters = ["i64", "i64", "ptr", spacing, spacing, "ptr", "i64", "ptr", "i64", "i64", "ptr", "i64"]
     with builder.function(f"tile_{height}x{vectors}", "void", parameters) as arguments:
@@ -90,7 +108,8 @@ def _tile(builder: Builder, element: str, lanes: int, height: int, vectors: int,
             for row, start in enumerate(starts):
                 factor = builder.splat(builder.load(builder.at(start, element, offset), element), lanes)
                 for vector in range(vectors):
-                    totals[row, vector].set(builder.fma(factor, across[vector], totals[row, vector].get()))
+                    total = totals[row, vector]
+                    total.set(_accumulated(total.get(), factor, across[vector], dot))
         places = {
             (row, v): builder.at(builder.at(c, element, c_row * row), element, v * lanes) for row, v in cells
         }

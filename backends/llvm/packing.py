@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,9 +11,10 @@ from braze.backends.llvm import operations
 from braze.backends.llvm.builder import Builder, Operand, Register
 from braze.backends.llvm.microkernels import tiles_for
 from braze.backends.llvm.points import Point
+from braze.backends.llvm.target import NarrowDot
 from braze.ir import dtypes
 from braze.ir.kernel import Kernel, Scalar
-from braze.ir.symbolic import Axis, Index, same
+from braze.ir.symbolic import Axis, Index, exact_quotient, same
 
 STRIP = 48  # Rows per strip: a multiple of every tile's height, and of a vector's lanes.
 
@@ -60,11 +63,25 @@ class Factor:
 
 
 class Packer:
+    group = 1  # How many neighbours along the depth make one element of a panel.
+
     def __init__(self, builder: Builder, dtype: dtypes.dtype) -> None:
         self.builder = builder
         self.dtype = dtype
         self.element = operations.register_type(dtype)
         self.tiles = tiles_for(builder.target, self.element)
+        self.routine = self.element
+
+    def words(self, depth: Operand) -> Operand:
+        """Return how many elements a depth takes."""
+        return depth if self.group == 1 else (depth + (self.group - 1)) // self.group
+
+    def is_native(self, factor: Factor) -> bool:
+        """Whether the microkernels can read an operand's elements as they are."""
+        return factor.load.dtype is self.dtype
+
+    def in_place(self, point: Point, factor: Factor, first: Operand, front: Operand) -> list[Operand]:
+        return factor.in_place(point, first, front)
 
     def copy(
         self, point: Point, load: Scalar, slow: Span, fast: Span, target: Register, row: Operand,
@@ -94,12 +111,15 @@ class Packer:
             return [panels, step, size]
         with builder.loop(0, columns.size, lanes) as column:
             few = Span(factor.axis, column + columns.first, builder.minimum(columns.size - column, lanes))
-            source = factor.in_place(point, few.first, depth.first)[:2]
-            if factor.load.dtype is not self.dtype:
+            if self.is_native(factor):
+                source = self.in_place(point, factor, few.first, depth.first)[:2]
+            else:
                 source = [staging, padded_depth]
                 self.copy(point, factor.load, few, depth, staging, padded_depth)
             target = builder.at(panels, element, column // panel * size + column % panel)
-            builder.call(f"transpose_{element}", "void", [few.size, depth.size, *source, target, step])
+            builder.call(
+                f"transpose_{element}", "void", [few.size, self.words(depth.size), *source, target, step]
+            )
         return [panels, step, size]
 
     def widen(self, source: Register, dtype: dtypes.dtype, size: Operand, target: Register) -> None:
@@ -113,7 +133,7 @@ class Packer:
         self, point: Point, factor: Factor, rows: Span, depth: Span, staging: Register, row_size: int
     ) -> list[Operand]:
         """Copy a strip of a broadcast operand. Return its address, row stride and step."""
-        if factor.along_axis and factor.step is not None and factor.load.dtype is self.dtype:
+        if factor.along_axis and factor.step is not None and self.is_native(factor):
             corner = factor.corner(point, rows.first, depth.first)
             turning = [depth.size, rows.size, corner, point.size(factor.step), staging, row_size]
             self.builder.call(f"transpose_{self.element}", "void", turning)
@@ -133,3 +153,49 @@ class Packer:
         with builder.loop(0, span.size) as position:
             offset = point.at(other, 0).at(span.axis, position + span.first).index(index) - origin
             builder.store(offset, builder.at(table, "i64", position))
+
+
+class GroupPacker(Packer):
+    """For a narrow dot instruction. Neighbours along the depth share a word, and zeros fill the last."""
+
+    def __init__(self, builder: Builder, dot: NarrowDot, depth: Axis) -> None:
+        super().__init__(builder, dtypes.float32)
+        self.group, self.routine, self.depth = dot.group, dot.name, depth
+
+    def is_native(self, factor: Factor) -> bool:
+        sizes = (factor.stride or 0, factor.depth.extent)
+        return factor.along_depth and all(exact_quotient(x, self.group) is not None for x in sizes)
+
+    def in_place(self, point: Point, factor: Factor, first: Operand, front: Operand) -> list[Operand]:
+        corner, stride, step = factor.in_place(point, first, front)
+        return [corner, self.builder.binary("sdiv", stride, self.group), step]
+
+    def copy(
+        self, point: Point, load: Scalar, slow: Span, fast: Span, target: Register, row: Operand,
+        panel_size: Operand | None = None,
+    ) -> None:  # fmt: skip
+        builder, lanes, panel, group = self.builder, self.tiles.lanes, self.tiles.panel, self.group
+        across = slow.axis is self.depth
+
+        def bits(line: Register, offset: Register, width: int, mask: Register) -> Register:
+            source = point.at(slow.axis, line + slow.first).at(fast.axis, offset + fast.first, width, mask)
+            value = builder.splat(source.load_bits(load.storage, load.index), width)
+            return value if source.lane_stride(load.index) != 0 else builder.select(mask, value, 0)
+
+        with builder.loop(0, self.words(slow.size) if across else slow.size) as line:
+            start = builder.at(target, self.element, line * row)
+            with builder.loop(0, fast.size if across else self.words(fast.size), lanes) as offset:
+                if across:
+                    mask, rows = (
+                        builder.lanes_below(fast.size - offset, lanes),
+                        [line * group + i for i in range(group)],
+                    )
+                    parts = [bits(x, offset, lanes, mask & (x < slow.size)).to("zext", "i32") for x in rows]
+                    words = functools.reduce(
+                        operator.or_, [x << 32 // group * i for i, x in enumerate(parts)]
+                    )
+                else:
+                    mask = builder.lanes_below(fast.size - offset * group, lanes * group)
+                    words = bits(line, offset * group, lanes * group, mask)
+                place = offset if panel_size is None else offset // panel * panel_size + offset % panel
+                builder.store(words, builder.at(start, self.element, place))

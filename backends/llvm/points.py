@@ -176,12 +176,13 @@ class Point:
         return self.builder.at(self.pointers[storage], operations.memory_type(storage.dtype), offset)
 
     def load(self, storage: Storage, index: Index, mask: Register | None = None) -> Register:
+        return operations.from_memory(self.load_bits(storage, index, mask), storage.dtype)
+
+    def load_bits(self, storage: Storage, index: Index, mask: Register | None = None) -> Register:
         builder, element, width = self.builder, operations.memory_type(storage.dtype), self.width
         stride = self.lane_stride(index)
         if stride == 0 and (mask is None or mask.width == 1):
-            return operations.from_memory(
-                builder.load(self.address(storage, index), element, 1, mask), storage.dtype
-            )
+            return builder.load(self.address(storage, index), element, 1, mask)
         if self.mask is not None:
             mask = self.mask if mask is None else mask & self.mask
         mask = mask and builder.splat(mask, width)
@@ -209,7 +210,7 @@ class Point:
             bits = builder.load(
                 builder.splat(self.address(storage, index, True), width), element, width, mask
             )
-        return operations.from_memory(bits, storage.dtype)
+        return bits
 
     def store_all(self, stores: Sequence[Store], streamed: Container[Store] = ()) -> None:
         """Two stores whose lanes alternate in memory, as a complex number's parts do, become one."""

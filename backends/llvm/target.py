@@ -6,10 +6,28 @@ import functools
 import os
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import llvmlite.binding as llvm
 
 TYPICAL_L2_BYTES = 512 << 10
+
+
+class NarrowDot(NamedTuple):
+    """An instruction that adds `group` products of narrow operands to each 32-bit lane of a sum."""
+
+    name: str
+    feature: str
+    operand: str  # The dtype's name.
+    element: str  # LLVM's name for it.
+    group: int
+    intrinsic: str
+
+
+# As in PyTorch, the first treats subnormal numbers as zero.
+NARROW_DOTS = (
+    NarrowDot("bfloat", "avx512bf16", "bfloat16", "bfloat", 2, "llvm.x86.avx512bf16.dpbf16ps.512"),
+)
 
 
 @dataclass(frozen=True)
@@ -23,6 +41,7 @@ class Target:
     is_x86: bool
     has_fma: bool
     has_half: bool  # Instructions that convert float16.
+    dots: tuple[NarrowDot, ...]
 
     @property
     def lanes(self) -> int:
@@ -65,4 +84,7 @@ def host_target() -> Target:
     vector_bytes = 64 if "avx512bw" in present else 32 if "avx2" in present else 16
     registers = 16 if is_x86 and vector_bytes < 64 else 32
     has_fma, has_half = (not is_x86 or name in present for name in ("fma", "f16c"))
-    return Target(triple, cpu, features, vector_bytes, registers, _l2_bytes(), is_x86, has_fma, has_half)
+    dots = tuple(dot for dot in NARROW_DOTS if dot.feature in present)
+    return Target(
+        triple, cpu, features, vector_bytes, registers, _l2_bytes(), is_x86, has_fma, has_half, dots
+    )

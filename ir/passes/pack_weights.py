@@ -11,6 +11,7 @@ from collections.abc import Sequence
 import braze.ir as ir
 from braze.ir import Value
 from braze.ir.graph import Graph, Preparation
+from braze.ir.hardware import Hardware
 from braze.ir.primitives.convolution import is_patches
 from braze.ir.primitives.markers import store
 from braze.ir.primitives.reductions import MATMUL, from_panels
@@ -25,9 +26,14 @@ FEWEST_SHARERS = 3
 MOST_GROWTH = 6
 
 
-def pack_weights(graph: Graph, donated: Sequence[int], panel: int | None) -> Graph:
+def pack_weights(graph: Graph, donated: Sequence[int], hardware: Hardware) -> Graph:
     """A device with no `panel` packs nothing."""
-    if panel is None or not (products := [node for node in graph.nodes if _gains(node, panel)]):
+    if (panel := hardware.panel) is None:
+        return graph
+    products = [
+        x for x in graph.nodes if _gains(x, panel) and x.operands[1].dtype.name not in hardware.narrow_dots
+    ]
+    if not products:
         return graph
     weights = {x: i for i, x in enumerate(graph.inputs) if x.attributes.get("is_weight") and i not in donated}
     origins = _sole_origins(graph) if weights else {}

@@ -60,7 +60,7 @@ PASSES: dict[str, Callable[[Any, Options], Any]] = {
     "expand_convolutions": lambda graph, options: expand_convolutions(graph, options.hardware),
     "find_attention": lambda graph, _: find_attention(graph),
     "merge_products": lambda graph, _: merge_products(graph),
-    "pack_weights": lambda graph, options: pack_weights(graph, options.donated, options.hardware.panel),
+    "pack_weights": lambda graph, options: pack_weights(graph, options.donated, options.hardware),
     # To a `Schedule` of kernels, and at last to a `MemoryPlan`.
     "lower": lambda graph, options: lower(graph, options.donated),
     "fuse": lambda schedule, _: fuse(schedule),
