@@ -12,7 +12,7 @@ INTERPRETER_TESTS := tests/test_runner.py tests/test_switching_on.py tests/test_
 OPERATOR_TESTS := tests/test_operators.py tests/test_shapes.py
 
 .PHONY: demo test test-interpreted test-oldest-triton test-long test-newest-python test-open-mpi fuzz lint stubs bench
-.PHONY: test-libraries test-libraries-quick
+.PHONY: test-libraries test-libraries-quick test-zoo test-pretrained
 
 demo: $(VENV)/.installed-demo
 	$(BIN)/python examples/digits.py
@@ -64,6 +64,14 @@ test-libraries: $(LIBRARIES)/alone/.installed-requirements $(LIBRARIES)/beside/.
 test-libraries-quick: $(LIBRARIES)/alone/.installed-quick
 	$(LIBRARIES)/alone/bin/python -m pytest -n 2 -m libraries tests/libraries \
 		-k 'einops or gpt2 or safetensors or torchvision' $(ARGS)
+
+# Another draw: make test-zoo ARGS='--seed 2'
+test-zoo: $(LIBRARIES)/beside/.installed-requirements
+	$(LIBRARIES)/beside/bin/python -m tests.libraries.zoo $(ARGS)
+
+# Downloads a gigabyte of weights, and needs espeak-ng.
+test-pretrained: $(LIBRARIES)/beside/.installed-requirements
+	$(LIBRARIES)/beside/bin/python -m tests.libraries.pretrained $(ARGS)
 
 $(LIBRARIES)/alone/.installed-%: pyproject.toml $(wildcard tests/libraries/*.txt)
 	$(PYTHON) -m venv $(@D)

@@ -104,6 +104,10 @@ def test_a_plain_program_never_reads_the_catalogue(tmp_path):
     t.jit.wait(t.jit.fork(max, 1, 2)); t.jit.annotate(list, [1]); t.jit.is_scripting()
     t.jit.Attribute(1, int).value
     t._assert(False, "no"); t._check(False, lambda: "no"); t._check_value(0 > 1); t.sym_max(1, 2)
+    t._check_tensor_all_with(ValueError, t.arange(2) > 0, lambda: "no")
+    t._check_tensor_all_with(ValueError, t.arange(2) >= 0); len(t.cuda.default_generators)
+    t.zeros_like(t.ones(2, 3).T, memory_format=t.legacy_contiguous_format).stride()
+    [x.dtype == t.half for x in t.amp.autocast_mode._cast([t.ones(1), t.arange(1)], "cpu", t.half)]
     t.futures.wait_all([t.jit.fork(abs, -1).then(lambda done: done.value() + 1), t.jit.fork(abs, 3)])
     t.get_device_module("cpu").is_available(); t.utils.checkpoint.get_device_states(t.ones(1))
     t._utils._unflatten_dense_tensors(t._utils._flatten_dense_tensors(xs := [t.eye(2), t.ones(1)]), xs)

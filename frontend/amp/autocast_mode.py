@@ -94,6 +94,16 @@ class autocast:
         return call
 
 
+def _cast(value: Any, device_type: str, dtype: dtypes.dtype | None) -> Any:
+    """Convert the tensors in a nest that autocast would convert. Libraries call it by this name."""
+
+    def cast(tensor: Tensor) -> Any:
+        eligible = tensor.dtype.is_floating_point and tensor.dtype is not dtypes.float64
+        return tensor.to(dtype) if eligible and tensor.device.type == device_type else tensor
+
+    return map_tensors(cast, value)
+
+
 def custom_fwd(
     fwd: Callable[..., Any] | None = None, *, device_type: str, cast_inputs: dtypes.dtype | None = None
 ) -> Callable[..., Any]:
@@ -101,17 +111,13 @@ def custom_fwd(
     if fwd is None:
         return functools.partial(custom_fwd, device_type=device_type, cast_inputs=cast_inputs)
 
-    def cast(tensor: Tensor) -> Any:
-        eligible = tensor.dtype.is_floating_point and tensor.dtype is not dtypes.float64
-        return tensor.to(cast_inputs) if eligible and tensor.device.type == device_type else tensor
-
     @functools.wraps(fwd)
     def forward(ctx: Any, *arguments: Any, **options: Any) -> Any:
         casts = cast_inputs is not None and is_autocast_enabled(device_type)
         with autocast(device_type, enabled=False) if casts else contextlib.nullcontext():
             ctx._autocast = modes.autocast
             if casts:
-                arguments, options = map_tensors(cast, (arguments, options))
+                arguments, options = _cast((arguments, options), device_type, cast_inputs)
             return fwd(ctx, *arguments, **options)
 
     return forward

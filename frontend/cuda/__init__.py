@@ -164,4 +164,6 @@ def is_initialized() -> bool:
 
 
 def __getattr__(name: str) -> Any:
+    if name == "default_generators":
+        return tuple(generators.generator_for(name_of(index)) for index in range(device_count()))
     return supplied(__name__, name)

@@ -1,4 +1,4 @@
-"""Small `timm` models for the zoo: one of each architecture in turn, with its runs of like blocks cut short."""
+"""Small `timm` models for the zoo: one of each architecture in turn, with runs of like blocks cut short."""
 
 import itertools
 import random

@@ -98,6 +98,10 @@ def _check_is_size(i: int, message: Any = None, *, max: int | None = None) -> No
     _check(i >= 0 and (max is None or i <= max), message)
 
 
+def _check_tensor_all_with(error_type: type[Exception], cond: Any, message: Any = None) -> None:
+    _check_with(error_type, cond.all(), message)
+
+
 def _check_tensor_all(cond: Any, message: Any = None) -> None:
     _check(cond.all(), message)
 
