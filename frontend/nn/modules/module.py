@@ -14,6 +14,8 @@ from braze.core.tensor.modes import no_grad
 from braze.core.tensor.tensors import Tensor
 from braze.ir import dtypes
 from braze.nn.modules import hooks, loading
+from braze.nn.modules.converting import converted as _converted
+from braze.nn.modules.converting import floats_to
 from braze.nn.modules.hooks import Hook
 from braze.nn.modules.loading import _IncompatibleKeys
 from braze.nn.parameter import Buffer, Parameter, is_lazy
@@ -74,29 +76,6 @@ def _empty_state() -> dict[str, Any]:
     state: dict[str, Any] = {"training": True, "_non_persistent_buffers_set": set()}
     state |= {name: {} for name in _REGISTRIES} | {name: OrderedDict() for name in _HOOK_TABLES}
     return state | {"_is_full_backward_hook": None}
-
-
-def _converted(tensor: Any, convert: Callable[[Tensor], Tensor]) -> Any:
-    """Convert a parameter and its gradient in place, so that ties and optimizers stay valid.
-
-    As in PyTorch, one that moves to or from the meta device is replaced, and the old one keeps its values.
-    """
-    data, gradient = tensor.detach(), tensor._grad
-    converted: Any = convert(data)
-    if converted.is_meta != data.is_meta and not is_lazy(tensor):
-        replacement = Parameter(converted, tensor.requires_grad)
-        replacement._grad = None if gradient is None else convert(gradient)
-        return replacement
-    if converted is not data:
-        tensor.data = converted
-    if gradient is not None and (converted := convert(gradient)) is not gradient:
-        gradient.data = converted
-    return tensor
-
-
-def _floats_to(dtype: dtypes.dtype) -> Callable[[Tensor], Tensor]:
-    """`half()` and its kin do not call `to`, which a subclass may override in terms of them."""
-    return lambda tensor: tensor.to(dtype) if tensor.dtype.is_floating_point else tensor
 
 
 def _one_kind(registered: bool | None, full: bool) -> bool:
@@ -586,16 +565,16 @@ class Module:
         return self._apply(lambda tensor: tensor.share_memory_())
 
     def half(self) -> Self:
-        return self._apply(_floats_to(dtypes.float16))
+        return self._apply(floats_to(dtypes.float16))
 
     def bfloat16(self) -> Self:
-        return self._apply(_floats_to(dtypes.bfloat16))
+        return self._apply(floats_to(dtypes.bfloat16))
 
     def double(self) -> Self:
-        return self._apply(_floats_to(dtypes.float64))
+        return self._apply(floats_to(dtypes.float64))
 
     def float(self) -> Self:
-        return self._apply(_floats_to(dtypes.float32))
+        return self._apply(floats_to(dtypes.float32))
 
     def type(self, dst_type: Any) -> Self:
         return self._apply(lambda tensor: tensor.type(dst_type))
