@@ -2,7 +2,11 @@
 
 import importlib as _importlib
 import math as _math
+import sys as _sys
 import typing as _typing
+
+if _sys.platform == "win32":
+    raise ImportError("braze does not support Windows, since it needs POSIX threads and memory; use WSL 2")
 
 from braze.runtime import collector as _collector
 
@@ -72,6 +76,7 @@ _DEFINED_IN = {
     "spmm": "sparse.products",
     **dict.fromkeys(("install", "load_ipython_extension"), "compat.standing_in"),
     "compile": "compiler",
+    "quantize": "nn.utils.quantization",
     "vmap": "func",
 }  # fmt: skip
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import functools
 import math
+import mmap
 import weakref
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
@@ -44,7 +45,11 @@ class TypedStorage:
 
     @functools.cached_property
     def whole(self) -> Tensor:
-        whole = host_memory.from_array(self._unplaced, self.dtype, str(self.device))
+        array = self._unplaced
+        if self.device.type != "cpu" or not array.flags.writeable or not array.size:
+            whole = host_memory.from_array(array, self.dtype, str(self.device))
+        else:
+            whole = (host_memory.import_array if isinstance(array, np.memmap) else host_memory.adopted)(array)
         self._unplaced, _storages[id(whole._cell)] = None, self
         return whole
 
@@ -147,7 +152,16 @@ class FileBytes:
 
     def view(self, dtype: dtypes.dtype) -> Tensor:
         """Copy the bytes. A tensor that shared them would give up laziness for life."""
-        return host_memory.from_array(self.array.view(dtype.numpy))
+        copy = host_memory.from_array(self.array.view(dtype.numpy))
+        # The pages that were read would count toward the process's memory for as long as the file is open.
+        start = (
+            self.array.ctypes.data - np.frombuffer(self.array._mmap, np.uint8).ctypes.data
+            if self.array.size
+            else 0
+        )
+        if self.array.nbytes >= mmap.PAGESIZE:
+            self.array._mmap.madvise(mmap.MADV_DONTNEED, start - start % mmap.PAGESIZE, self.array.nbytes)
+        return copy
 
 
 @shared_with_torch

@@ -15,4 +15,5 @@ class Hardware:
     uses_winograd: bool
     panel: int | None  # The columns in a panel of its matmul, if that can read weights packed ahead.
     narrow_dots: tuple[str, ...] = ()  # The dtypes that its matmul multiplies as they lie, with no widening.
+    decodes: bool = False  # Whether a matmul's right operand may be an expression, such as a widened byte.
     has_routines: bool = False  # Whether it has code for loops and for the primitives of `routines`.

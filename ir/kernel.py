@@ -162,6 +162,7 @@ class Form(enum.Enum):
     SCAN = "scan"  # One inner axis.
     # Outer axes: batch, row, column. One "dot" of two loads, then an epilogue. An operand's index is a sum
     # of one part for each axis, and for one operand at least the parts are plain strides.
+    # Where the hardware `decodes`, the right operand may instead be an expression of loads.
     DOT = "dot"
     # Outer axes: batch, query. Inner axis: key. A row kernel whose inputs include scores: dots of two loads,
     # with a third operand that is false where the key may be left out. Each store is a dot of a value of

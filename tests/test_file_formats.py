@@ -161,3 +161,17 @@ def test_a_loaded_weight_is_not_a_view_of_a_flat_storage(duplicate):
     loaded = duplicate(braze.ones(2, 3))
     loaded = pickle.loads(loaded) if isinstance(loaded, bytes) else loaded
     assert loaded._layout is braze.ones(2, 3)._layout
+
+
+def test_a_mapped_checkpoint_is_not_read_and_not_written(tmp_path):
+    path, values = tmp_path / "x.pt", braze.arange(600_000.0).view(1000, 600)
+    braze.save({"a": values, "b": values[3].bfloat16(), "none": braze.zeros(0)}, path)
+    before, mapped, read = path.read_bytes(), braze.load(path, mmap=True), braze.load(path)
+    copy = braze.empty_like(values).copy_(mapped["a"])
+    assert all(braze.equal(mapped[name], read[name]) for name in read) and braze.equal(read["a"], values)
+    mapped["b"].zero_()
+    assert path.read_bytes() == before
+    with path.open("r+b") as file:
+        file.seek(before.index(values[500].numpy().tobytes()))
+        file.write(bytes(4))
+    assert (mapped["a"][500, 0], copy[500, 0], read["a"][500, 0]) == (0, 300_000, 300_000)

@@ -64,3 +64,24 @@ def test_batches_of_small_matrices(name, size):
     before = settings.counters.host_calls
     compare(function, uniform(37, size, size, dtype="float64"), tolerance=1e-7)
     assert settings.counters.host_calls == before or settings.backend != "llvm"
+
+
+@pytest.mark.parametrize(
+    ("shape", "window", "options"),
+    [
+        ((2, 32, 9, 21), (7, 7), {"padding": 3}),
+        ((1, 19, 12, 11), (3, 5), {"stride": 2, "padding": (0, 2)}),
+        ((3, 8, 7, 30), (2, 9), {"stride": (1, 2), "dilation": (3, 2)}),
+    ],
+)
+def test_wide_depthwise_convolutions(shape, window, options, tier):
+    def run(lib, columns):
+        lib.manual_seed(0)
+        x = lib.randn(*shape[:3], columns, requires_grad=True)
+        weight = lib.randn(shape[1], 1, *window, requires_grad=True)
+        y = lib.nn.functional.conv2d(x, weight, groups=shape[1], **options)
+        return [own.detach().numpy() for own in (y, *lib.autograd.grad(y.sin().sum(), (x, weight)))]
+
+    for columns in (shape[3], shape[3] + 5):
+        for got, wanted in zip(run(braze, columns), run(torch, columns)):
+            np.testing.assert_allclose(got, wanted, atol=2e-5 * np.abs(wanted).max())

@@ -49,7 +49,7 @@ class Blocking:
             Factor.of(kernel, x, axis, self.depth) for x, axis in zip(dot.operands, kernel.outer[-2:])
         )
         # A weight that inference has packed once and for all.
-        self.prepacked = right.load.storage.panelled
+        self.prepacked = right.panelled
         if self.prepacked or not (left.plain and right.plain):
             self.swapped = not self.prepacked and not right.plain
         else:
@@ -66,8 +66,10 @@ class Blocking:
         few = rows <= FEW_ROWS and isinstance(a.axis.extent, int)
         step = abs(hint(b.step or 0))
         close = step * depth * size <= L1_BYTES or step <= self.tiles.panel
-        self.b_in_place = b.load.dtype is dot.dtype and (
-            self.prepacked or (b.along_axis and whole_vectors and (few or close))
+        self.b_in_place = (
+            b.load.dtype is dot.dtype
+            and not b.computed
+            and (self.prepacked or (b.along_axis and whole_vectors and (few or close)))
         )
         streamed = few and not b.along_depth and not self.prepacked and columns * depth * size > l2_bytes
         most_depth = (
@@ -77,7 +79,8 @@ class Blocking:
             if self.a_in_place and (right.plain or self.prepacked)
             else STAGED_DEPTH
         )
-        self.block_depth = _even_block(self.depth.extent, most_depth * packer.group, packer.group)
+        grain = self.tiles.lanes if right.computed else packer.group
+        self.block_depth = _even_block(self.depth.extent, most_depth * packer.group, grain)
         used_depth = min(self.block_depth, max(depth, 64))
         widest = (
             2 * MOST_COLUMNS if streamed else min(MOST_COLUMNS, l2_bytes // L2_SHARE // size // used_depth)

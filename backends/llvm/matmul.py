@@ -25,7 +25,7 @@ def _packer_for(kernel: Kernel, dot: Scalar, builder: Builder) -> Packer:
     depth, name = kernel.inner[0], dot.operands[0].dtype.name
     factors = [Factor.of(kernel, x, axis, depth) for x, axis in zip(dot.operands, kernel.outer[-2:])]
     narrow = next((own for own in builder.target.dots if own.operand == name), None)
-    if narrow is None or not all(x.plain and not x.load.storage.panelled for x in factors):
+    if narrow is None or not all(x.plain and not x.panelled for x in factors):
         return Packer(builder, dot.dtype)
     return GroupPacker(builder, narrow, depth)
 

@@ -13,8 +13,8 @@ from braze.backends.llvm.microkernels import tiles_for
 from braze.backends.llvm.points import Point
 from braze.backends.llvm.target import NarrowDot
 from braze.ir import dtypes
-from braze.ir.kernel import Kernel, Scalar
-from braze.ir.symbolic import Axis, Index, exact_quotient, same
+from braze.ir.kernel import Form, Kernel, Scalar, Scalars, Storage, Store, new_axis
+from braze.ir.symbolic import Axis, Index, ceildiv, exact_quotient, same
 
 STRIP = 48  # Rows per strip: a multiple of every tile's height, and of a vector's lanes.
 
@@ -39,7 +39,17 @@ class Factor:
 
     @classmethod
     def of(cls, kernel: Kernel, load: Scalar, axis: Axis, depth: Axis) -> Factor:
+        if load.op != "load":  # It is computed a row at a time, as if it lay in rows.
+            return cls(load, axis, depth, depth.extent, 1)
         return cls(load, axis, depth, kernel.stride(load.index, axis), kernel.stride(load.index, depth))
+
+    @property
+    def computed(self) -> bool:
+        return self.load.op != "load"
+
+    @property
+    def panelled(self) -> bool:
+        return not self.computed and self.load.storage.panelled
 
     @property
     def plain(self) -> bool:
@@ -78,10 +88,38 @@ class Packer:
 
     def is_native(self, factor: Factor) -> bool:
         """Whether the microkernels can read an operand's elements as they are."""
-        return factor.load.dtype is self.dtype
+        return factor.load.dtype is self.dtype and not factor.computed
 
     def in_place(self, point: Point, factor: Factor, first: Operand, front: Operand) -> list[Operand]:
         return factor.in_place(point, first, front)
+
+    def rows(
+        self, point: Point, factor: Factor, rows: Span, depth: Span, target: Register, row: Operand
+    ) -> None:
+        """Bring a block into rows that run along the depth."""
+        if not factor.computed:
+            return self.copy(point, factor.load, rows, depth, target, row)
+        # Seen as whole vectors, the depth leaves no division in an index: a group's scale is one load.
+        builder, lanes, dtype = self.builder, self.tiles.lanes, factor.load.dtype
+        vector, lane = new_axis(ceildiv(factor.depth.extent, lanes)), new_axis(lanes)
+        own = Kernel(
+            Form.MAP, (*point.kernel.outer, vector, lane), (), (Store(Storage(dtype, 0), 0, factor.load),)
+        )
+        own = own.rewritten(Scalars(), {factor.depth: vector.index * lanes + lane.index})
+        start, first = point.within(own, {}), builder.integer(depth.first) // lanes
+        with builder.loop(0, rows.size) as line:
+            source, place = (
+                start.at(rows.axis, line + rows.first),
+                builder.at(target, self.element, line * row),
+            )
+            source.hoist([own.stores[0].value])
+            for ((offset, mask),) in builder.vectors(depth.size, lanes):
+                cell = source.at(vector, first + offset // lanes).at(lane, 0, lanes, mask)
+                value = builder.splat(cell.value(own.stores[0].value), lanes)
+                value = value if mask is None else builder.select(mask, value, 0)
+                # A narrow value is held as the float32 that equals it.
+                value = value if self.group == 1 else (value.to("bitcast", "i32") >> 16).to("trunc", "i16")
+                builder.store(value, builder.at(place, value.element, offset))
 
     def copy(
         self, point: Point, load: Scalar, slow: Span, fast: Span, target: Register, row: Operand,
@@ -115,7 +153,7 @@ class Packer:
                 source = self.in_place(point, factor, few.first, depth.first)[:2]
             else:
                 source = [staging, padded_depth]
-                self.copy(point, factor.load, few, depth, staging, padded_depth)
+                self.rows(point, factor, few, depth, staging, padded_depth)
             target = builder.at(panels, element, column // panel * size + column % panel)
             builder.call(
                 f"transpose_{element}", "void", [few.size, self.words(depth.size), *source, target, step]
@@ -141,7 +179,7 @@ class Packer:
         if factor.along_axis:
             self.copy(point, factor.load, depth, rows, staging, STRIP)
             return [staging, 1, STRIP]
-        self.copy(point, factor.load, rows, depth, staging, row_size)
+        self.rows(point, factor, rows, depth, staging, row_size)
         return [staging, row_size, 1]
 
     def offsets(self, point: Point, factor: Factor, span: Span, table: Register) -> None:
@@ -164,7 +202,11 @@ class GroupPacker(Packer):
 
     def is_native(self, factor: Factor) -> bool:
         sizes = (factor.stride or 0, factor.depth.extent)
-        return factor.along_depth and all(exact_quotient(x, self.group) is not None for x in sizes)
+        return (
+            factor.along_depth
+            and not factor.computed
+            and all(exact_quotient(x, self.group) is not None for x in sizes)
+        )
 
     def in_place(self, point: Point, factor: Factor, first: Operand, front: Operand) -> list[Operand]:
         corner, stride, step = factor.in_place(point, first, front)

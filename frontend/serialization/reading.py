@@ -180,7 +180,12 @@ class _Unpickler(BoundedUnpickler):
         if view is not None:
             raise NotImplementedError("it holds a view of a storage, as only PyTorch 0.4 and earlier wrote")
         if key not in self.storages:
-            array = np.frombuffer(self.contents.storage(key, kind, count), kind.numpy, count)
+            data = self.contents.storage(key, kind, count)
+            array = (
+                np.frombuffer(data, kind.numpy, count) if isinstance(data, bytes) else data.view(kind.numpy)
+            )
+            if len(array) != count:
+                raise EOFError(f"storage {key} ends too soon")
             self.storages[key] = self.placed(array.byteswap() if self.contents.swapped else array, location)
         return self.storages[key]
 
@@ -200,7 +205,7 @@ class _Unpickler(BoundedUnpickler):
         return TypedStorage.of_array(array, where)
 
 
-def _opened(file: IO[bytes]) -> Contents:
+def _opened(file: IO[bytes], maps: bool = False) -> Contents:
     if not (file.seekable() if hasattr(file, "seekable") else hasattr(file, "seek")):
         file = io.BytesIO(file.read())
     start = file.tell()
@@ -209,7 +214,7 @@ def _opened(file: IO[bytes]) -> Contents:
     if not head:
         raise EOFError("the file is empty")
     if head.startswith(zip_format.SIGNATURE):
-        return zip_format.ZipContents(file)
+        return zip_format.ZipContents(file, maps)
     if head.startswith(pickle.PROTO) and legacy_format.SIGNATURE in head[:32]:
         return legacy_format.LegacyContents(file)
     if any(signature.startswith(head) for signature in (zip_format.SIGNATURE, LEGACY_HEADER)):
@@ -228,7 +233,7 @@ def load(
     mmap: bool | None = None,
     **pickle_load_args: Any,
 ) -> Any:
-    """Read a checkpoint from a path or a binary file. The storages are always read, whatever `mmap` says."""
+    """Read a checkpoint from a path or a binary file. With `mmap`, a zip file at a path is mapped, not read."""
     if pickle_module not in (None, pickle):
         raise NotImplementedError("load: only Python's own pickle module is supported")
     is_path = isinstance(f, (str, os.PathLike))
@@ -243,7 +248,7 @@ def load(
                 from braze.utils.safetensors import load_file  # Its package is optional.
 
                 return load_file(f, map_location or "cpu")
-            contents = _opened(file)
+            contents = _opened(file, bool(mmap) and is_path)
             unpickler = _Unpickler(contents, map_location, untrusted, **pickle_load_args)
             result = unpickler.load_bounded() if untrusted else unpickler.load()
             contents.finish()

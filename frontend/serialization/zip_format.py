@@ -9,6 +9,9 @@ import zlib
 from collections.abc import Iterable, Iterator
 from typing import IO, Any
 
+import numpy as np
+
+from braze.core.recording import host_memory
 from braze.ir import dtypes
 
 SIGNATURE = b"PK\x03\x04"
@@ -19,6 +22,8 @@ ALIGNMENT = 64
 WIDE_FROM, FILLED = 0xFFFFFFFF, 0xFFFFFFFF
 ZIP_VERSION, FIRST_DATE = 45, 0x21
 LOCAL_HEADER_BYTES = 30
+# A larger storage is read straight into its tensor's memory, this much at a time.
+CHUNK_BYTES = 1 << 20
 
 
 def _wide_field(*numbers: int) -> bytes:
@@ -57,9 +62,11 @@ def pieces(entries: Iterable[tuple[str, Any]], checksums: bool) -> Iterator[Any]
 class ZipContents:
     """A file that starts as a zip file does."""
 
-    def __init__(self, file: IO[bytes]) -> None:
+    def __init__(self, file: IO[bytes], maps: bool = False) -> None:
         start = file.tell()
         length = file.seek(0, os.SEEK_END) - start
+        # A private mapping: writes to it stay in this process.
+        self.mapped = np.memmap(file, np.uint8, "c") if maps else None
         try:
             self.archive = zipfile.ZipFile(file)
         except (zipfile.BadZipFile, OSError, ValueError):
@@ -88,13 +95,25 @@ class ZipContents:
             raise RuntimeError(f"{name} would inflate from {entry.compress_size} to {entry.file_size} bytes")
         return self.archive.read(entry)
 
-    def storage(self, key: Any, dtype: dtypes.dtype, count: int) -> bytes:
+    def storage(self, key: Any, dtype: dtypes.dtype, count: int) -> Any:
         entry = self.archive.getinfo(f"{self.folder}data/{key}")
         if count * dtype.itemsize != entry.file_size:
             raise RuntimeError(
                 f"storage {key} claims {count} elements of {dtype} but has {entry.file_size} bytes"
             )
-        return self.archive.read(entry)
+        if self.mapped is not None and entry.compress_type == zipfile.ZIP_STORED:
+            header_end = entry.header_offset + LOCAL_HEADER_BYTES
+            start = header_end + sum(struct.unpack_from("<2H", self.mapped, header_end - 4))
+            return self.mapped[start : start + entry.file_size]
+        if entry.file_size <= CHUNK_BYTES or entry.file_size > 100 * entry.compress_size:
+            return self.archive.read(entry)
+        room = host_memory.blank_bytes(entry.file_size)
+        with self.archive.open(entry) as source:
+            if sum(
+                source.readinto(room[x : x + CHUNK_BYTES]) for x in range(0, len(room), CHUNK_BYTES)
+            ) < len(room):  # type: ignore[attr-defined]
+                raise EOFError(f"storage {key} ends too soon")
+        return room
 
     def finish(self) -> None:
         self.archive.close()

@@ -16,7 +16,7 @@ from braze.ir.primitives.markers import STORE
 from braze.ir.primitives.sources import NUMBER, PARAMETER
 from braze.ir.primitives.views import PERMUTE, RESHAPE
 from braze.ir.symbolic import Shape, hint, same
-from braze.ir.value import Kind, Value
+from braze.ir.value import Kind, Value, in_order
 
 INLINED_KINDS = (Kind.SOURCE, Kind.ELEMENTWISE, Kind.VIEW, Kind.PAD, Kind.GATHER, Kind.SCORES)
 MOVABLE_KINDS = (Kind.ELEMENTWISE, Kind.PAD, Kind.GATHER, Kind.CONCAT, Kind.REDUCE, Kind.MIX)
@@ -40,11 +40,14 @@ class Expression:
     sources: frozenset[Value]
 
 
-def choose_stored(graph: Graph, outputs: list[Value]) -> dict[Value, bool]:
-    """Return the stored values, and for each whether its layout is free rather than row-major."""
+def choose_stored(graph: Graph, outputs: list[Value], decodes: bool = False) -> dict[Value, bool]:
+    """Return the stored values, and for each whether its layout is free rather than row-major.
+
+    If the backend `decodes`, a product widens narrow weights as it reads them.
+    """
     stored = {node for node in graph.nodes if node.kind not in INLINED_KINDS or node.primitive is PARAMETER}
     stored.update(outputs)
-    row_major, tiles = set(outputs), set[Value]()
+    row_major, tiles, decoded = set(outputs), set[Value](), set[Value]()
     for node in graph.nodes:
         if node.kind is Kind.SCORES or (
             node.kind is not Kind.ATTENTION and not tiles.isdisjoint(node.operands)
@@ -52,6 +55,14 @@ def choose_stored(graph: Graph, outputs: list[Value]) -> dict[Value, bool]:
             tiles.add(node)
         for factor in _factors(node):
             source, free = _strided_source(factor, stored)
+            if (
+                decodes
+                and node.kind is Kind.MATMUL
+                and factor is not node.operands[0]
+                and _is_decoded(factor, source)
+            ):
+                decoded.update(in_order([source]))
+                continue
             while (
                 source not in stored and source.attributes.get("matrices") and _keeps_matrices(factor, source)
             ):
@@ -93,7 +104,7 @@ def choose_stored(graph: Graph, outputs: list[Value]) -> dict[Value, bool]:
             if not node.shape and not _loads(own.sources):
                 own = Expression(0, own.operations, own.sources)  # Computed once, ahead of the loops.
             inline[node] = own
-            if _worth_storing(node, own, uses[node], repeats[node]):
+            if node not in decoded and _worth_storing(node, own, uses[node], repeats[node]):
                 stored.add(node)
         if node in stored:
             inline[node] = Expression(0, 1, frozenset([node]))
@@ -141,6 +152,18 @@ def _only_splits(old: Shape, new: Shape) -> bool:
     """Whether a reshape joins no dimensions, so that whatever had strides still has."""
     ends = list(itertools.accumulate(new, operator.mul, initial=1))
     return all(any(same(end, x) for x in ends) for end in itertools.accumulate(old, operator.mul))
+
+
+def _is_decoded(factor: Value, source: Value) -> bool:
+    """Whether a right operand is the transpose of cheap work on inputs that are far smaller, such as bytes."""
+    if factor.ndim != 2 or factor.primitive is not PERMUTE or source.kind is not Kind.ELEMENTWISE:
+        return False
+    cheap = (Kind.SOURCE, Kind.ELEMENTWISE, Kind.VIEW)
+    nodes = in_order([source], lambda node: node.kind not in cheap)
+    inputs = [node for node in nodes if node.primitive is PARAMETER]
+    if any(node.kind not in cheap for node in nodes) or sum(x.primitive.cost for x in nodes) > SHARED_COST:
+        return False
+    return any(x.dtype.itemsize == 1 for x in inputs) and 4 * sum(map(_bytes, inputs)) <= 3 * _bytes(source)
 
 
 def _keeps_matrices(view: Value, source: Value) -> bool:

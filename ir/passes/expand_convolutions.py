@@ -19,6 +19,7 @@ from braze.ir.passes.simplify import simplify
 from braze.ir.primitives.convolution import CONVOLVE, CONVOLVE_TRANSPOSED, patches
 from braze.ir.primitives.markers import store
 from braze.ir.primitives.reductions import product_of
+from braze.ir.primitives.routines import DEPTHWISE, DEPTHWISE_WEIGHT, depthwise
 from braze.ir.symbolic import ceildiv, hint
 from braze.ir.value import Kind, in_order
 
@@ -27,6 +28,7 @@ TINY_GROUP = 4
 # A strided transpose gets a product for each phase of the stride, up to this many.
 MOST_PHASES = 8
 FEW_CHANNELS, MOST_TAPS = 8, 64
+NARROWEST_ROUTINE, WIDEST_ROUTINE = 4, 15
 # An image with fewer windows would not repay packing the weight for it alone.
 FEWEST_POSITIONS = 256
 
@@ -46,6 +48,12 @@ def expand_convolutions(graph: Graph, hardware: Hardware) -> Graph:
         windows, groups = node.attributes["windows"], node.attributes["groups"]
 
         def respond(image: Value, weight: Value, windows: Windows) -> Value:
+            if _is_wide_depthwise(image, weight.shape[0], windows, groups, hardware):
+                shape = (image.shape[0], *windows.counts, groups)
+                taps = weight.squeeze(1).movedim(0, -1)
+                return depthwise(
+                    DEPTHWISE, windows.padded(image).movedim(1, -1), taps, shape, windows
+                ).movedim(-1, 1)
             if hardware.uses_winograd and winograd.suits(image, weight.shape[0], windows, groups):
                 return winograd.response(image, weight, windows)
             if row_major and groups == 1 and hint(ir.product(windows.counts)) >= FEWEST_POSITIONS:
@@ -56,11 +64,25 @@ def expand_convolutions(graph: Graph, hardware: Hardware) -> Graph:
             return respond(first, second, windows)
         if node.primitive is CONVOLVE_TRANSPOSED:
             return _image(first, second, windows, groups, respond)
+        if _is_wide_depthwise(first, second.shape[1], windows, groups, hardware):
+            image, response = windows.padded(first).movedim(1, -1), second.movedim(1, -1)
+            taps = depthwise(DEPTHWISE_WEIGHT, image, response, (*windows.kernel, groups), windows)
+            return taps.movedim(-1, 0).unsqueeze(1)
         if hardware.uses_winograd and winograd.suits(first, second.shape[1], windows, groups):
             return winograd.weight(first, second, windows)
         return _weight(first, second, windows, groups)
 
     return simplify(graph.rewrite(expand))
+
+
+def _is_wide_depthwise(
+    image: Value, filters: Index, windows: Windows, groups: int, hardware: Hardware
+) -> bool:
+    """A wide window repays a routine, which loads each element once for a run of results."""
+    plain = hardware.has_routines and windows.rank == 2 and image.dtype.is_floating_point
+    if not plain or groups < FEW_CHANNELS or not image.shape[1] == filters == groups or image.numel() == 0:
+        return False
+    return NARROWEST_ROUTINE <= hint(windows.kernel[1]) <= WIDEST_ROUTINE and int(windows.kernel[1]) > 0
 
 
 def _split(x: Value, dim: int, groups: int) -> Value:

@@ -23,6 +23,7 @@ from braze.ir.kernel import (
     Storage,
     count,
     new_axis,
+    scalars_in_order,
     title_of,
 )
 from braze.ir.symbolic import Axis, Index, exact_quotient, hint, same
@@ -282,7 +283,7 @@ def _transposes(kernel: Kernel) -> bool:
 
 def _stays_fast(kernel: Kernel) -> bool:
     if kernel.form is Form.DOT:
-        factors = next(scalar for scalar in kernel.scalars if scalar.op == "dot").operands
+        factors = scalars_in_order(next(scalar for scalar in kernel.scalars if scalar.op == "dot").operands)
         strides = [kernel.stride(x.index, kernel.outer[-1]) for x in kernel.accesses if x not in factors]
         return all(isinstance(stride, int) and stride in (0, 1) for stride in strides)
     row, rows = hint(count(kernel.inner)), hint(count(kernel.outer))

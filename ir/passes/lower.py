@@ -43,10 +43,10 @@ Point = tuple[Index, ...]
 SHORTEST_FASTEST = 8
 
 
-def lower(graph: Graph, donated: Sequence[int]) -> Schedule:
+def lower(graph: Graph, donated: Sequence[int], decodes: bool = False) -> Schedule:
     # A buffer has no shape, so an output that reshapes a value can be that value's own buffer.
     bare = [x.operands[0] if x.primitive is RESHAPE else x for x in graph.outputs]
-    lowering = _Lowering(graph, bare)
+    lowering = _Lowering(graph, bare, decodes)
     steps = [step for node in graph.nodes if node in lowering.stored for step in lowering.steps_for(node)]
     outputs: dict[Storage, None] = {}
     for node in bare:
@@ -80,9 +80,9 @@ def _is_empty(node: Value) -> bool:
 
 
 class _Lowering:
-    def __init__(self, graph: Graph, outputs: list[Value]) -> None:
+    def __init__(self, graph: Graph, outputs: list[Value], decodes: bool) -> None:
         self.outputs = set(outputs)
-        self.stored = choose_stored(graph, outputs)
+        self.stored = choose_stored(graph, outputs, decodes)
         self.fastest: dict[Value, int] = {}  # The dimension that lies last in memory, if not the last.
         self.panelled = {node.operands[0] for node in graph.nodes if node.primitive is PANELS}
         self.keys: Axis  # Of the attention kernel being lowered.

@@ -17,7 +17,7 @@ from braze.ir.primitives.markers import store
 from braze.ir.primitives.reductions import MATMUL, from_panels
 from braze.ir.primitives.sources import NUMBER, PARAMETER, parameter
 from braze.ir.symbolic import hint
-from braze.ir.value import Kind
+from braze.ir.value import Kind, in_order
 
 # Past this many rows, packing within the product costs under 2% of it.
 MOST_ROWS = 1024
@@ -59,8 +59,13 @@ def _gains(node: Value, panel: int) -> bool:
         return False
     left, right = node.operands
     fixed = all(isinstance(extent, int) for extent in right.shape)
-    suits = fixed and left is not right and not is_patches(right)
+    narrow = any(x.primitive is PARAMETER and x.dtype.itemsize == 1 for x in in_order([right], _is_costly))
+    suits = fixed and not narrow and left is not right and not is_patches(right)
     return suits and right.shape[-1] >= panel and hint(left.shape[-2]) <= MOST_ROWS
+
+
+def _is_costly(node: Value) -> bool:
+    return node.kind not in (Kind.ELEMENTWISE, Kind.VIEW)
 
 
 def _sole_origins(graph: Graph) -> dict[Value, Value | None]:

@@ -62,7 +62,7 @@ PASSES: dict[str, Callable[[Any, Options], Any]] = {
     "merge_products": lambda graph, _: merge_products(graph),
     "pack_weights": lambda graph, options: pack_weights(graph, options.donated, options.hardware),
     # To a `Schedule` of kernels, and at last to a `MemoryPlan`.
-    "lower": lambda graph, options: lower(graph, options.donated),
+    "lower": lambda graph, options: lower(graph, options.donated, options.hardware.decodes),
     "fuse": lambda schedule, _: fuse(schedule),
     "arrange": lambda schedule, _: arrange(schedule),
     "split": lambda schedule, options: split(schedule, options.hardware),

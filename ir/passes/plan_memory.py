@@ -84,7 +84,7 @@ def overwritable(kernel: Kernel, store: Store) -> list[Storage]:
         return []
     if store.storage.pieced and (kernel.overwrites or not symbolic.same(store.storage.size, _points(kernel))):
         return []
-    factors = [x for scalar in kernel.scalars if scalar.op == "dot" for x in scalar.operands]
+    factors = scalars_in_order(x for scalar in kernel.scalars if scalar.op == "dot" for x in scalar.operands)
     elsewhere = {x.storage for x in kernel.loads if x in factors or not symbolic.same(x.index, store.index)}
     own = dict.fromkeys(x.storage for x in scalars_in_order(store.needs) if x.op == "load")
     return [

@@ -128,6 +128,36 @@ def transformed(lines: Value, length: int, form: str, inverse: bool, scale: floa
     return _applied(TRANSFORM, [lines], [(shape, lines.dtype)], **options)[0]
 
 
+def _slid(image: Any, tap: Sequence[int], counts: Sequence[int], stride: Any, dilation: Any) -> Any:
+    spans = zip(tap, dilation, stride, counts)
+    return image[:, *(slice(t * gap, t * gap + count * step, step) for t, gap, step, count in spans)].astype(
+        float
+    )
+
+
+@_routine
+def DEPTHWISE(shapes: Any, image: Any, weight: Any, **steps: Any) -> list[Any]:
+    terms = (_slid(image, tap, shapes[0][1:3], **steps) * weight[tap] for tap in np.ndindex(weight.shape[:2]))
+    return [sum(terms).astype(image.dtype)]  # type: ignore[attr-defined]
+
+
+@_routine
+def DEPTHWISE_WEIGHT(shapes: Any, image: Any, response: Any, **steps: Any) -> list[Any]:
+    taps = [
+        (_slid(image, tap, response.shape[1:3], **steps) * response).sum((0, 1, 2))
+        for tap in np.ndindex(*shapes[0][:2])
+    ]
+    return [np.reshape(taps, shapes[0]).astype(image.dtype)]
+
+
+def depthwise(
+    primitive: Primitive, padded: Value, other: Value, shape: Sequence[Index], windows: Any
+) -> Value:
+    """Convolve each channel on its own, or find the weights' gradient. All three have their channels last."""
+    steps = {"stride": windows.stride, "dilation": windows.dilation}
+    return _applied(primitive, [padded, other], [(shape, padded.dtype)], **steps)[0]
+
+
 # The matrices' routines give their floats as bits. As integers those have no derivative of their own, so that
 # gradients of every order follow the rule that the caller attaches.
 def _bits(array: Any) -> Any:

@@ -25,7 +25,7 @@ from braze.runtime.settings import counters
 HARDWARE = Hardware(
     tasks=32, task_elements=1 << 15, task_columns=4096, task_rows=64,
     multiplies_halves=False, uses_winograd=False, panel=microkernels.tiles_for(host_target(), "float").panel,
-    narrow_dots=tuple(dot.operand for dot in host_target().dots), has_routines=True,
+    narrow_dots=tuple(dot.operand for dot in host_target().dots), decodes=True, has_routines=True,
 )  # fmt: skip
 LOADED_KERNELS = 4096
 GENERATED_KERNELS = 512

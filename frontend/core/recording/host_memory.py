@@ -82,6 +82,18 @@ def uninitialized(layout: Layout) -> Tensor:
     return from_node(stored_node(memory.allocate(type.nbytes), type), layout)
 
 
+def blank_bytes(size: int) -> NDArray[np.uint8]:
+    """Return memory to fill and then pass to `adopted`."""
+    buffer = memory.allocate(size)
+    return np.asarray(memory.ArrayOwner(buffer.address, size, buffer))
+
+
+def adopted(array: NDArray[Any]) -> Tensor:
+    """Return a tensor that takes over a contiguous array, which nothing else may use."""
+    layout = dense_layout(array.shape, dtype_of(array), "cpu")
+    return from_node(stored_node(memory.borrow(array.ctypes.data, array.nbytes, array), layout.type), layout)
+
+
 def dtype_of(array: Any) -> dtypes.dtype:
     dtype = dtypes.from_numpy(array.dtype.newbyteorder("=") if array.dtype.byteorder == ">" else array.dtype)
     if dtype is None:
