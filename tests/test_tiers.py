@@ -174,6 +174,27 @@ def test_a_write_moves_only_what_it_writes(write, tier):
     assert_same(scopes[0]["x"], scopes[1]["x"])
 
 
+@pytest.mark.parametrize(
+    "single",
+    [
+        lambda x: x.view(len(x), -1, x.shape[1]),
+        lambda x: x.view(len(x), x.shape[1], -1),
+        lambda x: x[:, ::64, None],
+        lambda x: x.unfold(1, x.shape[1] - 1, 2).sum(2, keepdim=True),
+    ],
+)
+def test_a_size_that_works_out_to_one_broadcasts(single, tier):
+    """Over symbols such a size is a quotient, whose form does not show that it is 1."""
+    for rows, columns in (2, 44), (3, 20), (5, 9), (6, 11), (7, 13):
+        results = []
+        for library in braze, torch:
+            x = library.arange(rows * columns * 1.0).reshape(rows, columns).clone().requires_grad_()
+            y = single(x) * library.arange(rows * columns**2 * 1.0).view(rows, columns, columns).cos()
+            results.append([y.detach().numpy(), library.autograd.grad(y.sum(), x)[0].numpy()])
+        for actual, expected in zip(*results):
+            np.testing.assert_allclose(actual, expected, rtol=1e-4, atol=1e-3)
+
+
 def test_a_cheap_bad_index_raises_at_the_call():
     x = braze.ones(4)
     with pytest.raises(IndexError, match="index 6 is out of bounds"):

@@ -121,6 +121,9 @@ def expand(x: Value, shape: Sequence[Index]) -> Value:
     extra = len(shape) - x.ndim
     if extra < 0 or any(old != 1 and old != new for old, new in zip(x.shape, shape[extra:])):
         raise RuntimeError(f"cannot expand shape {x.shape} to {tuple(shape)}")
+    # Passes know a broadcast dimension by its form, but a size such as `count // rows` may work out to 1.
+    plain = [1 if not same(old, new) and old == 1 else old for old, new in zip(x.shape, shape[extra:])]
+    x = x if same_shape(plain, x.shape) else reshape(x, plain)
     return x if same_shape(shape, x.shape) else Value(EXPAND, (x,), shape, x.dtype)
 
 

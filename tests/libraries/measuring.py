@@ -10,10 +10,23 @@ TOLERANCE = 1e-4  # Of its own root mean square.
 ROUNDING = 1e-7  # Of the largest among the gradients, some of which are zero but for rounding.
 STRAYS = 4  # Times the error of PyTorch's float32 result against its float64 one.
 UNREPEATABLE = 1e-2  # An output that strays further on PyTorch itself can judge nothing.
+DRAWS = ("uniform_", "normal_", "erfinv_", "mul_", "add_", "clamp_")
+HUGE, ORDINARY = 1e30, 1e15  # An array whose root mean square is ordinary has no huge element.
 
 
 class TooBig(Exception):
     pass
+
+
+class Undrawn(torch.overrides.TorchFunctionMode):
+    """Leave out the slow initialisation of matrices, which `stir` overwrites."""
+
+    def __torch_function__(self, function, types, arguments=(), options=None):
+        options = options or {}
+        target = arguments[0] if arguments else options.get("tensor")
+        if isinstance(target, torch.nn.Parameter) and target.ndim > 1 and function.__name__.endswith(DRAWS):
+            return target
+        return function(*arguments, **options)
 
 
 def build_within(library, recipe, limit):
@@ -26,7 +39,7 @@ def build_within(library, recipe, limit):
         if total > limit:
             raise TooBig(f"over {limit:.0f} parameters")
 
-    with torch.nn.modules.module.register_module_parameter_registration_hook(count):
+    with torch.nn.modules.module.register_module_parameter_registration_hook(count), Undrawn():
         return library.build(recipe).eval()
 
 
@@ -62,27 +75,33 @@ def run(library, model, inputs, dtype=torch.float32):
     weights = [torch.tensor(generator.standard_normal(tuple(x.shape)), dtype=x.dtype) for x in differentiable]
     torch.autograd.backward(differentiable, weights)
     gradients = {f"gradient.{name}": x.grad for name, x in model.named_parameters() if x.grad is not None}
-    return {name: x.detach().numpy().copy() for name, x in (outputs | gradients).items()}
+    model.zero_grad()  # Or widening the model would convert them too.
+    return {name: x.detach().numpy() for name, x in (outputs | gradients).items()}
+
+
+def root_mean_square(array):
+    array = array.astype(np.result_type(array, np.float64)).ravel()
+    return float(np.linalg.norm(array) / np.sqrt(max(array.size, 1)))
 
 
 def size(array):
-    """The root mean square of the finite elements."""
-    array = np.abs(array[np.isfinite(array)].astype(np.result_type(array, np.float64)))
-    return float(np.sqrt(array @ array / max(array.size, 1)))
+    """A mask's fill is no measure of scale, so this leaves huge values out."""
+    whole = root_mean_square(array)
+    return whole if whole < ORDINARY else root_mean_square(array[np.abs(array) < HUGE])
 
 
 def distance(actual, expected):
+    """Integers must be equal, and huge values must agree as infinities do."""
     if actual.shape != expected.shape:
         return np.inf
-    # A mask's fill is no measure of scale, so huge values must agree as infinities do.
-    ordinary = np.abs(expected) < 1e30
     if expected.dtype.kind not in "fc":
         return 0.0 if np.array_equal(actual, expected) else np.inf
-    if not ordinary.all():
-        if not np.allclose(actual[~ordinary], expected[~ordinary], rtol=TOLERANCE, equal_nan=True):
-            return np.inf
-        actual, expected = actual[ordinary], expected[ordinary]
-    return size(actual - expected) if np.isfinite(actual).all() else np.inf
+    if (error := root_mean_square(actual - expected)) < ORDINARY:
+        return error
+    huge = np.abs(expected) >= HUGE
+    if not np.allclose(actual[huge], expected[huge], rtol=TOLERANCE) or np.isnan(actual).any():
+        return np.inf
+    return root_mean_square(actual[~huge] - expected[~huge])
 
 
 def record(library, name, seed):
@@ -118,7 +137,7 @@ def record_run(library, model, inputs):
         exact = {}  # Not every model runs in float64, and then nothing is allowed for.
     strays = {name: distance(exact[name], x) for name, x in results.items() if name in exact}
     strays = {name: stray for name, stray in strays.items() if np.isfinite(stray)}
-    sizes = {name: size(x[np.abs(x) < 1e30]) for name, x in results.items()}
+    sizes = {name: size(x) for name, x in results.items()}
     if any(stray > UNREPEATABLE * sizes[name] for name, stray in strays.items() if name.startswith("output")):
         raise ValueError("its float32 and float64 outputs are far apart")
     return {"state": state, "inputs": inputs, "results": results, "strays": strays, "sizes": sizes}
