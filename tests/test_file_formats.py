@@ -72,7 +72,15 @@ def test_damaged_legacy_files():
 @pytest.mark.parametrize("options", [{}, LEGACY], ids=["zip", "legacy"])
 def test_what_braze_lacks_is_named(options):
     with pytest.raises(NotImplementedError, match="does not support"):
-        braze.load(io.BytesIO(saved(torch, [torch.ones(1), torch.ones(1) * 1j], **options)))
+        braze.load(
+            io.BytesIO(
+                saved(
+                    torch,
+                    [torch.ones(1), torch.quantize_per_tensor(torch.ones(1), 1, 0, torch.qint8)],
+                    **options,
+                )
+            )
+        )
 
 
 def test_the_tar_format_is_named(tmp_path):

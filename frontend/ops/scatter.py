@@ -175,7 +175,8 @@ def index_reduce(
     input: Value, dim: int, index: Value, source: Value, reduce: str, *, include_self: bool = True
 ) -> Value:
     """Combine the slices of `source` with those that `index` names."""
-    reject_complex(input)
+    if not include_self:
+        reject_complex(input)
     return _reduced(*_placed(input, dim, index, source), reduce, include_self).reshape(input.shape)
 
 

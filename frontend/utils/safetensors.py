@@ -46,7 +46,8 @@ def load_file(
         codes = {name: file.get_slice(name).get_dtype() for name in file.offset_keys()}
         # The package gives the 8-bit floats to NumPy only as bytes, and only from a whole file in memory.
         narrow = not FLOAT8.keys().isdisjoint(codes.values())
-        raw = dict(safetensors.deserialize(Path(filename).read_bytes())) if narrow else {}
+        deserialize: Any = safetensors.deserialize
+        raw = dict(deserialize(Path(filename).read_bytes())) if narrow else {}
 
         def array(name: str) -> Any:
             if codes[name] not in FLOAT8:

@@ -141,7 +141,7 @@ def _integers(low: int, high: int, name: str, one_word: bool = False) -> Draw:
         raise RuntimeError(f"{name} expects 'from' to be less than 'to', but got from={low} >= to={high}")
 
     def draw(shape: Sequence[int], dtype: dtypes.dtype, device: str, generator: Source) -> Tensor:
-        if low < dtype.lowest or high - 1 > dtype.highest:
+        if dtype.is_complex or low < dtype.lowest or high - 1 > dtype.highest:
             raise RuntimeError(f"{name}: the range [{low}, {high}) is out of bounds for {dtype}")
         span = high - low
         if device != "cpu" and span < 1 << 62:
