@@ -263,6 +263,25 @@ def test_events_time_the_pending_work():
     assert end.query() and begin.elapsed_time(end) > 0 and y.tolist() == [2] * 8
 
 
+def test_work_on_a_side_stream_is_ordered_with_the_rest():
+    x, side, main = braze.ones(8).cuda(), braze.cuda.Stream(), braze.cuda.current_stream()
+    side.wait_stream(main)
+    with braze.cuda.stream(side):
+        y = x * 2
+        assert braze.cuda.current_stream() is side
+    main.wait_event(side.record_event())
+    main.synchronize()
+    assert braze.cuda.current_stream() is main is braze.cuda.default_stream() and y.tolist() == [2] * 8
+
+
+def test_every_gpus_random_state_is_restored():
+    states, first = braze.cuda.get_rng_state_all(), braze.cuda.initial_seed()
+    braze.cuda.seed_all()
+    assert braze.cuda.initial_seed() != first
+    braze.cuda.set_rng_state_all(states)
+    assert braze.cuda.initial_seed() == first
+
+
 def test_threads_share_a_gpu():
     def work(number):
         return (braze.full((8,), float(number)).cuda() * 2).tolist()
