@@ -10,6 +10,7 @@ import braze
 from braze.core.recording import overriding
 from braze.core.tensor.pickled_names import shared_with_torch
 from braze.core.tensor.tensors import Tensor, alias
+from braze.runtime.realize import realize
 from braze.storage import saved_state
 
 
@@ -27,6 +28,9 @@ class Parameter(Tensor):
             raise TypeError(f"Parameter: expected a tensor, not {type(data).__name__}")
         if data.layout is not braze.strided and cls is Parameter:
             return alias(data, braze.sparse.members.SparseParameter).requires_grad_(requires_grad)
+        node = data._cell.node if type(data) is Tensor else None
+        if node is not None and node.signature.name == "to_copy" and node.operands[0].buffer is not None:
+            realize([node])  # Convert a checkpoint's weight now, and let the original go.
         return overriding.new_leaf(data, cls, requires_grad)
 
     def __init__(self, *arguments: Any, **options: Any) -> None:

@@ -233,7 +233,7 @@ def load(
     mmap: bool | None = None,
     **pickle_load_args: Any,
 ) -> Any:
-    """Read a checkpoint from a path or a binary file. With `mmap`, a zip file at a path is mapped, not read."""
+    """Read a checkpoint from a path or a binary file. With `mmap`, a zip file at a path is mapped."""
     if pickle_module not in (None, pickle):
         raise NotImplementedError("load: only Python's own pickle module is supported")
     is_path = isinstance(f, (str, os.PathLike))

@@ -155,7 +155,7 @@ def _only_splits(old: Shape, new: Shape) -> bool:
 
 
 def _is_decoded(factor: Value, source: Value) -> bool:
-    """Whether a right operand is the transpose of cheap work on inputs that are far smaller, such as bytes."""
+    """Whether a right operand is the transpose of cheap work on far smaller inputs, such as bytes."""
     if factor.ndim != 2 or factor.primitive is not PERMUTE or source.kind is not Kind.ELEMENTWISE:
         return False
     cheap = (Kind.SOURCE, Kind.ELEMENTWISE, Kind.VIEW)

@@ -30,6 +30,7 @@ CHEAP_KINDS = (Kind.SOURCE, Kind.ELEMENTWISE, Kind.VIEW, Kind.PAD, Kind.MARKER)
 
 PRODUCT_KINDS = (Kind.MATMUL, Kind.CONVOLUTION)
 MOULDS = 8192
+SPARED_PER_RESULT = 16
 # Finding the user's line is slow, so after this many calls from one mould, the rest take the mould's.
 LOCATED_CALLS = 32
 # The attributes that each call sets for itself. A mould keeps room for them.
@@ -191,9 +192,11 @@ class Call(Signature):
         elif traits.gathers:  # It reads no more of its source than it writes.
             limit = max([x.numel for x in self.result_layouts]) if self.picks else self.layout.numel
         elements = moved = 0
+        # Fusion cannot spare a product the reading of a large weight.
+        spared = SPARED_PER_RESULT * self.layout.numel if traits.multiplies or traits.reduces else limit
         for layout in seen:
             count = layout.numel if layout.numel < limit else limit
-            moved += count * layout.dtype.itemsize
+            moved += (count if count < spared else spared) * layout.dtype.itemsize
             if count > elements:
                 elements = count
         self.elements, self.saving = elements, tiers.saving(moved, multiply_adds)

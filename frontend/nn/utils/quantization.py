@@ -84,8 +84,8 @@ def _in_four_bits(weight: Tensor, group_size: int) -> tuple[Tensor, Tensor, Tens
 class QuantizedLinear(Module):
     """A linear layer with narrow weights, which do not train. Its input and its bias get gradients.
 
-    In 8 bits a weight is `codes * scales`, with a scale for each output. In 4 it is `codes * scales + offsets`,
-    with both for each group of inputs.
+    In 8 bits a weight is `codes * scales`, with a scale for each output. In 4 it is
+    `codes * scales + offsets`, with both for each group of inputs.
     """
 
     def __init__(self, layer: Linear, bits: int = 8, group_size: int = RUN) -> None:
@@ -117,8 +117,8 @@ class QuantizedLinear(Module):
 def quantize(model: Model, bits: int = 8, *, group_size: int = RUN, skip: Collection[str] = ()) -> Model:
     """Swap a model's linear layers for narrow ones, in place, and return it.
 
-    `skip` names layers to leave, as `named_modules` does. In 4 bits, a layer whose inputs are not a whole number
-    of groups takes 8.
+    `skip` names layers to leave, as `named_modules` does. In 4 bits, a layer whose inputs are not a whole
+    number of groups takes 8.
     """
     if bits not in (4, 8) or group_size <= 0 or group_size % RUN:
         raise ValueError(
