@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import braze
 from braze import overrides
 from braze.compat.spellings import add_module, extend
 from braze.core.recording import overriding
+from braze.core.tensor.modes import modes
 from braze.core.tensor.tensors import Tensor
 from braze.ops.random.generators import Generator as Generator
 
@@ -23,6 +25,18 @@ _has_torch_function_unary = overrides.has_torch_function_unary
 _has_torch_function_variadic = overrides.has_torch_function_variadic
 # An operator that its own autograd kernel calls goes on to the next kernel anyway.
 _AutoDispatchBelowAutograd = braze.no_grad
+
+
+@contextlib.contextmanager
+def _ExcludeDispatchKeyGuard(keys: Iterable[Any]) -> Iterator[None]:
+    """Turn autocast off for some dispatch keys' devices."""
+    with contextlib.ExitStack() as stack:
+        for key in keys:
+            if not key.name.startswith("Autocast"):
+                raise NotImplementedError(f"braze cannot exclude the dispatch key {key.name}")
+            if (device := key.name.removeprefix("Autocast").lower()) in modes.autocast:
+                stack.enter_context(braze.autocast(device, enabled=False))
+        yield
 
 
 class _Functions:

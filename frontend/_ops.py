@@ -8,7 +8,7 @@ import os
 import sys
 from collections.abc import Iterator
 from types import ModuleType
-from typing import Any, NoReturn
+from typing import Any
 
 from braze.core.recording import overriding
 
@@ -148,6 +148,11 @@ def _at_path(path: str) -> Any:
     return found
 
 
-def load_library(path: str | os.PathLike[str]) -> NoReturn:
-    """Raise OSError: a compiled extension is linked against PyTorch."""
-    raise OSError(f"Could not load this library: {path}. braze cannot load PyTorch's compiled extensions")
+def load_library(path: str | os.PathLike[str]) -> None:
+    """Accept the extension `NS/_C` of a namespace that braze supplies, and raise OSError for any other.
+
+    No file is run: a compiled extension is linked against PyTorch.
+    """
+    folder, name = os.path.split(os.path.abspath(path))
+    if not (os.path.basename(folder) in SUPPLIED and name.startswith("_C.") and os.path.isfile(path)):
+        raise OSError(f"Could not load this library: {path}. braze cannot load PyTorch's compiled extensions")

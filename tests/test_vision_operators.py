@@ -73,3 +73,30 @@ def test_roi_align(ratio, aligned):
     np.testing.assert_allclose(result.detach(), torch.stack(wanted).detach(), atol=1e-12)
     np.testing.assert_allclose(own.grad, images.grad, atol=1e-12)
     assert braze.ops.torchvision.roi_align(own, boxes[:0], 0.5, 2, 3, ratio, aligned).shape == (0, 3, 2, 3)
+    gradient = braze.ops.torchvision._roi_align_backward(
+        result.detach().cos(), boxes, 0.5, 2, 3, *own.shape, ratio, aligned
+    )
+    np.testing.assert_allclose(gradient, images.grad, atol=1e-12)
+
+
+def test_only_a_supplied_extension_loads(tmp_path):
+    own, *others = (tmp_path / name for name in ("torchvision/_C.so", "torchvision/image.so", "other/_C.so"))
+    for path in own, *others:
+        path.parent.mkdir(exist_ok=True)
+        path.touch()
+    braze.ops.load_library(own)
+    for path in *others, own.with_suffix(".pyd"):
+        with pytest.raises(OSError, match="cannot load"):
+            braze.ops.load_library(path)
+    with pytest.raises(NotImplementedError, match="does not provide torchvision::roi_pool"):
+        braze.ops.torchvision.roi_pool(braze.ones(1, 1, 4, 4), braze.ones(1, 5), 1.0, 2, 2)
+    assert not hasattr(braze.ops.torchvision, "anything_else")
+
+
+@pytest.mark.parametrize("t", [torch, braze])
+def test_excluding_the_autocast_key(t):
+    x = t.ones(2, 2)
+    with t.autocast("cpu"):
+        with t._C._ExcludeDispatchKeyGuard(t._C.DispatchKeySet(t._C.DispatchKey.AutocastCPU)):
+            assert (x @ x).dtype is t.float32
+        assert (x @ x).dtype is t.bfloat16

@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 import functools
+from typing import Any, NoReturn
 
 import braze
 from braze import ir
 from braze.core.recording.composite import composite
 from braze.core.tensor.tensors import Tensor
 from braze.ir import Value, dtypes
-from braze.library.registration import Library
+from braze.library.dispatch import Definition
+from braze.library.registration import Library, overload_of
 
 # Boxes are settled this many at a time, which bounds the table of their overlaps.
 BLOCK = 1024
 SWEEPS_PER_READ = 4
+# The extension's other operators. They exist because torchvision gives them rules when it is imported.
+REFUSED = """
+    box_iou_rotated deform_conv2d ps_roi_align ps_roi_pool qnms qroi_align roi_pool
+    _deform_conv2d_backward _ps_roi_align_backward _ps_roi_pool_backward _roi_pool_backward"""
 
 
 @composite
@@ -121,6 +127,22 @@ def roi_align(
     return _aligned(input, rois, spatial_scale, bins, most, sampling_ratio, aligned)  # type: ignore[no-any-return]
 
 
+def _roi_align_backward(grad: Tensor, rois: Tensor, spatial_scale: float, *settings: Any) -> Tensor:
+    rows, columns, *shape, ratio, aligned = settings
+    # The operator is linear, so any images give its gradient. They are never computed.
+    with braze.enable_grad():
+        images = grad.new_zeros(shape).requires_grad_()
+        pooled = roi_align(images, rois, spatial_scale, rows, columns, ratio, aligned)
+    return braze.autograd.grad(pooled, images, grad)[0]  # type: ignore[return-value]
+
+
+class _Refused(Definition):
+    def __call__(self, arguments: tuple[Any, ...], options: dict[str, Any]) -> NoReturn:
+        raise NotImplementedError(
+            f"braze does not provide {self.schema.name}. Of that extension it has only nms and roi_align"
+        )
+
+
 @functools.cache
 def _define() -> None:
     library = Library("torchvision", "FRAGMENT")
@@ -130,6 +152,17 @@ def _define() -> None:
         "SymInt pooled_width, int sampling_ratio, bool aligned) -> Tensor"
     )
     library.impl(library.define(schema), roi_align)
+    schema = (
+        "_roi_align_backward(Tensor grad, Tensor rois, float spatial_scale, SymInt pooled_height, "
+        "SymInt pooled_width, SymInt batch_size, SymInt channels, SymInt height, SymInt width, "
+        "int sampling_ratio, bool aligned) -> Tensor"
+    )
+    library.impl(library.define(schema), _roi_align_backward)
+    # What an extension says that was not built against CUDA.
+    library.impl(library.define("_cuda_version() -> int"), lambda: -1)
+    for name in REFUSED.split():
+        operator = overload_of(f"{library.ns}::{library.define(f'{name}(Tensor input) -> Tensor')}")
+        operator.definition = _Refused(operator._schema)
 
 
 def supply(name: str) -> None:
