@@ -1,6 +1,8 @@
 """Narrow weights, and the products that read them."""
 
 import io
+import math
+import re
 
 import pytest
 import torch
@@ -49,7 +51,9 @@ def test_the_wide_weights_are_never_stored(bits, rows):
     layer, x = braze.quantize(nn.Linear(256, 192), bits), braze.randn(rows, 256).realize()
     braze.realize(layer.bias)
     with braze.no_grad():
-        assert debug.dump(layer(x), stage="kernels").count("kernel ") == 1
+        listing = debug.dump(layer(x), stage="kernels")
+    maps = re.findall(r": map\((.*)\):", listing)
+    assert "int8 = in" in listing and all(math.prod(map(int, re.findall(r"< (\d+)", x))) <= 256 for x in maps)
 
 
 @pytest.mark.parametrize("bits", [8, 4])

@@ -6,6 +6,7 @@ block of it. Vectors that run along an inner axis are folded to one number at th
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import itertools
 import math
@@ -17,7 +18,7 @@ from braze.backends.llvm.builder import Builder, Operand, Register, Variable
 from braze.backends.llvm.points import PREFETCH_BYTES, KernelCode, Point, Scratch, kernel_function
 from braze.backends.llvm.target import Target
 from braze.ir import dtypes, symbolic
-from braze.ir.kernel import Form, Kernel, Scalar, Store, count, scalars_in_order
+from braze.ir.kernel import Form, Kernel, Scalar, Scalars, Store, count, new_axis, scalars_in_order
 from braze.ir.primitives.reductions import identity
 from braze.ir.symbolic import Axis, Index, hint
 
@@ -33,6 +34,7 @@ CACHED_COST = 10  # A value of this cost that two passes need is kept in scratch
 CACHED_ROW = 1 << 16
 STREAMED_BYTES = 12 << 20  # An output this large would only push its inputs out of the cache.
 NARROW_ROW = 256  # An item takes several rows as short as this, to spread the cost of finding its place.
+JAMMED_ROWS, FEWEST_JAMMED = 4, 64
 UNROLLED_POINTS = 9  # Inner loops this short, as over a small window, are written out.
 
 # Opens the loop over a block's columns; yields each vector's point and its offset in the block.
@@ -42,11 +44,40 @@ Columns = Callable[[Point], Iterator[tuple[Point, Register]]]
 def loop_kernel(kernel: Kernel, target: Target, fresh: Sequence[bool]) -> KernelCode:
     """`fresh` says for each store whether it writes memory that the kernel does not also read."""
     builder, interface = Builder(target), Interface(kernel)
+    copies = JAMMED_ROWS if _shares_a_row(kernel, fresh) else 1
+    kernel = _jammed(kernel, copies) if copies > 1 else kernel
     with kernel_function(builder, kernel, interface) as (start, (begin, end, memory)):
-        nest = Nest(kernel, builder, Scratch(memory), fresh)
+        nest = Nest(kernel, builder, Scratch(memory), fresh, copies)
         start.prefetched = frozenset(load.storage for load in kernel.loads if nest.runs_through(load))
         items, item_work = nest.items(start, begin, end)
     return KernelCode.of(builder, interface, items, item_work, nest.scratch.size)
+
+
+def _shares_a_row(kernel: Kernel, fresh: Sequence[bool]) -> bool:
+    """Whether a reduction is like a matrix times a vector, in which every row meets the same elements."""
+    if kernel.form is not Form.REDUCE or kernel.fastest not in kernel.inner or len(kernel.outer) != 1:
+        return False
+    (rows,) = kernel.outer
+    if (
+        len(kernel.passes) > 1
+        or kernel.passes[0][1]
+        or hint(rows.extent) < FEWEST_JAMMED
+        or len(kernel.scalars) > 40
+    ):
+        return False
+    moving = [kernel.dependence[load] for load in kernel.loads]
+    shared = any(kernel.fastest in axes and rows not in axes for axes in moving)
+    # Past the end a row is repeated, which must not read what its twin has written.
+    return shared and (all(fresh) or symbolic.exact_quotient(rows.extent, JAMMED_ROWS) is not None)
+
+
+def _jammed(kernel: Kernel, copies: int) -> Kernel:
+    """Take several rows at once. They lie far apart, so that each is a long stream for the prefetcher."""
+    (rows,), scalars = kernel.outer, Scalars()
+    part = new_axis(symbolic.ceildiv(rows.extent, copies))
+    places = [symbolic.minimum(part.index + copy * part.extent, rows.extent - 1) for copy in range(copies)]
+    stores = [store for place in places for store in kernel.rewritten(scalars, {rows: place}).stores]
+    return dataclasses.replace(kernel, outer=(part,), stores=tuple(stores))
 
 
 def _cost(scalars: Sequence[Scalar]) -> int:
@@ -55,8 +86,9 @@ def _cost(scalars: Sequence[Scalar]) -> int:
 
 class Nest:
     def __init__(
-        self, kernel: Kernel, builder: Builder, scratch: Scratch, fresh: Sequence[bool] = ()
+        self, kernel: Kernel, builder: Builder, scratch: Scratch, fresh: Sequence[bool] = (), copies: int = 1
     ) -> None:
+        self.copies = copies
         self.kernel = kernel
         self.builder = builder
         self.scratch = scratch
@@ -263,7 +295,7 @@ class Nest:
         """Return a pass's folds, the scalars it needs at each point, and how far to unroll it."""
         folds = self._folds(reductions)
         roots = [fold.operands[0] for fold in folds] + [needed for store in stores for needed in store.needs]
-        light = _cost(self._per_element(roots)) <= LIGHT_BODY
+        light = _cost(self._per_element(roots)) <= LIGHT_BODY * self.copies
         return folds, roots, 4 if reductions and light else 1
 
     def _per_element(self, roots: Sequence[Scalar]) -> list[Scalar]:

@@ -92,6 +92,8 @@ def cast(value: Register, source: dtypes.dtype, target: dtypes.dtype) -> Registe
     if target.is_floating_point:
         if not source.is_floating_point:
             value = value.to("sitofp" if source.is_signed else "uitofp", element)
+            if source.itemsize == 1:
+                return value  # Every floating type holds it exactly.
         elif value.element != element:
             value = value.to("fpext" if element == "double" else "fptrunc", element)
         return from_memory(to_memory(value, target), target)

@@ -281,6 +281,7 @@ def kernel_function(
         for number in interface.numbers:
             raw = builder.load(next(slots), "double" if number.dtype is dtypes.float64 else "i64")
             point.values[number] = raw.differs(0) if number.dtype is dtypes.bool_ else raw
+        point.values |= point.within(kernel, {}).values  # The kernel may be a rewriting of the interface's.
         point.atoms.update({symbol: builder.load(next(slots), "i64") for symbol in interface.symbols})
         point.hoist(needed for store in kernel.stores for needed in store.needs)
         yield point, rest

@@ -155,12 +155,12 @@ def _is_forward(strategy: str, vectorize: bool, create_graph: bool, strict: bool
 
 def _blocks(
     outputs: list[Tensor], arguments: list[Tensor], create_graph: bool, strict: bool, vectorize: bool
-) -> list[list[Tensor]]:
+) -> Any:
     if not vectorize or strict:
         return jacobian_blocks(outputs, arguments, create_graph, strict)
-    from braze.autograd import jacobians
+    from braze.autograd.jacobians import by_rows
 
-    return jacobians.by_rows(lambda seeds: pull_back(outputs, arguments, seeds, create_graph), outputs)
+    return by_rows(lambda seeds: pull_back(outputs, arguments, seeds, create_graph), outputs)
 
 
 def _forward_blocks(func: Function, inputs: Any) -> Any:

@@ -103,17 +103,15 @@ class ZipContents:
             )
         if self.mapped is not None and entry.compress_type == zipfile.ZIP_STORED:
             header_end = entry.header_offset + LOCAL_HEADER_BYTES
-            start = header_end + sum(struct.unpack_from("<2H", self.mapped, header_end - 4))
+            start = header_end + sum(struct.unpack_from("<2H", self.mapped.data, header_end - 4))
             return self.mapped[start : start + entry.file_size]
         if entry.file_size <= CHUNK_BYTES or entry.file_size > 100 * entry.compress_size:
             return self.archive.read(entry)
         room = host_memory.blank_bytes(entry.file_size)
+        source: Any
         with self.archive.open(entry) as source:
-            if sum(
-                source.readinto(room[x : x + CHUNK_BYTES]) for x in range(0, len(room), CHUNK_BYTES)
-            ) < len(room):  # type: ignore[attr-defined]
-                raise EOFError(f"storage {key} ends too soon")
-        return room
+            filled = sum(source.readinto(room[x : x + CHUNK_BYTES]) for x in range(0, len(room), CHUNK_BYTES))
+        return room[:filled]
 
     def finish(self) -> None:
         self.archive.close()

@@ -22,6 +22,7 @@ OVERRIDE = Primitive("override", Kind.MARKER, lambda node, *arrays: arrays)
 DETACH = Primitive("detach", Kind.MARKER, lambda node, x: x)
 AFTER = Primitive("after", Kind.MARKER, lambda node, x, check: x)
 STORE = Primitive("store", Kind.MARKER, lambda node, x: x)
+STORE.gradient(lambda grad, out, x: [grad])
 DETACH.gradient(lambda grad, out, x: [None])
 AFTER.gradient(lambda grad, out, x, check: [grad, None])
 

@@ -138,7 +138,7 @@ def _slid(image: Any, tap: Sequence[int], counts: Sequence[int], stride: Any, di
 @_routine
 def DEPTHWISE(shapes: Any, image: Any, weight: Any, **steps: Any) -> list[Any]:
     terms = (_slid(image, tap, shapes[0][1:3], **steps) * weight[tap] for tap in np.ndindex(weight.shape[:2]))
-    return [sum(terms).astype(image.dtype)]  # type: ignore[attr-defined]
+    return [np.asarray(sum(terms), image.dtype)]
 
 
 @_routine

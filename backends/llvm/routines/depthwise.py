@@ -7,6 +7,7 @@ that meet it.
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import Any
 
 from braze.backends.interface import RoutineInterface
 from braze.backends.llvm import operations
@@ -32,7 +33,7 @@ class _Depthwise:
         self.width, self.masked = hint(width), exact_quotient(channels, self.lanes) is None
         self.sizes = [*response[:3], channels, taps, *node.operands[0].shape[1:3]]
         longest = min(LONGEST_RUN, max(target.registers - self.width - 2, 4))
-        self.run = (
+        self.run: Any = (
             ceildiv(response[2], ceildiv(response[2], longest)) if isinstance(response[2], int) else longest
         )
 
@@ -64,7 +65,7 @@ class _Depthwise:
         rest = (columns - whole if isinstance(columns, int) else 0) or 1
         for first, last, run in ((0, whole, self.run), (whole, columns, rest)):
             with self.builder.loop(first, last, run) as column:
-                yield column, run  # type: ignore[misc]
+                yield column, run
 
     def _meetings(
         self, sample: Register, row: Register, tap: Register, column: Register, run: int, channel: Register

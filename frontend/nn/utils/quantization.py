@@ -11,6 +11,7 @@ from braze import ir
 from braze.core.recording.composite import composite
 from braze.core.tensor.tensors import Tensor
 from braze.ir import Value, dtypes
+from braze.ir.primitives.markers import store
 from braze.nn.modules.linear import Linear
 from braze.nn.modules.module import Module
 
@@ -40,22 +41,31 @@ def _weights(codes: Value, scales: Value, offsets: Value | None, dtype: dtypes.d
     return weights.to(dtype).reshape((codes.shape[0], 2 * codes.shape[1]))
 
 
+def _times_one_row(x: Value, codes: Value, scales: Value, offsets: Value) -> Value:
+    """Each byte is read once, and needs no shift: low * a + high * b = low * (a - b / 16) + byte * b / 16."""
+    runs, scales, _ = _groups(codes, scales, offsets)
+    x = x.reshape((*runs.shape[1:3], 2, HALF_RUN))
+    by_byte = x.select(2, 1) / 16
+    by_low, by_byte, totals = (
+        store(own, True) for own in (x.select(2, 0) - by_byte, by_byte, x.sum((1, 2, 3)))
+    )
+    sums = (runs & 15).to(x.dtype) * by_low + runs.to(x.dtype) * by_byte
+    return (sums * scales).sum((1, 2, 3)) + (offsets.to(x.dtype) * totals).sum(1)
+
+
 @composite
 def quantized_linear(
     input: Value, codes: Value, scales: Value, offsets: Value | None, bias: Value | None
 ) -> Value:
-    outputs, features = codes.shape[0], codes.shape[1] * (1 if offsets is None else 2)
+    # A model has few shapes of weight, and their kernels gain from knowing them.
+    outputs, features = int(codes.shape[0]), int(codes.shape[1]) * (1 if offsets is None else 2)
+    int(scales.shape[-1])
     if not input.ndim or input.shape[-1] != features or not input.dtype.is_floating_point:
         raise RuntimeError(f"expected floats with {features} features, not {input.dtype} {list(input.shape)}")
     if offsets is None:
         result = ir.matmul(input, codes.to(input.dtype).mT, rounded=False) * scales
     elif input.numel() == features:
-        # One row reads each byte once for both of its weights, and scales their sum.
-        runs, scales, offsets = _groups(codes, scales, offsets)
-        x = input.widened().reshape((*runs.shape[1:3], 2, HALF_RUN))
-        low, high = x.select(2, 0), x.select(2, 1)
-        sums = (runs & 15).to(x.dtype) * low + ir.shift_right(runs, 4).to(x.dtype) * high
-        result = (sums * scales + offsets * (low + high)).sum((1, 2, 3)).reshape((*input.shape[:-1], outputs))
+        result = _times_one_row(input.widened(), codes, scales, offsets).reshape((*input.shape[:-1], outputs))
     else:
         result = ir.matmul(input, _weights(codes, scales, offsets, input.dtype).mT, rounded=False)
     return (result if bias is None else result + bias).to(input.dtype)
@@ -70,7 +80,7 @@ def _in_four_bits(weight: Tensor, group_size: int) -> tuple[Tensor, Tensor, Tens
     groups = weight.unflatten(1, (-1, group_size))
     low, high = groups.aminmax(dim=2, keepdim=True)
     shares = weight.new_tensor(CLIPPINGS).view(-1, 1, 1, 1)
-    scales, offsets = ((high - low) * shares / 15).half(), (low + (high - low) * (1 - shares) / 2).half()
+    scales, offsets = (high - low) * shares / 15, (low + (high - low) * (1 - shares) / 2).half()
 
     def coded(scales: Tensor, offsets: Tensor) -> Tensor:
         return ((groups - offsets) / scales).nan_to_num().round().clamp(0, 15)
@@ -93,8 +103,8 @@ class QuantizedLinear(Module):
         self.in_features, self.out_features, self.bits = layer.in_features, layer.out_features, bits
         weight = layer.weight.detach().float()
         parts = _in_eight_bits(weight) if bits == 8 else _in_four_bits(weight, group_size)
-        if not weight.is_meta and not parts[1].isfinite().all():
-            raise ValueError("quantize: a weight is not finite, or too large for a group's float16 scale")
+        if not weight.is_meta and not all(x.isfinite().all() for x in parts[1:] if x is not None):
+            raise ValueError("quantize: a weight is not finite, or too large for a group's float16 offset")
         braze.realize(*[x for x in parts if x is not None])
         for name, part in zip(("codes", "scales", "offsets"), parts):
             self.register_buffer(name, part)
