@@ -6,13 +6,15 @@ OLDEST ?= build/oldest-triton
 NEWEST ?= build/newest-python
 NEWEST_PYTHON ?= python3.14
 OPEN_MPI ?= build/open-mpi
+ARM ?= build/arm
+ARM_PROGRAMS ?= kernels_of_each_kind or attention_mask_forms or per_sample_gradients or ragged_and_long
 LIBRARIES ?= build/libraries
 # What depends on the interpreter: reference counts, the stack, signals and child processes.
 INTERPRETER_TESTS := tests/test_runner.py tests/test_switching_on.py tests/test_interruptions.py tests/test_programs.py tests/test_extending.py
 OPERATOR_TESTS := tests/test_operators.py tests/test_shapes.py
 
 .PHONY: demo test test-interpreted test-oldest-triton test-long test-newest-python test-open-mpi fuzz lint stubs bench
-.PHONY: test-libraries test-libraries-quick test-zoo test-pretrained
+.PHONY: test-arm test-libraries test-libraries-quick test-zoo test-pretrained
 
 demo: $(VENV)/.installed-demo
 	$(BIN)/python examples/digits.py
@@ -47,6 +49,11 @@ $(NEWEST)/.installed: pyproject.toml
 	$(NEWEST_PYTHON) -m venv $(NEWEST)
 	$(NEWEST)/bin/python -m pip install -e '.[safetensors]' pytest pytest-xdist
 	touch $@
+
+# Some whole programs on aarch64, under Debian's qemu-user.
+test-arm: $(VENV)/.installed-test
+	tools/arm.sh $(ARM)
+	TESTED_PYTHON=$(abspath $(ARM))/python $(BIN)/python -m pytest -n 2 tests/test_programs.py -k '$(ARM_PROGRAMS)' $(ARGS)
 
 test-open-mpi: $(OPEN_MPI)/.installed
 	$(OPEN_MPI)/bin/python -m pytest tests/distributed/test_libraries.py $(ARGS)

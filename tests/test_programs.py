@@ -1,6 +1,7 @@
 """Whole programs under `python -m braze run`. Beside each in programs/ is what PyTorch printed for it."""
 
 import math
+import os
 import re
 import subprocess
 import sys
@@ -15,7 +16,7 @@ DECIMAL = re.compile(r"[-+]?\d+(?=[.e])\.?(?P<places>\d*)(?:e(?P<exponent>[-+]?\
 
 
 def run(folder, *arguments, runner=("-m", "braze", "run")):
-    command = [sys.executable, *runner, *map(str, arguments)]
+    command = [os.environ.get("TESTED_PYTHON", sys.executable), *runner, *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=300, cwd=folder, check=False)
 
 
