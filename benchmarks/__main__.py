@@ -1,4 +1,4 @@
-"""Time braze against eager PyTorch, torch.compile and jax.jit. Exits with 1 if anything fails."""
+"""Time braze against eager PyTorch, torch.compile and other peers. Exits with 1 if anything fails."""
 
 import argparse
 import json
@@ -18,7 +18,14 @@ from benchmarks.console import note, progress
 from benchmarks.costs import Cost, costs
 from benchmarks.goals import goals
 from benchmarks.measure import measure
-from benchmarks.summary import PEERS, Summary, summarize_cost, summarize_group, summarize_workload
+from benchmarks.summary import (
+    PEERS,
+    PYTORCH_PEERS,
+    Summary,
+    summarize_cost,
+    summarize_group,
+    summarize_workload,
+)
 from benchmarks.worker import Worker, WorkerError
 from benchmarks.workload import Group, Workload
 from benchmarks.workloads import GROUPS
@@ -72,6 +79,10 @@ def select(pattern: re.Pattern[str], device: str) -> dict[Group, list[Workload]]
     return selection
 
 
+def takes_part(peer: str, group: Group, workloads: Sequence[Workload]) -> bool:
+    return not group.against_eager and any(workload.is_timed_on(peer) for workload in workloads)
+
+
 def start_workers(libraries: Sequence[str], device: str, stack: ExitStack) -> list[Worker]:
     workers = []
     for library in libraries:
@@ -90,7 +101,9 @@ def run_group(
     group: Group, workloads: Sequence[Workload], workers: Sequence[Worker], ceilings: Ceilings, seconds: float
 ) -> Summary:
     workers = [
-        worker for worker in workers if not group.against_eager or worker.library in ("braze", "eager")
+        worker
+        for worker in workers
+        if worker.library in ("braze", "eager") or takes_part(worker.library, group, workloads)
     ]
     libraries = [worker.library for worker in workers]
     print(f"\n{table.heading_line(group.name, libraries)}", flush=True)
@@ -144,7 +157,12 @@ def draw_chart(run: Summary, path: Path) -> None:
 
 def main() -> int:
     arguments = parse_arguments()
-    wanted = ["braze", *(peer for peer in PEERS if peer in arguments.peers)]
+    needed = [
+        peer
+        for peer in PEERS
+        if peer in PYTORCH_PEERS or any(takes_part(peer, *chosen) for chosen in arguments.selection.items())
+    ]
+    wanted = ["braze", *(peer for peer in needed if peer in arguments.peers)]
     with ExitStack() as stack:
         workers = start_workers(wanted, arguments.device, stack)
         if not workers:

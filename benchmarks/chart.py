@@ -26,6 +26,7 @@ def draw(run: Summary, path: Path) -> None:
         (workload["speedup_over_pytorch"], row)
         for row, group in enumerate(groups)
         for workload in group["workloads"]
+        if workload["speedup_over_pytorch"]
     ]
 
     figure = Figure(figsize=(8, 1.4 + 0.45 * len(groups)), layout="constrained")

@@ -13,10 +13,12 @@ from benchmarks import whole_programs
 from benchmarks.runner import Runner
 from benchmarks.worker import Worker, WorkerError
 from benchmarks.workload import Workload
-from benchmarks.workloads import libraries, probes, training
+from benchmarks.workloads import inference, libraries, probes, training
 
 CACHE_STATES = ("empty cache", "warm cache")
 IMPORT_ROUNDS = 3
+# The most that inference should take, over eager's peak.
+INFERENCE_MEMORY = 1.1
 TIMED_IMPORT = "import time; start = time.perf_counter(); import {}; print(time.perf_counter() - start)"
 # Inductor keeps its precompiled headers under TMPDIR, whatever its own variable says.
 CACHE_VARIABLES = (
@@ -112,6 +114,19 @@ def costs(device: str) -> list[Cost]:
         *(
             Cost("memory", step.name, "eager", "bytes", ("",), partial(peak_bytes, [step]), target=1)
             for step in training.workloads(device)
+        ),
+        *(
+            Cost(
+                "memory",
+                step.name,
+                "eager",
+                "bytes",
+                ("",),
+                partial(peak_bytes, [step]),
+                1 / INFERENCE_MEMORY,
+            )
+            for step in inference.workloads(device)
+            if step.in_pytorch
         ),
         *(
             Cost(

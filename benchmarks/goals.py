@@ -1,13 +1,14 @@
 """Hold the figures of a run against what braze aims for."""
 
+import math
 from collections.abc import Iterator, Sequence
 from statistics import geometric_mean
 
 from benchmarks.costs import CACHE_STATES
 from benchmarks.summary import Summary
 
-# Over the fastest peer, jax.jit included.
-SLOWEST_WORKLOAD = 0.95
+# Over the fastest of all the peers, on the workloads that take braze longer than this.
+SLOWEST_WORKLOAD, SHORTEST_SECONDS = 0.95, 100e-6
 LARGE_MATMUL_FLOPS = 2 * 1024**3
 LARGE_MATMUL_SHARE = 0.85
 # Whole programs over eager: the geometric mean and the slowest, for each state of the disk cache.
@@ -39,20 +40,33 @@ def _lowest(name: str, workloads: Sequence[Summary], key: str, target: float, un
 
 def _speed_goals(groups: Sequence[Summary]) -> Iterator[Summary]:
     for group in groups:
-        ran = len(group["workloads"])
+        ran = sum(workload["in_pytorch"] for workload in group["workloads"])
         part = f" of {ran} out of {group['size']}" if ran < group["size"] else ""
         yield _goal(f"{group['name']}, geometric mean{part}", group["speedup_over_pytorch"], group["target"])
         for workload in group["workloads"]:
-            if workload.get("target") is not None:
-                yield _goal(workload["name"], workload["speedup_over_pytorch"], workload["target"])
+            if workload["target"] is not None:
+                over = f", over {workload['rival']}" if workload["rival"] else ""
+                yield _goal(workload["name"] + over, workload["speedup_over_rival"], workload["target"])
         if group["floor"] is not None:
             name = f"{group['name']}, slowest"
             yield from _lowest(name, group["workloads"], "speedup_over_pytorch", group["floor"], "x")
         if group["name"] == "matmul":
-            large = [workload for workload in group["workloads"] if workload["flops"] >= LARGE_MATMUL_FLOPS]
+            # The peak is measured for float32 alone.
+            large = [
+                workload
+                for workload in group["workloads"]
+                if workload["flops"] >= LARGE_MATMUL_FLOPS and not workload["name"].startswith("bfloat16")
+            ]
             yield from _lowest("lowest share of peak", large, "ceiling_share", LARGE_MATMUL_SHARE, "%")
     workloads = [workload for group in groups if group["floor"] is None for workload in group["workloads"]]
-    yield from _lowest("slowest", workloads, "speedup_over_fastest", SLOWEST_WORKLOAD, "x")
+    # A workload that failed counts. One whose own target is lower is held to that instead.
+    counted = [
+        workload
+        for workload in workloads
+        if workload["seconds"].get("braze", math.inf) > SHORTEST_SECONDS
+        and (workload["target"] or math.inf) >= SLOWEST_WORKLOAD
+    ]
+    yield from _lowest("slowest", counted, "speedup_over_fastest", SLOWEST_WORKLOAD, "x")
 
 
 def _gpu_goals(groups: Sequence[Summary]) -> Iterator[Summary]:

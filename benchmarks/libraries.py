@@ -3,12 +3,14 @@
 import os
 import re
 import sys
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from functools import partial
 from importlib import import_module
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -49,7 +51,7 @@ class Eager(Library):
 
     def __init__(self, device: str) -> None:
         self.module = import_module(self.module_name)
-        # The examples' networks import braze. In this process they get the library being measured.
+        # The networks import braze. In this process they get the library being measured.
         sys.modules["braze"] = self.module
         self.device = device
         if device == "cuda" and not self.module.cuda.is_available():
@@ -113,6 +115,8 @@ class Compile(Eager):
         self.module.compiler.reset()
         # Without this the graph breaks at backward(). With it, gradients stop at any earlier break.
         import_module("torch._dynamo").config.trace_autograd_ops = not workload.breaks_graph
+        # Weights become constants, which Inductor folds and packs once, as braze does.
+        import_module("torch._inductor.config").freezing = not workload.needs_autograd
         # By default a size becomes dynamic once it has changed, and the others stay specialised.
         dynamic = None if workload.drive else False
         compiled: Step = self.module.compile(super().build(workload), dynamic=dynamic)
@@ -155,9 +159,119 @@ class Jax(Library):
         return np.array(tensor, dtype=np.float32)
 
 
+class OnArrays(Library):
+    """A peer that takes and gives NumPy's arrays, on the CPU."""
+
+    module_name: str
+
+    def __init__(self, device: str) -> None:
+        if device != "cpu":
+            raise RuntimeError("it is a peer only on the CPU")
+        self.module = import_module(self.module_name)
+        usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        self.threads = int(os.environ.get("OMP_NUM_THREADS") or usable or 1)
+
+    def tensor(self, array: Array, dtype: str, requires_grad: bool) -> Any:
+        return array
+
+    def mode(self, workload: Workload) -> AbstractContextManager[Any]:
+        return nullcontext()
+
+    def realize(self, tensors: Tensors) -> None:
+        pass
+
+    def synchronize(self, latest: Tensors) -> None:
+        pass
+
+    def to_numpy(self, tensor: Any) -> Array:
+        return np.array(tensor, dtype=np.float32)
+
+
+class OpenBlas(OnArrays):
+    module_name = "numpy"
+
+    def build(self, workload: Workload) -> Step:
+        assert workload.numpy_form is not None
+        return partial(workload.numpy_form, self.module)
+
+
+class OnnxRuntime(OnArrays):
+    module_name = "onnxruntime"
+
+    def __init__(self, device: str) -> None:
+        super().__init__(device)
+        # PyTorch's exporter needs it.
+        import_module("onnx")
+        self.eager = Eager(device)
+
+    def build(self, workload: Workload) -> Step:
+        assert workload.onnx_inputs is not None
+        torch, names = self.eager.module, list(workload.onnx_inputs)
+        samples = workload.draw_inputs(np.random.default_rng(0))[: len(names)]
+        options = self.module.SessionOptions()
+        options.intra_op_num_threads = self.threads
+        with TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
+            path = str(Path(folder, "model.onnx"))
+            torch.onnx.export(
+                self.eager.build(workload),
+                tuple(map(torch.tensor, samples)),
+                path,
+                input_names=names,
+                dynamic_axes=workload.onnx_inputs,
+                dynamo=False,
+            )
+            session = self.module.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+        return lambda *inputs: session.run(None, dict(zip(names, inputs)))[0]
+
+
+class LlamaCpp(OnArrays):
+    """Through its C interface, so that no sampler or tokenizer is timed."""
+
+    module_name = "llama_cpp"
+
+    def __init__(self, device: str) -> None:
+        super().__init__(device)
+        import_module("gguf")
+        import_module("llama_cpp._logger").set_verbose(False)
+        self.module.llama_backend_init()
+        self.loaded = ExitStack()
+
+    def build(self, workload: Workload) -> Step:
+        llama, form = self.module, workload.gguf_form
+        assert form is not None
+        self.loaded.close()
+        with TemporaryDirectory() as folder:
+            path = Path(folder, "model.gguf")
+            form.write_gguf(path)
+            placement = llama.llama_model_default_params()
+            placement.n_gpu_layers = 0
+            if not (model := llama.llama_model_load_from_file(bytes(path), placement)):
+                raise RuntimeError("llama.cpp cannot load the GGUF file")
+        self.loaded.callback(llama.llama_model_free, model)
+        options = llama.llama_context_default_params()
+        options.n_ctx, options.n_threads, options.n_threads_batch = form.context, self.threads, self.threads
+        if not (context := llama.llama_init_from_model(model, options)):
+            raise RuntimeError("llama.cpp cannot make a context")
+        self.loaded.callback(llama.llama_free, context)
+        vocabulary = llama.llama_vocab_n_tokens(llama.llama_model_get_vocab(model))
+
+        def decode(tokens: Array, position: int) -> Array:
+            llama.llama_memory_seq_rm(llama.llama_get_memory(context), 0, position, -1)
+            numbers = (llama.llama_token * tokens.size)(*tokens[0].tolist())
+            if status := llama.llama_decode(context, llama.llama_batch_get_one(numbers, tokens.size)):
+                raise RuntimeError(f"llama_decode returned {status}")
+            return np.ctypeslib.as_array(llama.llama_get_logits_ith(context, -1), (1, vocabulary))
+
+        decode(form.draw_prompt(), 0)
+        return decode
+
+
 LIBRARIES: dict[str, Callable[[str], Library]] = {
     "braze": Braze,
     "eager": Eager,
     "compile": Compile,
     "jax": Jax,
+    "openblas": OpenBlas,
+    "onnx": OnnxRuntime,
+    "llama.cpp": LlamaCpp,
 }

@@ -55,10 +55,11 @@ def measure(
 ) -> Measurement:
     """Spends about `seconds` on timing, shared evenly among the libraries."""
     measurement = Measurement(workload)
-    workers = [worker for worker in workers if worker.library != "jax" or workload.jax_form]
+    checking = [worker for worker in workers if worker.library == "eager"]
+    workers = [worker for worker in workers if workload.is_timed_on(worker.library)]
     estimates = {}
     expected = None
-    for worker in sorted(workers, key=lambda worker: worker.library != "eager"):
+    for worker in dict.fromkeys([*checking, *workers]):
         with measurement.recording_failure(worker.library):
             measurement.first_call[worker.library] = worker.call(Runner.load, workload.name)
             if checked and worker.library == "eager":
@@ -66,7 +67,8 @@ def measure(
             elif expected is not None and comparable(workload, worker):
                 slack = 1 if worker.library == "braze" else PEER_SLACK
                 check(worker.call(Runner.results), expected, workload.tolerance * slack)
-            estimates[worker.library] = worker.call(Runner.turn, 2)
+            if worker in workers:
+                estimates[worker.library] = worker.call(Runner.turn, 2)
 
     for _ in range(ROUNDS):
         for worker in workers:

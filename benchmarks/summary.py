@@ -12,7 +12,7 @@ from benchmarks.workload import Group
 Summary = dict[str, Any]
 
 PYTORCH_PEERS = ("eager", "compile")
-PEERS = (*PYTORCH_PEERS, "jax")
+PEERS = (*PYTORCH_PEERS, "jax", "openblas", "onnx", "llama.cpp")
 
 
 def summarize_workload(measurement: Measurement, ceilings: Ceilings) -> Summary:
@@ -25,10 +25,13 @@ def summarize_workload(measurement: Measurement, ceilings: Ceilings) -> Summary:
         "seconds": seconds,
         "unit": workload.unit,
         "target": workload.target,
+        "rival": workload.rival,
+        "in_pytorch": workload.in_pytorch,
         "round_seconds": measurement.rounds,
         "first_call_seconds": measurement.first_call,
         "speedup_over_pytorch": measurement.speedup(PYTORCH_PEERS),
         "speedup_over_fastest": measurement.speedup(PEERS),
+        "speedup_over_rival": measurement.speedup([workload.rival] if workload.rival else PYTORCH_PEERS),
         "ceiling_share": share[0] if share else None,
         "ceiling": share[1] if share else None,
         "errors": measurement.errors,
@@ -38,14 +41,14 @@ def summarize_workload(measurement: Measurement, ceilings: Ceilings) -> Summary:
 def summarize_group(group: Group, workloads: Sequence[Summary], device: str) -> Summary:
     def mean(key: str) -> float | None:
         # A mean that left out the failed workloads would flatter braze.
-        speedups = [workload[key] for workload in workloads]
-        return None if None in speedups else geometric_mean(speedups)
+        speedups = [workload[key] for workload in workloads if workload["in_pytorch"]]
+        return None if not speedups or None in speedups else geometric_mean(speedups)
 
     return {
         "name": group.name,
         "target": group.target,
         "floor": group.floor,
-        "size": len(group.workloads(device)),
+        "size": sum(workload.in_pytorch for workload in group.workloads(device)),
         "speedup_over_pytorch": mean("speedup_over_pytorch"),
         "speedup_over_fastest": mean("speedup_over_fastest"),
         "workloads": workloads,

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import cycle
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,15 @@ Array = NDArray[Any]
 Shape = tuple[int, ...]
 # Takes one set of inputs. Returns a tensor, or a tuple of every tensor that has to be computed.
 Step = Callable[..., Any]
+
+
+@dataclass(frozen=True)
+class Decoder:
+    """A language model as llama.cpp takes it. Its step takes a token and a position after the prompt."""
+
+    write_gguf: Callable[[Path], None]
+    draw_prompt: Callable[[], Array]
+    context: int
 
 
 @dataclass(frozen=True)
@@ -25,6 +36,11 @@ class Workload:
     minimum_bytes: int
     # Takes the `jax` module, then the inputs.
     jax_form: Step | None = None
+    # Takes the `numpy` module, then the inputs.
+    numpy_form: Step | None = None
+    # To export `build`'s module to ONNX Runtime: each input's name, and its axes that change size.
+    onnx_inputs: dict[str, dict[int, str]] | None = None
+    gguf_form: Decoder | None = None
     dtype: str = "float32"
     input_sets: int = 2
     # How many leading inputs require a gradient.
@@ -42,6 +58,22 @@ class Workload:
     tolerance: float = 1e-4
     # The speed-up that braze aims for on this one, if it has a goal of its own.
     target: float | None = None
+    # The peer that `target` is over, if not the faster of eager and torch.compile.
+    rival: str | None = None
+    # If not, eager only supplies the expected results, and the workload stays out of its group's means.
+    in_pytorch: bool = True
+
+    def is_timed_on(self, library: str) -> bool:
+        forms = {
+            "braze": True,
+            "eager": self.in_pytorch,
+            "compile": self.in_pytorch,
+            "jax": self.jax_form,
+            "openblas": self.numpy_form,
+            "onnx": self.onnx_inputs,
+            "llama.cpp": self.gguf_form,
+        }
+        return bool(forms[library])
 
 
 @dataclass(frozen=True)
@@ -102,6 +134,23 @@ def with_backward(forward: Workload, output: Shape, *, differentiable_inputs: in
         differentiable_inputs=differentiable_inputs,
         needs_autograd=True,
     )
+
+
+def token_by_token(positions: range) -> Callable[[Step, Step], Step]:
+    """The `drive` of a model that takes a token and its position. After the last, positions start again."""
+
+    def drive(decode: Step, realize: Step) -> Step:
+        upcoming = cycle(positions)
+
+        def step(token: Any) -> Any:
+            logits = decode(token, next(upcoming))
+            # Read but not fed back, since a near tie would set the libraries on different texts.
+            logits.argmax().item()
+            return logits
+
+        return step
+
+    return drive
 
 
 def normal(random: np.random.Generator, shape: Shape) -> Array:

@@ -1,18 +1,19 @@
-"""Name what is in each image, with a ResNet-18 trained on ImageNet."""
+"""Name what is in each image, with one of timm's classifiers."""
+
+import braze
+
+braze.install()
 
 import sys
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import timm.data
+import torch
 from checkpoints import Checkpoint
 from inputs import new_parser, positive_integer
-from models.resnet import ResNet18
 from PIL import Image, ImageOps, UnidentifiedImageError
-
-import braze as torch
-
-IMAGENET_CLASSES = Path(__file__).with_name("imagenet_classes.txt")
 
 
 def read_image(path: Path) -> Image.Image:
@@ -30,29 +31,12 @@ def read_image(path: Path) -> Image.Image:
     return image.convert("RGB")
 
 
-def prepare(image: Image.Image, recipe: dict[str, Any]) -> torch.Tensor:
-    """Scale the shorter side, cut out the centre and normalise, as the checkpoint's recipe says."""
-    size = recipe["input_size"][-1]
-    shorter = int(size / recipe["crop_pct"])
-    scaled = [extent * shorter // min(image.size) for extent in image.size]
-    image = image.resize(scaled, Image.Resampling[recipe["interpolation"].upper()])
-    left, top = (round((extent - size) / 2) for extent in scaled)
-    pixels = torch.tensor(np.array(image.crop((left, top, left + size, top + size)))) / 255
-    return ((pixels - torch.tensor(recipe["mean"])) / torch.tensor(recipe["std"])).permute(2, 0, 1)
-
-
-def class_names(settings: dict[str, Any]) -> list[str]:
-    imagenet = IMAGENET_CLASSES.read_text(encoding="utf-8").splitlines()
-    count = settings["num_classes"]
-    numbered = [f"class {index}" for index in range(count)]
-    return settings.get("label_names") or (imagenet if count == len(imagenet) else numbered)
-
-
-def load(checkpoint: Checkpoint) -> tuple[ResNet18, dict[str, Any]]:
-    settings = checkpoint.settings("config.json", {"architecture": "resnet18"})
-    model = ResNet18(settings["num_classes"])
-    checkpoint.fill(model, checkpoint.weights())
-    return model.eval(), settings
+def class_names(model: Any) -> list[str]:
+    if names := model.pretrained_cfg.get("label_names"):
+        return names
+    if subset := timm.data.infer_imagenet_subset(model):
+        return [synonyms.split(",")[0] for synonyms in timm.data.ImageNetInfo(subset).label_descriptions()]
+    return [f"class {index}" for index in range(model.num_classes)]
 
 
 def main() -> None:
@@ -65,11 +49,11 @@ def main() -> None:
     for path in arguments.images:
         if not path.exists():
             sys.exit(f"{path}: No such file or directory")
-    model, settings = load(Checkpoint(arguments.model))
-    model.to(arguments.device)
-    names = class_names(settings)
+    model = Checkpoint(arguments.model).image_model().to(arguments.device)
+    prepare = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+    names = class_names(model)
     for path in arguments.images:
-        image = prepare(read_image(path), settings["pretrained_cfg"]).to(arguments.device)
+        image = prepare(read_image(path)).to(arguments.device)
         with torch.no_grad():
             probabilities, classes = model(image[None])[0].softmax(0).topk(min(arguments.top, len(names)))
         print(path)

@@ -1,18 +1,19 @@
-"""Turn sentences into vectors with MiniLM, and show the nearest to each one."""
+"""Turn sentences into vectors with MiniLM or another BERT, and show the nearest to each one."""
 
-import re
+import braze
+
+braze.install()
+
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+import torch
 from checkpoints import Checkpoint
 from inputs import add_encoding, new_parser, read_text
-from models.bert import Config, SentenceEncoder
-from tokenizers import Tokenizer
 from tqdm import tqdm
-
-import braze as torch
+from transformers import AutoModel
 
 BATCH_SIZE = 32
 SENTENCES = [
@@ -21,58 +22,27 @@ SENTENCES = [
     "Someone strums an instrument.",
     "Share prices dropped this morning.",
 ]
-SIZES = (
-    "vocab_size", "max_position_embeddings", "hidden_size", "intermediate_size", "num_attention_heads",
-    "num_hidden_layers", "layer_norm_eps",
-)  # fmt: skip
-# From the checkpoint's names to the encoder's, applied in order.
-RENAMES = {
-    "embeddings.word_embeddings": "words",
-    "embeddings.position_embeddings": "positions",
-    "embeddings.token_type_embeddings": "segments",
-    "embeddings.LayerNorm": "norm",
-    "encoder.layer": "layers",
-    "attention.self.": "",
-    "attention.output.dense": "mix",
-    "attention.output.LayerNorm": "attention_norm",
-    "intermediate.dense": "expand",
-    "output.dense": "contract",
-    "output.LayerNorm": "output_norm",
-}
-
-
-def load(checkpoint: Checkpoint) -> tuple[SentenceEncoder, Tokenizer]:
-    settings = checkpoint.settings("config.json", {"model_type": "bert", "hidden_act": "gelu"})
-    checkpoint.settings("1_Pooling/config.json", {"pooling_mode_mean_tokens": True})
-    weights = {}
-    for name, tensor in checkpoint.weights().items():
-        if not re.match(r"pooler\.|embeddings\.position_ids", name):
-            for theirs, ours in RENAMES.items():
-                name = name.replace(theirs, ours)
-            weights[name] = tensor
-    model = SentenceEncoder(Config(*(settings[key] for key in SIZES)))
-    checkpoint.fill(model, weights)
-
-    # tokenizer.json pads and cuts at a fixed length, which is not the one that the model is meant for.
-    tokenizer = checkpoint.tokenizer()
-    tokenizer.enable_padding()
-    tokenizer.enable_truncation(checkpoint.settings("sentence_bert_config.json")["max_seq_length"])
-    return model.eval(), tokenizer
 
 
 @torch.no_grad()
-def embed(
-    model: SentenceEncoder, tokenizer: Tokenizer, sentences: Sequence[str], device: str
-) -> torch.Tensor:
+def embed(checkpoint: Checkpoint, sentences: Sequence[str], device: str) -> torch.Tensor:
+    checkpoint.settings("config.json", {"model_type": "bert"})
+    checkpoint.settings("1_Pooling/config.json", {"pooling_mode_mean_tokens": True})
+    limit = checkpoint.settings("sentence_bert_config.json")["max_seq_length"]
+    model, tokenizer = checkpoint.transformer(AutoModel, add_pooling_layer=False)
+    model.to(device)
     vectors, shortened = [], 0
     for start in tqdm(range(0, len(sentences), BATCH_SIZE), unit="batch", delay=2, disable=None):
-        encodings = tokenizer.encode_batch(sentences[start : start + BATCH_SIZE])
-        shortened += sum(bool(encoding.overflowing) for encoding in encodings)
-        tokens = torch.tensor([encoding.ids for encoding in encodings], device=device)
-        mask = torch.tensor([encoding.attention_mask for encoding in encodings], device=device).bool()
-        vectors.append(model(tokens, mask).cpu().numpy())
+        texts = sentences[start : start + BATCH_SIZE]
+        shortened += sum(len(tokens) > limit for tokens in tokenizer(texts).input_ids)
+        batch = tokenizer(texts, padding=True, truncation=True, max_length=limit, return_tensors="pt").to(
+            device
+        )
+        # The mean over real tokens has the direction of their sum.
+        sums = (model(**batch).last_hidden_state * batch.attention_mask[:, :, None]).sum(1)
+        vectors.append(torch.nn.functional.normalize(sums).cpu().numpy())
     if shortened:
-        print(f"{shortened} cut to {tokenizer.truncation['max_length']} tokens", file=sys.stderr)
+        print(f"{shortened} cut to {limit} tokens", file=sys.stderr)
     return torch.tensor(np.concatenate(vectors), device=device)
 
 
@@ -101,8 +71,7 @@ def main() -> None:
     if arguments.output and (arguments.output.is_dir() or not arguments.output.parent.is_dir()):
         sys.exit(f"{arguments.output}: --output needs a file in an existing folder")
 
-    model, tokenizer = load(Checkpoint(arguments.model))
-    vectors = embed(model.to(arguments.device), tokenizer, sentences, arguments.device)
+    vectors = embed(Checkpoint(arguments.model), sentences, arguments.device)
     if arguments.output:
         with arguments.output.open("wb") as file:
             np.save(file, vectors.cpu().numpy())

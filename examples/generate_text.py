@@ -1,36 +1,20 @@
-"""Continue a prompt with GPT-2."""
+"""Continue a prompt with one of transformers' causal language models."""
 
-import re
+import braze
+
+braze.install()
+
 import sys
 import time
-from itertools import takewhile
 
+import torch
 from checkpoints import Checkpoint
 from inputs import new_parser, non_negative, positive_integer
-from models.gpt import GPT, Config
-from tokenizers.decoders import DecodeStream
+from transformers import AutoModelForCausalLM, TextStreamer
 
-import braze as torch
-
-END_OF_TEXT = "<|endoftext|>"
-REQUIRED = {"model_type": "gpt2", "activation_function": "gelu_new", "layer_norm_epsilon": 1e-5}
-
-
-def load(checkpoint: Checkpoint) -> GPT:
-    settings = checkpoint.settings("config.json", REQUIRED)
-    if settings.get("scale_attn_by_inverse_layer_idx") or not settings.get("scale_attn_weights", True):
-        sys.exit(f"{checkpoint.name}: this example needs GPT-2's usual scaling of attention scores")
-    weights = {}
-    for name, tensor in checkpoint.weights().items():
-        # Older checkpoints hold the causal mask, and all of them store linear layers transposed.
-        if not name.endswith((".attn.bias", ".attn.masked_bias")):
-            linear = re.search(r"\.c_\w+\.weight$", name)
-            weights[name.removeprefix("transformer.")] = tensor.T if linear else tensor
-    model = GPT(
-        Config(*(settings[key] for key in ("vocab_size", "n_positions", "n_embd", "n_head", "n_layer")))
-    )
-    checkpoint.fill(model, weights)
-    return model.eval()
+TOP_K = 40
+# Below this only the likeliest token is ever drawn, and dividing by the temperature may overflow.
+COLDEST = 1e-30
 
 
 def main() -> None:
@@ -41,27 +25,35 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
 
-    checkpoint = Checkpoint(arguments.model)
-    model = load(checkpoint).to(arguments.device)
-    tokenizer = checkpoint.tokenizer()
-    prompt = tokenizer.encode(arguments.prompt or END_OF_TEXT).ids
-    if len(prompt) + arguments.tokens > model.config.context:
+    model, tokenizer = Checkpoint(arguments.model).transformer(AutoModelForCausalLM)
+    prompt = tokenizer.encode(arguments.prompt) or tokenizer.encode(
+        tokenizer.bos_token or tokenizer.eos_token
+    )
+    context = getattr(model.config.get_text_config(), "max_position_embeddings", None)
+    if context and len(prompt) + arguments.tokens > context:
         sys.exit(
             f"the prompt's {len(prompt)} tokens and --tokens {arguments.tokens} "
-            f"exceed the model's context of {model.config.context}"
+            f"exceed the model's context of {context}"
         )
 
-    torch.manual_seed(arguments.seed)
     print(arguments.prompt, end="", flush=True)
-    # A character may span several tokens, which the stream holds back until it is whole.
-    stream = DecodeStream(skip_special_tokens=True)
-    end = tokenizer.token_to_id(END_OF_TEXT)
-    count, start = 0, time.perf_counter()
-    tokens = model.generate(prompt, arguments.tokens, arguments.temperature)
-    for token in takewhile(lambda token: token != end, tokens):
-        print(stream.step(tokenizer, token) or "", end="", flush=True)
-        count += 1
-    print(flush=True)
+    streamer = TextStreamer(tokenizer, skip_prompt=True, skip_special_tokens=True)
+    # With the prompt as context, a tokenizer that trims the start of a text keeps the next word's space.
+    streamer.token_cache = list(prompt)
+    streamer.print_len = len(tokenizer.decode(prompt, skip_special_tokens=True))
+    sampling = {"temperature": arguments.temperature, "top_k": TOP_K, "top_p": 1.0}
+    options = {"do_sample": True, **sampling} if arguments.temperature > COLDEST else {"do_sample": False}
+    given = torch.tensor([prompt], device=arguments.device)
+    torch.manual_seed(arguments.seed)
+    start = time.perf_counter()
+    (tokens,) = model.to(arguments.device).generate(
+        given,
+        attention_mask=torch.ones_like(given),
+        max_new_tokens=arguments.tokens,
+        streamer=streamer,
+        **options,
+    )
+    count = sum(token != tokenizer.eos_token_id for token in tokens[len(prompt) :].tolist())
     print(f"{count} tokens in {time.perf_counter() - start:.1f} s, compiling included", file=sys.stderr)
 
 

@@ -10,8 +10,11 @@ import numpy as np
 import pytest
 
 from benchmarks import whole_programs
+from benchmarks.ceilings import Ceilings
 from benchmarks.check import WrongResult, check
 from benchmarks.goals import goals
+from benchmarks.measure import Measurement
+from benchmarks.summary import summarize_group, summarize_workload
 from benchmarks.worker import WorkerError
 from benchmarks.workloads import GROUPS, find
 
@@ -114,6 +117,23 @@ def test_a_gpu_run_is_held_against_bandwidth_and_eager():
     ]
     verdicts = [(goal["figure"], goal["met"]) for goal in goals(groups, [], "cuda")]
     assert verdicts == [(0.9, True), (0.75, False), (None, None)]
+
+
+def test_a_workload_is_held_against_its_rival_and_only_long_ones_against_the_floor():
+    def summary(name, **seconds):
+        rounds = {library.replace("_", "."): [time] for library, time in seconds.items()}
+        return summarize_workload(Measurement(find(name, "cpu"), rounds=rounds), Ceilings(None, {}))
+
+    workloads = [
+        summary("resnet-18 batch 1", braze=1.0, eager=2.0, onnx=0.9),
+        summary("resnet-18 batch 16", braze=5e-5, eager=1e-4, onnx=1e-5),
+        summary("llama-135m bfloat16 token", braze=1.0, eager=2.0, llama_cpp=0.98),
+        summary("llama-135m 4-bit token", braze=1.0, llama_cpp=0.85),
+    ]
+    inference = next(group for group in GROUPS if group.name == "inference")
+    verdicts = goals([summarize_group(inference, workloads, "cpu")], [], "cpu")
+    assert [goal["figure"] for goal in verdicts] == pytest.approx([2.0, 0.98, 0.85, 0.9])
+    assert [goal["met"] for goal in verdicts] == [True, False, True, False]
 
 
 def test_a_whole_program_is_timed_only_if_it_prints_what_eager_prints(tmp_path):

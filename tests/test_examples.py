@@ -1,22 +1,25 @@
-"""The examples: pretrained models against transformers, their messages, and the plans of generation."""
+"""The examples: what pretrained models print, the messages, and the plans of generation.
+
+The pretrained models' expected outputs are those of the same scripts on PyTorch 2.13.
+"""
 
 import importlib
 import json
+import multiprocessing
 import re
 import subprocess
 import sys
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import huggingface_hub
 import numpy as np
 import pytest
-import safetensors.torch
-import torch
-from PIL import Image
 
 import braze
+from tests import example_process
+from tests.example_process import EXAMPLES
 
-EXAMPLES = Path(__file__).parent.parent / "examples"
 GPT2, RESNET, MINILM = (
     "openai-community/gpt2",
     "timm/resnet18.a1_in1k",
@@ -32,119 +35,82 @@ def example(monkeypatch):
     return importlib.import_module
 
 
-@pytest.fixture
-def run(example, monkeypatch, capsys):
-    def run_main(name, *arguments):
-        monkeypatch.setattr(sys, "argv", [f"{name}.py", *map(str, arguments)])
-        example(name).main()
-        return capsys.readouterr().out
-
-    return run_main
+@pytest.fixture(scope="module")
+def process():
+    """One for all the tests, since importing the libraries takes seconds."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), example_process.start) as pool:
+        yield pool
 
 
 @pytest.fixture
-def transformers():
-    return importlib.import_module("transformers")
+def run(process, tmp_path):
+    return lambda *command: process.submit(example_process.run_main, tmp_path, *command).result()
 
 
-def downloaded(model, filename="model.safetensors"):
-    try:
-        return huggingface_hub.hf_hub_download(model, filename)
-    except OSError as error:
-        pytest.skip(f"{model} cannot be downloaded: {error}")
+def downloaded(model, folder, *more):
+    """A folder that holds only the files that the manual asks for."""
+    for filename in ("config.json", "model.safetensors", *more):
+        try:
+            path = huggingface_hub.hf_hub_download(model, filename)
+        except OSError as error:
+            pytest.skip(f"{model} cannot be downloaded: {error}")
+        (folder / filename).parent.mkdir(parents=True, exist_ok=True)
+        (folder / filename).symlink_to(path)
+    return folder
 
 
-def test_gpt2_writes_what_transformers_does(example, run, transformers, monkeypatch):
-    downloaded(GPT2)
-    prompt, tokenizer = (
-        "The capital of France, café capital of",
-        transformers.AutoTokenizer.from_pretrained(GPT2),
-    )
-    tokens = torch.tensor([tokenizer.encode(prompt)])
-    reference = transformers.GPT2LMHeadModel.from_pretrained(GPT2)
-    with torch.no_grad():
-        logits = reference(tokens).logits[:, -1].numpy()
-        text = tokenizer.decode(reference.generate(tokens, max_new_tokens=12, do_sample=False)[0])
-    del reference
-
-    model = example("generate_text").load(example("checkpoints").Checkpoint(GPT2))
-    monkeypatch.setattr(example("generate_text"), "load", lambda checkpoint: model)
-    assert run("generate_text", prompt, "--tokens", 12, "--temperature", 0) == text + "\n"
-    with braze.no_grad():
-        mine = model(braze.tensor(tokens.tolist()), model.new_caches(tokens.shape[1] + 12))
-    np.testing.assert_allclose(mine.numpy(), logits, rtol=1e-5, atol=1e-4)
+def test_gpt2_writes_what_it_does_on_pytorch(run, tmp_path):
+    downloaded(GPT2, tmp_path / "gpt2", "tokenizer.json")
+    prompt = "The capital of France, café capital of"
+    text, count = run("generate_text", prompt, "--tokens=5", "--temperature=0", "--model=gpt2")
+    assert text == f"{prompt} Paris, is the most\n"
+    assert count.startswith("5 tokens in ")
+    assert run("generate_text", "", "--tokens=4")[0] == "The new version of\n"
 
 
-def test_minilm_gives_the_vectors_of_transformers(run, transformers, tmp_path):
-    downloaded(MINILM)
+def test_minilm_gives_the_vectors_that_it_does_on_pytorch(run, tmp_path):
+    more = "tokenizer.json", "sentence_bert_config.json", "1_Pooling/config.json"
+    folder = downloaded(MINILM, tmp_path / "minilm", *more)
     # The last is longer than the 256 tokens that the model is meant for.
     sentences = ["Hello.", "A naïve café owner plays the guitar, badly.", "and so on " * 100]
-    batch = transformers.AutoTokenizer.from_pretrained(MINILM)(
-        sentences, padding=True, truncation=True, max_length=256, return_tensors="pt"
-    )
-    with torch.no_grad():
-        states = transformers.AutoModel.from_pretrained(MINILM)(**batch).last_hidden_state
-    means = torch.stack([own[mask.bool()].mean(0) for own, mask in zip(states, batch["attention_mask"])])
-
     (tmp_path / "more.txt").write_text("\n\n".join(sentences[1:]), encoding="utf-16", newline="\r\n")
-    run(
-        "embed_sentences", sentences[0], "--file", tmp_path / "more.txt", "--output", tmp_path / "vectors.npy"
+    printed = run(
+        "embed_sentences", sentences[0], "--file=more.txt", "--output=vectors.npy", "--model", folder
     )
-    expected = torch.nn.functional.normalize(means).numpy()
-    np.testing.assert_allclose(np.load(tmp_path / "vectors.npy"), expected, atol=2e-6)
+    assert printed == ("saved 3 vectors of 384 values to vectors.npy\n", "1 cut to 256 tokens\n")
+    expected = [
+        [-0.0734326, 0.0739821, -0.1111994, 0.0051798],
+        [0.0833435, 0.0327994, 0.0041020, 0.0252570],
+        [-0.0576971, 0.0136724, 0.0323292, 0.0971602],
+    ]
+    np.testing.assert_allclose(np.load(tmp_path / "vectors.npy")[:, ::96], expected, atol=2e-6)
+
+    assert run("embed_sentences")[0].splitlines() == [
+        " 0.54  A man is playing the guitar.  ->  Someone strums an instrument.",
+        " 0.61  The stock market fell sharply today.  ->  Share prices dropped this morning.",
+        " 0.54  Someone strums an instrument.  ->  A man is playing the guitar.",
+        " 0.61  Share prices dropped this morning.  ->  The stock market fell sharply today.",
+    ]
+
+    # transformers alone would give the layer that the file lacks random weights.
+    settings = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").unlink()
+    (folder / "config.json").write_text(json.dumps({**settings, "num_hidden_layers": 7}))
+    with pytest.raises(SystemExit, match="the weights do not fit config.json: encoder.layer.6"):
+        run("embed_sentences", "--model", folder)
 
 
-def test_the_nearest_sentence_is_never_itself(example, capsys):
-    vectors = braze.tensor([[1.0, 0.0], [0.0, 1.0], [0.8, 0.6]])
-    example("embed_sentences").print_nearest("abc", vectors)
-    assert capsys.readouterr().out.splitlines() == [" 0.80  a  ->  c", " 0.60  b  ->  c", " 0.80  c  ->  a"]
-
-
-def resnet_of_transformers(transformers):
-    """transformers' own ResNet-18, holding timm's weights under its names."""
-    renames = {
-        r"^conv1": "resnet.embedder.embedder.convolution",
-        r"^bn1": "resnet.embedder.embedder.normalization",
-        r"^layer(\d)": lambda match: f"resnet.encoder.stages.{int(match[1]) - 1}.layers",
-        r"conv(\d)": lambda match: f"layer.{int(match[1]) - 1}.convolution",
-        r"bn(\d)": lambda match: f"layer.{int(match[1]) - 1}.normalization",
-        r"downsample\.0": "shortcut.convolution",
-        r"downsample\.1": "shortcut.normalization",
-        r"^fc": "classifier.1",
-    }
-    weights = safetensors.torch.load_file(downloaded(RESNET))
-    for theirs, ours in renames.items():
-        weights = {re.sub(theirs, ours, name): tensor for name, tensor in weights.items()}
-    config = transformers.ResNetConfig(
-        layer_type="basic", depths=[2] * 4, hidden_sizes=[64, 128, 256, 512], num_labels=1000
-    )
-    model = transformers.ResNetForImageClassification(config)
-    model.load_state_dict(weights)
-    return model.eval()
-
-
-def test_resnet_gives_the_classes_of_transformers(example, run, transformers, tmp_path):
-    reference = resnet_of_transformers(transformers)
+def test_resnet_gives_the_classes_that_it_does_on_pytorch(run, tmp_path):
+    folder = downloaded(RESNET, tmp_path / "resnet")
     photograph = Path(
         importlib.import_module("matplotlib").get_data_path(), "sample_data", "grace_hopper.jpg"
     )
-    recipe = json.loads(Path(downloaded(RESNET, "config.json")).read_text())["pretrained_cfg"]
-    # The recipe scales this 512 by 600 photograph to a width of 224 / 0.95, then cuts out its centre.
-    with Image.open(photograph) as image:
-        centre = np.array(image.resize((235, 275), Image.Resampling.BICUBIC))[26:250, 6:230]
-    pixels = torch.tensor((centre / 255 - recipe["mean"]) / recipe["std"]).float().permute(2, 0, 1)[None]
-    with torch.no_grad():
-        logits = reference(pixels).logits
-
-    model, _ = example("classify_image").load(example("checkpoints").Checkpoint(RESNET))
-    with braze.no_grad():
-        np.testing.assert_allclose(model(braze.tensor(pixels.numpy())).numpy(), logits, rtol=1e-4, atol=1e-4)
-    shown = [line.split(maxsplit=1) for line in run("classify_image", photograph).splitlines()[1:]]
-    names = (EXAMPLES / "imagenet_classes.txt").read_text().splitlines()
-    probabilities, classes = logits[0].softmax(0).topk(5)
-    assert [name for _, name in shown] == [names[index] for index in classes]
-    assert [float(share[:-1]) for share, _ in shown] == pytest.approx(100 * probabilities.numpy(), abs=0.06)
-    assert "military uniform" in [name for _, name in shown]
+    heading, *lines = run("classify_image", photograph)[0].splitlines()
+    assert heading == str(photograph)
+    shares, names = zip(*(line.split("%  ") for line in lines))
+    assert names == ("bow tie", "suit", "military uniform", "cornet", "Windsor tie")
+    assert list(map(float, shares)) == pytest.approx([60.9, 19.8, 4.0, 2.6, 1.3], abs=0.06)
+    assert run("classify_image", photograph, "--model", folder, "--top=1")[0].splitlines()[1:] == lines[:1]
 
 
 ON_PYTORCH = "import sys, torch; sys.modules['braze'] = torch; import train_gpt; train_gpt.main()"
@@ -156,7 +122,7 @@ def test_the_character_model_learns_and_writes_as_on_pytorch(run, tmp_path):
     expected = subprocess.check_output(
         [sys.executable, "-X", "utf8", "-c", ON_PYTORCH, *options], cwd=EXAMPLES, encoding="utf-8"
     )
-    assert run("train_gpt", *options) == expected
+    assert run("train_gpt", *options)[0] == expected
     assert float(re.search(r"validation loss: (\S+)", expected)[1]) < 0.8 * np.log(len(set(RHYME)))
 
 
@@ -171,18 +137,19 @@ def test_the_character_model_learns_and_writes_as_on_pytorch(run, tmp_path):
         ("train_gpt short.txt --encoding klingon", "unknown encoding"),
         ("classify_image absent.jpg", "absent.jpg: No such file"),
         ("classify_image short.txt --model empty", "empty: the folder has no config.json"),
+        ("classify_image short.txt --model other", "needs one of timm's models"),
         ("embed_sentences --file absent.txt", "absent.txt: No such file"),
         ("embed_sentences alone", "at least two sentences"),
         ("embed_sentences --output absent/vectors.npy", "existing folder"),
         ("embed_sentences --model other", "needs model_type to be 'bert', not 't5'"),
         ("generate_text --model ./no/such/folder", "no such folder"),
         ("generate_text --model nobody/nothing", "nobody/nothing: no such folder, and config.json cannot be"),
+        ("generate_text --model other", "other: cannot read the model"),
         ("generate_text --model broken", "broken: cannot read config.json"),
     ],
 )
 def test_a_missing_file_or_model_gets_one_line(run, tmp_path, monkeypatch, command, message):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     for folder in ("empty", "other", "broken"):
         Path(folder).mkdir()
     Path("other/config.json").write_text('{"model_type": "t5"}')

@@ -1,16 +1,16 @@
-"""The examples' networks at their real sizes, with seeded weights.
+"""Networks at their real sizes, with seeded weights.
 
 The networks are imported inside `build`, where `braze` names the library that is being measured.
 """
 
 from collections.abc import Sequence
-from itertools import cycle
 from typing import Any
 
 import numpy as np
 
-from benchmarks.workload import Array, Step, Workload, normal
-from benchmarks.workloads.weights import seeded
+from benchmarks.workload import Array, Step, Workload, normal, token_by_token
+from benchmarks.workloads import llama
+from benchmarks.workloads.weights import for_inference
 
 RESNET_FLOPS_PER_IMAGE = 3_628_000_000
 RESNET_WEIGHTS = 11_689_512
@@ -23,9 +23,9 @@ GPT2_WEIGHTS = 12 * 12 * 768 * 768 + GPT2_VOCABULARY * 768
 
 def resnet(batch: int) -> Workload:
     def build(torch: Any, device: str) -> Step:
-        from examples.models.resnet import ResNet18
+        from benchmarks.models.resnet import ResNet18
 
-        model: Step = seeded(torch, ResNet18(), device).eval()
+        model: Step = for_inference(torch, ResNet18, device)
         return model
 
     return Workload(
@@ -34,6 +34,42 @@ def resnet(batch: int) -> Workload:
         lambda random: [normal(random, (batch, 3, 224, 224))],
         flops=batch * RESNET_FLOPS_PER_IMAGE,
         minimum_bytes=4 * (RESNET_WEIGHTS + batch * 3 * 224 * 224),
+        onnx_inputs={"images": {}},
+    )
+
+
+def convnext(batch: int, widths: Sequence[int], depths: Sequence[int]) -> Workload:
+    def build(torch: Any, device: str) -> Step:
+        from benchmarks.models.convnext import convnext
+
+        model: Step = for_inference(torch, lambda: convnext(widths, depths), device)
+        return model
+
+    # Those of each stage's blocks.
+    weights = [depth * width * (8 * width + 49) for width, depth in zip(widths, depths)]
+    return Workload(
+        f"convnext-tiny batch {batch}",
+        build,
+        lambda random: [normal(random, (batch, 3, 224, 224))],
+        flops=2 * batch * sum(count * (56 >> stage) ** 2 for stage, count in enumerate(weights)),
+        minimum_bytes=4 * (sum(weights) + batch * 3 * 224 * 224),
+    )
+
+
+def vit(batch: int, width: int, layers: int) -> Workload:
+    def build(torch: Any, device: str) -> Step:
+        from benchmarks.models.vit import ViT
+
+        model: Step = for_inference(torch, lambda: ViT(224, 16, width, layers), device)
+        return model
+
+    tokens, weights = 14 * 14 + 1, 12 * layers * width * width + 3 * 16 * 16 * width
+    return Workload(
+        f"vit-small batch {batch}",
+        build,
+        lambda random: [normal(random, (batch, 3, 224, 224))],
+        flops=2 * batch * tokens * (weights + 2 * layers * tokens * width),
+        minimum_bytes=4 * (weights + batch * 3 * 224 * 224),
     )
 
 
@@ -41,9 +77,9 @@ def minilm(batch: int, lengths: Sequence[int]) -> Workload:
     """A step encodes a batch of each length, so that every library is timed on the same mix."""
 
     def build(torch: Any, device: str) -> Step:
-        from examples.models.bert import Config, SentenceEncoder
+        from benchmarks.models.bert import Config, SentenceEncoder
 
-        model: Step = seeded(torch, SentenceEncoder(Config()), device).eval()
+        model: Step = for_inference(torch, lambda: SentenceEncoder(Config()), device)
         return model
 
     def draw_inputs(random: np.random.Generator) -> list[Array]:
@@ -64,6 +100,7 @@ def minilm(batch: int, lengths: Sequence[int]) -> Workload:
         draw_inputs,
         flops=2 * batch * sum(lengths) * MINILM_WEIGHTS,
         minimum_bytes=4 * len(lengths) * MINILM_WEIGHTS,
+        onnx_inputs={"tokens": {1: "length"}, "mask": {1: "length"}},
         drive=drive,
     )
 
@@ -74,23 +111,12 @@ def gpt2(prompt: int, context: int) -> Workload:
     def build(torch: Any, device: str) -> Step:
         from examples.models.gpt import GPT, Config
 
-        model = seeded(torch, GPT(Config()), device).eval()
+        model = for_inference(torch, lambda: GPT(Config()), device)
         caches = model.new_caches(context)
         tokens = np.random.default_rng(2).integers(GPT2_VOCABULARY, size=(1, prompt))
         with torch.no_grad():
             model(torch.tensor(tokens, device=device), caches).argmax().item()
         return lambda token, position: model(token, caches, position)
-
-    def drive(decode: Step, realize: Step) -> Step:
-        positions = cycle(range(prompt, context))
-
-        def step(token: Any) -> Any:
-            logits = decode(token, next(positions))
-            # Read but not fed back, since a near tie would set the libraries on different texts.
-            logits.argmax().item()
-            return logits
-
-        return step
 
     return Workload(
         "gpt-2 token with cache",
@@ -99,7 +125,7 @@ def gpt2(prompt: int, context: int) -> Workload:
         flops=2 * GPT2_WEIGHTS,
         minimum_bytes=4 * GPT2_WEIGHTS,
         input_sets=context - prompt,
-        drive=drive,
+        drive=token_by_token(range(prompt, context)),
         unit="tokens",
     )
 
@@ -108,7 +134,10 @@ def workloads(device: str) -> list[Workload]:
     return [
         resnet(batch=1),
         resnet(batch=16),
+        convnext(batch=1, widths=(96, 192, 384, 768), depths=(3, 3, 9, 3)),
+        vit(batch=4, width=384, layers=12),
         minilm(batch=1, lengths=(19, 7, 61, 12, 33, 90, 26, 48)),
         minilm(batch=8, lengths=(23, 11, 40)),
         gpt2(prompt=32, context=232),
+        *llama.workloads(device),
     ]

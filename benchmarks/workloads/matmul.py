@@ -3,7 +3,10 @@
 import math
 from typing import Any
 
-from benchmarks.workload import Shape, Workload, kernel, sizes
+from benchmarks.workload import Shape, Step, Workload, kernel, normal, sizes
+from benchmarks.workloads.weights import seeded
+
+BFLOAT16_TOLERANCE = 1e-2
 
 
 def product(
@@ -22,7 +25,7 @@ def product(
 
     left = (inner, rows) if transpose_left else (rows, inner)
     right = (columns, inner) if transpose_right else (inner, columns)
-    width, tolerance = {"float32": (4, 1e-4), "bfloat16": (2, 1e-2)}[dtype]
+    width, tolerance = {"float32": (4, 1e-4), "bfloat16": (2, BFLOAT16_TOLERANCE)}[dtype]
     return kernel(
         f"{name} {sizes(*batch, rows, inner, columns)}",
         [batch + left, batch + right],
@@ -30,8 +33,10 @@ def product(
         multiply,
         flops=2 * math.prod(batch) * rows * inner * columns,
         minimum_bytes=width * math.prod(batch) * (rows * inner + inner * columns + rows * columns),
+        numpy_form=multiply if dtype == "float32" else None,
         dtype=dtype,
         tolerance=tolerance,
+        target=1.0 if dtype == "bfloat16" else None,
     )
 
 
@@ -46,8 +51,32 @@ def linear_gelu(rows: int, inner: int, columns: int) -> Workload:
     )
 
 
+def bfloat16_layer(rows: int, inner: int, columns: int) -> Workload:
+    """Its weight is a parameter, which a library may lay out once."""
+
+    def build(torch: Any, device: str) -> Step:
+        layer: Step = seeded(torch, torch.nn.Linear(inner, columns), device).bfloat16()
+        return layer
+
+    return Workload(
+        f"bfloat16 linear layer {sizes(rows, inner, columns)}",
+        build,
+        lambda random: [normal(random, (rows, inner))],
+        flops=2 * rows * inner * columns,
+        minimum_bytes=2 * (rows * inner + inner * columns + columns + rows * columns),
+        dtype="bfloat16",
+        tolerance=BFLOAT16_TOLERANCE,
+        target=1.0,
+    )
+
+
 def workloads(device: str) -> list[Workload]:
-    on_gpu = [product("bfloat16", 4096, 4096, 4096, dtype="bfloat16")] if device == "cuda" else []
+    on_gpu = [product("bfloat16", 4096, 4096, 4096, dtype="bfloat16")]
+    on_cpu = [
+        product("bfloat16 square", 1024, 1024, 1024, dtype="bfloat16"),
+        product("bfloat16 ragged", 1001, 777, 1235, dtype="bfloat16"),
+        bfloat16_layer(300, 576, 1536),
+    ]
     return [
         *(product("square", size, size, size) for size in (64, 128, 256, 512, 1024, 2048)),
         product("ragged", 97, 131, 75),
@@ -62,5 +91,5 @@ def workloads(device: str) -> list[Workload]:
         linear_gelu(197, 770, 3001),
         product("one row", 1, 4096, 4096),
         product("one row right transposed", 1, 4096, 4096, transpose_right=True),
-        *on_gpu,
+        *(on_gpu if device == "cuda" else on_cpu),
     ]

@@ -1,6 +1,8 @@
 """Whole training steps. Each returns its loss, then the parameters and statistics that it updated."""
 
 from collections.abc import Callable
+from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 from benchmarks.workload import Step, Workload, normal
@@ -52,6 +54,34 @@ def cnn(batch: int, size: int, widths: tuple[int, ...], classes: int = 10) -> Wo
         minimum_bytes=4 * (3 * batch * size * size + 4 * sum(weights)),
         input_sets=BATCHES,
         needs_autograd=True,
+    )
+
+
+def unet(batch: int, size: int, widths: tuple[int, ...], classes: int = 10) -> Workload:
+    def build(torch: Any, device: str) -> Step:
+        from benchmarks.models.unet import UNet
+
+        model = seeded(torch, UNet(widths, classes), device)
+        optimizer = torch.optim.SGD(model.parameters(), lr=1e-3, momentum=0.9)
+        return training_step(torch, model, optimizer, lambda images: model(images).permute(0, 2, 3, 1))
+
+    # By level, on the way down and on the way up.
+    down = [9 * (previous + width) * width for previous, width in pairwise((3, *widths))]
+    up = [9 * (wide + 2 * width) * width for width, wide in pairwise(widths)]
+    return Workload(
+        f"u-net group norm batch {batch}",
+        build,
+        lambda random: [
+            normal(random, (batch, 3, size, size)),
+            random.integers(classes, size=(batch, size, size)),
+        ],
+        flops=6
+        * batch
+        * sum(count * (size >> level) ** 2 for way in (down, up) for level, count in enumerate(way)),
+        minimum_bytes=4 * (3 * batch * size * size + 4 * sum(down + up)),
+        input_sets=BATCHES,
+        needs_autograd=True,
+        target=1.6,
     )
 
 
@@ -109,7 +139,8 @@ GPT_STEP = gpt(batch=8, length=128, width=256, layers=4, vocabulary=512)
 def workloads(device: str) -> list[Workload]:
     return [
         cnn(batch=32, size=32, widths=(32, 64, 128)),
-        GPT_STEP,
+        unet(batch=4, size=64, widths=(32, 64, 128)),
+        replace(GPT_STEP, target=1.6),
         gpt(batch=8, length=128, width=256, layers=4, vocabulary=512, dropout=0.1),
         lstm(batch=32, length=35, width=256, layers=2, vocabulary=1000),
     ]

@@ -1,6 +1,7 @@
 """Seeded weights that are the same in every library."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,8 @@ def seeded(torch: Any, model: Any, device: str) -> Any:
     state = model.state_dict()
     for name, tensor in state.items():
         if not tensor.is_floating_point():
+            # A model that was built on the meta device has no counters either.
+            state[name] = torch.zeros_like(tensor, device="cpu") if tensor.is_meta else tensor
             continue
         values = random.random(tuple(tensor.shape), dtype=np.float32)
         values -= 0.5
@@ -24,3 +27,10 @@ def seeded(torch: Any, model: Any, device: str) -> Any:
         state[name] = torch.tensor(values)
     model.load_state_dict(state, assign=True)
     return model.to(device)
+
+
+def for_inference(torch: Any, make: Callable[[], Any], device: str) -> Any:
+    """Built with no weights of its own, so that loading never holds two sets and hides the steps' peak."""
+    with torch.device("meta"):
+        model = make()
+    return seeded(torch, model, device).eval()

@@ -1,1 +1,1 @@
-"""The networks of the examples. `python -m benchmarks` runs the same files on braze and on PyTorch."""
+"""The network that `train_gpt.py` trains. The benchmarks run the same file on braze and on PyTorch."""
