@@ -11,6 +11,7 @@ ROUNDING = 1e-7  # Of the largest among the gradients, some of which are zero bu
 STRAYS = 4  # Times the error of PyTorch's float32 result against its float64 one.
 UNREPEATABLE = 1e-2  # An output that strays further on PyTorch itself can judge nothing.
 DRAWS = ("uniform_", "normal_", "erfinv_", "mul_", "add_", "clamp_")
+LARGEST = 16e6  # Parameters, once a model has been cut down.
 HUGE, ORDINARY = 1e30, 1e15  # An array whose root mean square is ordinary has no huge element.
 
 
@@ -37,10 +38,13 @@ def build_within(library, recipe, limit):
         nonlocal total
         total += parameter.numel()
         if total > limit:
-            raise TooBig(f"over {limit:.0f} parameters")
+            raise TooBig
 
     with torch.nn.modules.module.register_module_parameter_registration_hook(count), Undrawn():
-        return library.build(recipe).eval()
+        model = library.build(recipe).eval()
+    if sum(parameter.numel() for parameter in model.parameters()) > LARGEST:
+        raise TooBig
+    return model
 
 
 @torch.no_grad()
@@ -106,8 +110,10 @@ def distance(actual, expected):
 
 def record(library, name, seed):
     """Take the first recipe and inputs that PyTorch can run. Raises the first reason if there are none."""
-    reasons = []
+    reason, oversized = None, None
     for recipe, limit, choices in library.attempts(name, seed):
+        if library.SIZED_BY_NAME and oversized == (recipe[0], limit):
+            continue
         try:
             torch.manual_seed(seed)
             model = build_within(library, recipe, limit)
@@ -116,12 +122,12 @@ def record(library, name, seed):
                 try:
                     return {"recipe": recipe} | record_run(library, model.float(), inputs)
                 except Exception as error:
-                    reasons.append(error)
+                    reason = reason or error
+        except TooBig:
+            oversized = recipe[0], limit
         except Exception as error:
-            reasons.append(error)
-    raise next(
-        (x for x in reasons if not isinstance(x, TooBig)), ValueError("too big, or no inputs are known")
-    )
+            reason = reason or error
+    raise reason or ValueError("too big, or no inputs are known")
 
 
 def record_run(library, model, inputs):
@@ -143,11 +149,26 @@ def record_run(library, model, inputs):
     return {"state": state, "inputs": inputs, "results": results, "strays": strays, "sizes": sizes}
 
 
-def check(library, record):
-    """The tensor that uses most of its allowance, and how much: over 1 is a mismatch."""
+def restored(library, record):
     model = library.build(record["recipe"]).eval()
     model.load_state_dict({name: torch.from_numpy(x) for name, x in record["state"].items()})
-    actual, expected, sizes = run(library, model, record["inputs"]), record["results"], record["sizes"]
+    return model
+
+
+def record_again(library, record, seed):
+    """The same model on other noise."""
+    generator = np.random.default_rng(seed)
+    inputs = {
+        name: generator.standard_normal(x.shape, x.dtype) if x.dtype.kind == "f" else x
+        for name, x in record["inputs"].items()
+    }
+    return record | record_run(library, restored(library, record), inputs)
+
+
+def check(library, record):
+    """The names of the tensors that are over their allowance, and a line on the worst."""
+    actual = run(library, restored(library, record), record["inputs"])
+    expected, sizes = record["results"], record["sizes"]
     floor = ROUNDING * max(x for name, x in sizes.items() if name.startswith("gradient"))
     shares = dict.fromkeys(actual.keys() ^ expected.keys(), np.inf)
     for name in actual.keys() & expected.keys():
@@ -158,7 +179,5 @@ def check(library, record):
         )
         shares[name] = error and (error / allowed if allowed else np.inf)
     worst = max(shares, key=shares.get)
-    over = [name for name, share in shares.items() if share > 1]
-    return shares[
-        worst
-    ], f"{worst} uses {shares[worst]:.2g} of its allowance; {len(over)} of {len(shares)} are over"
+    over = [name for name, share in shares.items() if not share <= 1]
+    return over, f"{worst} uses {shares[worst]:.2g} of its allowance; {len(over)} of {len(shares)} are over"

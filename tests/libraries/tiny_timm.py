@@ -8,6 +8,7 @@ import timm
 import torch
 
 CLASSES = 10
+SIZED_BY_NAME = True  # A model that is too big is so with any options.
 REPEATS = 2  # Neighbours may differ in more than shape, as Swin's shifted windows do.
 
 
@@ -23,10 +24,10 @@ def attempts(name, seed):
     architecture, turn = name.split(".")
     models = timm.list_models(module=architecture)
     random.Random(seed).shuffle(models)
-    for index, model in zip(range(14), itertools.cycle(models[int(turn) :: 2])):
+    for index, model in zip(range(18), itertools.cycle(models[int(turn) :: 2])):
         settings = timm.models.get_pretrained_cfg(model)
         channels, usual, _ = settings.input_size if settings else (3, 224, 224)
-        limit = 6e6 * 1.3**index
+        limit = 3e6 * 1.22**index
         if settings and settings.fixed_input_size:
             for size in (64, 128, usual):
                 yield (model, {"img_size": size}), limit, images(channels, [size])

@@ -21,6 +21,7 @@ TASKS = [
     "FOR_CTC_",
 ]
 MAPPINGS = [getattr(modeling_auto, f"MODEL_{task}MAPPING_NAMES") for task in [*TASKS, ""]]
+SIZED_BY_NAME = False
 VOCABULARY, LENGTH, WIDTH, HEADS, LAYERS = 128, 12, 64, 4, 2
 DEPTH = r"(\w+_)?(layers?|depth|num_blocks)"
 # The first pattern to match a setting's name gives its largest value.
