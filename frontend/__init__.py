@@ -73,7 +73,7 @@ _DEFINED_IN = {
     "get_autocast_gpu_dtype": "amp.autocast_mode",
     **dict.fromkeys(("is_anomaly_enabled", "is_anomaly_check_nan_enabled"), "autograd.anomalies"),
     **{f"sparse_{kind}_tensor": "sparse.creation" for kind in ("coo", "csr", "csc", "compressed")},
-    "spmm": "sparse.products",
+    **dict.fromkeys(("dsmm", "spmm"), "sparse.products"),
     **dict.fromkeys(("install", "load_ipython_extension"), "compat.standing_in"),
     "compile": "compiler",
     "quantize": "nn.utils.quantization",

@@ -8,7 +8,7 @@ from typing import Any
 import braze
 from braze.core.tensor.tensors import Tensor
 from braze.distributions import constraints
-from braze.distributions.distribution import Distribution, Shape
+from braze.distributions.distribution import Distribution, Shape, of_base
 from braze.distributions.exp_family import ExponentialFamily
 from braze.distributions.transforms import AffineTransform, ExpTransform, TransformedDistribution
 from braze.distributions.utils import HALF_LOG_TAU, lazy_property
@@ -73,12 +73,21 @@ class Normal(_LocationScale, ExponentialFamily):
         return (-math.pi / quadratic).log() / 2 - linear**2 / (4 * quadratic)
 
 
-class LogNormal(_LocationScale, TransformedDistribution):
+class LogNormal(TransformedDistribution):
+    arg_constraints = {"loc": constraints.real, "scale": constraints.positive}
     support = constraints.positive
+    has_rsample = True
+    loc, scale = of_base(), of_base()
 
-    @property
+    def __init__(self, loc: Any, scale: Any, validate_args: bool | None = None) -> None:
+        super().__init__(Normal(loc, scale, validate_args=False), ExpTransform(), validate_args)
+
+    # Older pickles hold only the parameters.
+    @lazy_property
     def base_dist(self) -> Normal:  # type: ignore[override]
-        return Normal(self.loc, self.scale, validate_args=False)
+        if "loc" not in vars(self):
+            raise AttributeError("base_dist")
+        return Normal(vars(self)["loc"], vars(self)["scale"], validate_args=False)
 
     @lazy_property
     def transforms(self) -> Any:

@@ -9,6 +9,7 @@ import braze
 from braze.core.tensor.tensors import Tensor
 from braze.distributions import constraints
 from braze.distributions.continuous import EULER, Cauchy, Exponential, Normal, Uniform
+from braze.distributions.distribution import of_base
 from braze.distributions.gamma_family import Gamma
 from braze.distributions.transforms import (
     AbsTransform,
@@ -29,11 +30,11 @@ class _Folded(TransformedDistribution):
     arg_constraints = {"scale": constraints.positive}
     support = constraints.nonnegative
     has_rsample = True
+    scale = of_base()
     _symmetric: Any
 
     def __init__(self, scale: Any, validate_args: bool | None = None) -> None:
         base = self._symmetric(0, scale, validate_args=False)
-        self.scale = base.scale
         super().__init__(base, AbsTransform(), validate_args)
 
     @property
@@ -176,10 +177,10 @@ class InverseGamma(TransformedDistribution):
     arg_constraints = {"concentration": constraints.positive, "rate": constraints.positive}
     support = constraints.positive
     has_rsample = True
+    concentration, rate = of_base(), of_base()
 
     def __init__(self, concentration: Any, rate: Any, validate_args: bool | None = None) -> None:
         base = Gamma(concentration, rate, False)
-        self.concentration, self.rate = base.concentration, base.rate
         super().__init__(base, PowerTransform(-base.rate.new_ones(())), validate_args)
 
     @property

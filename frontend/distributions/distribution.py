@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import functools
 import operator
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -21,6 +22,13 @@ Shape = Sequence[int]
 
 def _all(truths: Tensor) -> Tensor:
     return truths if truths.numel() == 1 else truths.all()
+
+
+class of_base(property):
+    """A parameter that only `base_dist` holds, since libraries replace it there."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        super().__init__(operator.attrgetter(f"base_dist.{name}"))
 
 
 class Distribution:
@@ -42,7 +50,12 @@ class Distribution:
         self._batch_shape, self._event_shape = Size(batch_shape), Size(event_shape)
         if validate_args is not None:
             self._validate_args = validate_args
-        if not self._validate_args or not (parameters := self._parameters()):
+        if self._validate_args:
+            self._validate_arguments()
+        super().__init__()  # A distribution may also be a module.
+
+    def _validate_arguments(self) -> None:
+        if not (parameters := self._given_arguments()):
             return
         # One read for all parameters, since each read runs a plan.
         checks = {name: _all(self.arg_constraints[name].check(value)) for name, value in parameters.items()}
@@ -59,9 +72,13 @@ class Distribution:
         vars(self).update(zip(parameters, tensors))
         Distribution.__init__(self, tensors[0].shape, (), validate_args)
 
-    def _parameters(self) -> dict[str, Tensor]:
+    def _given_arguments(self) -> dict[str, Tensor]:
         checkable = (name for name, rule in self.arg_constraints.items() if not is_dependent(rule))
-        return {name: vars(self)[name] for name in checkable if name in vars(self)}
+        return {
+            name: getattr(self, name)
+            for name in checkable
+            if name in vars(self) or isinstance(getattr(type(self), name, None), of_base)
+        }
 
     @property
     def batch_shape(self) -> Size:
@@ -129,6 +146,10 @@ class Distribution:
         with no_grad():
             return self.rsample(sample_shape)
 
+    def sample_n(self, n: int) -> Any:
+        warnings.warn("`sample_n(n)` is deprecated: use `sample((n,))`", FutureWarning, stacklevel=2)
+        return self.sample(Size((n,)))
+
     def rsample(self, sample_shape: Shape = ()) -> Any:
         raise self._missing("rsample")
 
@@ -167,5 +188,5 @@ class Distribution:
         return self.variance.sqrt()
 
     def __repr__(self) -> str:
-        shown = [f"{name}: {x if x.numel() == 1 else x.shape}" for name, x in self._parameters().items()]
+        shown = [f"{name}: {x if x.numel() == 1 else x.shape}" for name, x in self._given_arguments().items()]
         return f"{type(self).__name__}({', '.join(shown)})"

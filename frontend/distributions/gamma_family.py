@@ -15,6 +15,8 @@ from braze.ops.random.rejection import standard_gamma
 
 # The series converges in this many terms for any likely sample of a concentration up to the limit.
 SERIES_TERMS, SERIES_LIMIT = 160, 50
+# The trapezoids that integrate a tail of a beta density: how many, from where, and how wide.
+NODES, FIRST_NODE, NODE_STEP = 96, -3.25, 0.115
 
 
 def _slope(concentration: Tensor, sample: Tensor) -> Any:
@@ -29,14 +31,40 @@ def _slope(concentration: Tensor, sample: Tensor) -> Any:
     return braze.where(a <= SERIES_LIMIT, series, normal).to(sample.dtype)
 
 
-def _standard_gamma(concentration: Tensor, shape: Shape) -> Any:
-    concentration = concentration.expand(shape)
-    sample = standard_gamma(concentration)
+def _share_slope(x: Tensor, alpha: Tensor, total: Tensor) -> Any:
+    """Return how a beta sample moves with its own concentration at a fixed quantile, over `1 - x`."""
+    share, a, b = x.double(), alpha.double(), total.double() - alpha.double()
+    # Over the logit the density has one peak. Integrate the tail that falls away from it.
+    start, rise = share.logit(), a - (a + b) * share
+    scale = braze.where(rise > 0, -1, 1) / (rise.abs() + ((a + b) * share * (1 - share)).sqrt())
+    nodes = FIRST_NODE + NODE_STEP * braze.arange(NODES, dtype=a.dtype, device=a.device).view(-1, *[1] * a.ndim)
+    # Takahasi and Mori's change of variable, after which trapezoids converge fast.
+    offset = scale * (nodes - (-nodes).exp()).exp()
+    log_share = braze.nn.functional.logsigmoid(start + offset)
+    density = ((a + b) * (log_share - share.log()) - b * offset).exp()
+    terms = (log_share - a.digamma() + (a + b).digamma()) * density * offset * (1 + (-nodes).exp())
+    return (NODE_STEP * share * terms.sum(0)).to(x.dtype)
+
+
+def _standard_gamma(input: Tensor, generator: Any = None) -> Any:
+    sample = standard_gamma(input, generator)
     sample = sample.clamp(min=braze.finfo(sample.dtype).tiny)
-    if not (modes.grad_enabled and concentration.requires_grad):
+    if not (modes.grad_enabled and input.requires_grad):
         return sample
-    fixed = concentration.detach()
-    return sample + (concentration - fixed) * _slope(fixed, sample)
+    fixed = input.detach()
+    return sample + (input - fixed) * _slope(fixed, sample)
+
+
+def _sample_dirichlet(input: Tensor, generator: Any = None) -> Any:
+    fixed, limits = input.detach(), braze.finfo(input.dtype)
+    # In float64, or small concentrations would often underflow in every component.
+    parts = _standard_gamma(fixed.double(), generator)
+    shares = (parts / parts.sum(-1, keepdim=True)).to(input.dtype).clamp(limits.tiny, 1 - limits.eps / 2)
+    if not (modes.grad_enabled and input.requires_grad):
+        return shares
+    # Jankowiak and Obermeyer (2018): a share moves as its marginal does, and the rest make room.
+    moves = (input - fixed) * _share_slope(shares, fixed, fixed.double().sum(-1, keepdim=True))
+    return shares + (moves - shares * moves.sum(-1, keepdim=True))
 
 
 def log_beta(concentration: Tensor) -> Any:
@@ -67,7 +95,7 @@ class Gamma(ExponentialFamily):
         return self.mean / self.rate
 
     def rsample(self, sample_shape: Shape = ()) -> Any:
-        return _standard_gamma(self.concentration, self._extended_shape(sample_shape)) / self.rate
+        return _standard_gamma(self.concentration.expand(self._extended_shape(sample_shape))) / self.rate
 
     def log_prob(self, value: Tensor) -> Any:
         a = self.concentration
@@ -126,11 +154,7 @@ class Dirichlet(ExponentialFamily):
         return self.mean * (1 - self.mean) / (self.concentration.sum(-1, keepdim=True) + 1)
 
     def rsample(self, sample_shape: Shape = ()) -> Any:
-        # In float64, or small concentrations would often underflow in every component.
-        parts = _standard_gamma(self.concentration.double(), self._extended_shape(sample_shape))
-        limits = braze.finfo(self.concentration.dtype)
-        shares = (parts / parts.sum(-1, keepdim=True)).to(self.concentration.dtype)
-        return shares.clamp(limits.tiny, 1 - limits.eps / 2)
+        return _sample_dirichlet(self.concentration.expand(self._extended_shape(sample_shape)))
 
     def log_prob(self, value: Tensor) -> Any:
         return braze.xlogy(self.concentration - 1, self._checked(value)).sum(-1) - log_beta(
@@ -217,10 +241,8 @@ class StudentT(Distribution):
 
     def rsample(self, sample_shape: Shape = ()) -> Any:
         normal = self._noise(self.df, sample_shape).normal_()
-        return (
-            self.loc
-            + self.scale * normal * (2 * _standard_gamma(self.df / 2, normal.shape) / self.df).rsqrt()
-        )
+        squares = 2 * _standard_gamma((self.df / 2).expand(normal.shape))
+        return self.loc + self.scale * normal * (squares / self.df).rsqrt()
 
     def _log_normaliser(self) -> Any:
         ratio = (self.df / 2).lgamma() - ((self.df + 1) / 2).lgamma()

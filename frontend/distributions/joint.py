@@ -62,7 +62,8 @@ class MultivariateNormal(_Gaussian):
         scale_tril: Tensor | None = None,
         validate_args: bool | None = None,
     ) -> None:
-        forms = zip(list(self.arg_constraints)[1:], (covariance_matrix, precision_matrix, scale_tril))
+        names = "covariance_matrix", "precision_matrix", "scale_tril"
+        forms = zip(names, (covariance_matrix, precision_matrix, scale_tril))
         given = [(name, matrix) for name, matrix in forms if matrix is not None]
         if len(given) != 1:
             raise ValueError(
@@ -77,10 +78,14 @@ class MultivariateNormal(_Gaussian):
         super().__init__(batch, loc.shape[-1:], validate_args)
         if scale_tril is None:
             # Factorised before it is broadcast, so that a shared matrix is factorised once.
-            factor = braze.linalg.cholesky(matrix if precision_matrix is None else braze.linalg.inv(matrix))
-            self._factor = factor.expand((*batch, -1, -1))
-        else:
-            self._factor = self.scale_tril
+            matrix = braze.linalg.cholesky(matrix if precision_matrix is None else braze.linalg.inv(matrix))
+        # Libraries replace the factor under this name.
+        self._unbroadcasted_scale_tril = matrix.expand((*batch, -1, -1))
+
+    @property
+    def _factor(self) -> Any:
+        # Older pickles hold it under this one.
+        return vars(self)["_factor"] if "_factor" in vars(self) else self._unbroadcasted_scale_tril
 
     @lazy_property
     def scale_tril(self) -> Any:

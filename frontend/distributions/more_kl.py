@@ -206,7 +206,7 @@ def _bernoulli_to_poisson(p: Bernoulli, q: Poisson) -> Any:
 
 def _infinite(p: Distribution, q: Distribution) -> Any:
     """Some of the mass of p lies outside the support of q, whatever their parameters."""
-    model = next(iter(p._parameters().values()))
+    model = next(iter(p._given_arguments().values()))
     return model.new_full(braze.broadcast_shapes(p.batch_shape, q.batch_shape), math.inf)
 
 

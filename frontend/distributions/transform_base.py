@@ -31,6 +31,10 @@ class Transform:
     _is_fixed = False
 
     def __init__(self, cache_size: int = 0) -> None:
+        self._start_cache(cache_size)
+        super().__init__()  # A transform may also be a module.
+
+    def _start_cache(self, cache_size: int) -> None:
         if cache_size not in (0, 1):
             raise ValueError(f"cache_size must be 0 or 1, not {cache_size}")
         self._cache_size = cache_size
@@ -81,7 +85,7 @@ class Transform:
         if cache_size == self._cache_size:
             return self
         twin = copy.copy(self)
-        Transform.__init__(twin, cache_size)
+        twin._start_cache(cache_size)
         return twin
 
     def forward_shape(self, shape: Shape) -> Any:

@@ -121,4 +121,5 @@ def spmm(input: Tensor, mat2: Tensor) -> Any:
     return _mm(input, mat2)
 
 
+dsmm = spmm
 HANDLERS["__rmatmul__"] = lambda input, other: matmul(other, input)

@@ -211,6 +211,10 @@ def printoptions(**options: Any) -> Iterator[None]:
         printing._options = before
 
 
+def _rank_not_in_group(group: Any) -> bool:
+    return bool(group == braze.distributed.GroupMember.NON_GROUP_MEMBER)
+
+
 def DispatchKeySet(key: Any) -> frozenset[Any]:
     return frozenset([key])
 

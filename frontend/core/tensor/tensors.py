@@ -83,6 +83,10 @@ class Tensor(Members):
     def _version(self) -> int:
         return self._counter.version
 
+    @property
+    def _cdata(self) -> int:
+        return id(self)
+
     def dim(self) -> int:
         """Count the dimensions."""
         return len(self._layout.shape)

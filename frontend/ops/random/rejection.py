@@ -10,6 +10,7 @@ from braze.core.recording.registry import publish
 from braze.core.tensor.modes import modes
 from braze.core.tensor.tensors import Tensor
 from braze.ir import broadcast_shapes, dtypes
+from braze.ops.random.generators import Generator
 from braze.ops.random.streams import (
     Routine,
     Source,
@@ -54,6 +55,6 @@ def binomial(count: Tensor, prob: Tensor, generator: Source = None) -> Tensor:
     return _sampled("binomial", [count.expand(shape), prob.expand(shape)], generator)
 
 
-def standard_gamma(concentration: Tensor) -> Tensor:
+def standard_gamma(concentration: Tensor, generator: Generator | None = None) -> Tensor:
     """Draw from gamma distributions of rate 1. The result has no gradient."""
-    return _sampled("gamma", [concentration], None)
+    return _sampled("gamma", [concentration], generator)
