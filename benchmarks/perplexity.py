@@ -1,4 +1,4 @@
-"""Print SmolLM2-135M's perplexity at each width of its weights, on the start of Python's language reference."""
+"""Print SmolLM2-135M's perplexity at each width of its weights, on Python's language reference."""
 
 import math
 from pydoc_data.topics import topics

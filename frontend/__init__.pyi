@@ -291,6 +291,7 @@ def divide_(input: Tensor | builtins.int | builtins.float | builtins.complex | b
 def dot(input: Tensor, tensor: Tensor, *, out: typing.Any = ...) -> Tensor: """Multiply two vectors, and add up the products."""
 double: braze.ir.dtypes.dtype
 def dropout(input: Tensor, p: builtins.float, train: builtins.bool) -> Tensor: """If `train`, zero each element with probability `p`, and scale the rest up."""
+def dsmm(input: Tensor, mat2: Tensor) -> typing.Any: """Multiply two matrices, as `mm` does."""
 def dsplit(input: Tensor, indices_or_sections: typing.Any = ..., *, indices: typing.Any = ..., sections: typing.Any = ..., tensor_indices_or_sections: typing.Any = ...) -> builtins.tuple[Tensor, ...]: """Cut the third dimension into equal views, or at listed positions."""
 def dstack(tensors: typing.Sequence[Tensor], *, out: Tensor | None = None) -> Tensor: """Join tensors along their third dimension."""
 from braze.ir.dtypes import dtype as dtype
@@ -474,7 +475,7 @@ def lgamma_(input: Tensor, *, out: typing.Any = ...) -> Tensor: """The in-place 
 from . import library as library
 from . import linalg as linalg
 def linspace(start: typing.Any, end: typing.Any, steps: builtins.int, *, dtype: typing.Any = None, device: builtins.str | builtins.int | braze.core.tensor.devices.device | None = None, **options: typing.Any) -> Tensor: """Space `steps` numbers evenly from `start` to `end`."""
-def load(f: typing.Any, map_location: typing.Any = None, pickle_module: typing.Any = None, *, weights_only: builtins.bool | None = None, mmap: builtins.bool | None = None, **pickle_load_args: typing.Any) -> typing.Any: """Read a checkpoint from a path or a binary file. The storages are always read, whatever `mmap` says."""
+def load(f: typing.Any, map_location: typing.Any = None, pickle_module: typing.Any = None, *, weights_only: builtins.bool | None = None, mmap: builtins.bool | None = None, **pickle_load_args: typing.Any) -> typing.Any: """Read a checkpoint from a path or a binary file. With `mmap`, a zip file at a path is mapped."""
 def load_ipython_extension(shell: typing.Any) -> None: """What `%load_ext braze` calls."""
 def log(input: Tensor, *, out: typing.Any = ...) -> Tensor: """Take natural logarithms."""
 def log10(input: Tensor, *, out: typing.Any = ...) -> Tensor: """Take logarithms to base 10."""
@@ -622,6 +623,7 @@ qint32: braze.core.tensor.constants.unsupported_dtype
 qint8: braze.core.tensor.constants.unsupported_dtype
 def qr(input: Tensor, some: builtins.bool = True, *, out: typing.Any = ...) -> braze.return_types.qr: """The older form of `linalg.qr`."""
 def quantile(input: Tensor, q: Tensor | builtins.int | builtins.float | builtins.complex | builtins.bool, dim: builtins.int | None = None, keepdim: builtins.bool = False, *, interpolation: builtins.str = 'linear', out: typing.Any = ...) -> Tensor: """Find the values below which the shares `q` of the elements lie."""
+def quantize(model: typing.Any, bits: builtins.int = 8, *, group_size: builtins.int = 32, skip: typing.Any = ...) -> typing.Any: """Swap a model's linear layers for narrow ones, in place, and return it."""
 def quantize_per_channel(*arguments: typing.Any, **options: typing.Any) -> typing.NoReturn: """Raise NotImplementedError: braze has no quantised tensors."""
 def quantize_per_tensor(*arguments: typing.Any, **options: typing.Any) -> typing.NoReturn: """Raise NotImplementedError: braze has no quantised tensors."""
 quint2x4: braze.core.tensor.constants.unsupported_dtype

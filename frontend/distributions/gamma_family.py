@@ -37,7 +37,9 @@ def _share_slope(x: Tensor, alpha: Tensor, total: Tensor) -> Any:
     # Over the logit the density has one peak. Integrate the tail that falls away from it.
     start, rise = share.logit(), a - (a + b) * share
     scale = braze.where(rise > 0, -1, 1) / (rise.abs() + ((a + b) * share * (1 - share)).sqrt())
-    nodes = FIRST_NODE + NODE_STEP * braze.arange(NODES, dtype=a.dtype, device=a.device).view(-1, *[1] * a.ndim)
+    nodes = FIRST_NODE + NODE_STEP * braze.arange(NODES, dtype=a.dtype, device=a.device).view(
+        -1, *[1] * a.ndim
+    )
     # Takahasi and Mori's change of variable, after which trapezoids converge fast.
     offset = scale * (nodes - (-nodes).exp()).exp()
     log_share = braze.nn.functional.logsigmoid(start + offset)

@@ -85,7 +85,7 @@ class MultivariateNormal(_Gaussian):
     @property
     def _factor(self) -> Any:
         # Older pickles hold it under this one.
-        return vars(self)["_factor"] if "_factor" in vars(self) else self._unbroadcasted_scale_tril
+        return self._unbroadcasted_scale_tril if (stored := vars(self).get("_factor")) is None else stored
 
     @lazy_property
     def scale_tril(self) -> Any:

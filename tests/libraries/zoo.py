@@ -2,8 +2,9 @@
 
     python -m tests.libraries.zoo [transformers] [timm] [--seed 0] [--count 100] [-k PATTERN] [--resume]
 
-Where a ReLU's input is zero to within rounding, either library may take either slope, and gradients part. So a
-model whose outputs match and whose gradients do not is tried on other inputs, and counted apart if it then matches.
+Where a ReLU's input is zero to within rounding, either library may take either slope, and gradients part.
+So a model whose outputs match and whose gradients do not is tried on other inputs, and counted apart if it
+then matches.
 
 A draw that PyTorch cannot build or run in a small form is replaced by the next. PyTorch's results are kept in
 `build/zoo`, some gigabytes of them; delete it after changing how models are made.
@@ -75,8 +76,8 @@ def check_all(library, measuring, folder, options):
             if any(tensor.startswith("output") for tensor in over):
                 kind = "outputs differ"
             elif over and (path := folder / f"{name}.further").exists():
-                if any(not measuring.check(library, x)[0] for x in pickle.loads(path.read_bytes())):
-                    kind = "matches on other inputs"
+                matched = any(not measuring.check(library, x)[0] for x in pickle.loads(path.read_bytes()))
+                kind = "matches on other inputs" if matched else kind
         except Exception as error:
             kind, words = "raises", summary(error)
             traceback.print_exc(limit=-4)

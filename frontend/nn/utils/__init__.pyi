@@ -12,6 +12,7 @@ from . import parametrize as parametrize
 from . import prune as prune
 from . import pruning_hooks as pruning_hooks
 from . import pruning_methods as pruning_methods
+from . import quantization as quantization
 from . import reparametrization as reparametrization
 from . import rnn as rnn
 from braze.nn.utils.spectral_norm import spectral_norm as spectral_norm
