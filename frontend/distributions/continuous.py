@@ -84,7 +84,7 @@ class LogNormal(TransformedDistribution):
 
     # Older pickles hold only the parameters.
     @lazy_property
-    def base_dist(self) -> Normal:  # type: ignore[override]
+    def base_dist(self) -> Normal:
         if "loc" not in vars(self):
             raise AttributeError("base_dist")
         return Normal(vars(self)["loc"], vars(self)["scale"], validate_args=False)

@@ -133,7 +133,7 @@ def _roi_align_backward(grad: Tensor, rois: Tensor, spatial_scale: float, *setti
     with braze.enable_grad():
         images = grad.new_zeros(shape).requires_grad_()
         pooled = roi_align(images, rois, spatial_scale, rows, columns, ratio, aligned)
-    return braze.autograd.grad(pooled, images, grad)[0]  # type: ignore[return-value]
+    return braze.autograd.grad(pooled, images, grad)[0]  # type: ignore[no-any-return]
 
 
 class _Refused(Definition):

@@ -22,6 +22,7 @@ COMPILED_LAYERS = (
 RENAMED = {
     ("braze", "to_dlpack"): ("braze._C", "_to_dlpack"),
     ("braze.compat.other_devices", "GradScaler"): ("braze.cpu.amp.grad_scaler", "GradScaler"),
+    ("braze.compat.supplied.datapipes", "functional_datapipe"): ("braze.utils.data", "functional_datapipe"),
     ("braze", "Generator"): ("braze._C", "Generator"),
     ("braze.nn.functional", "logsigmoid"): ("braze._C._nn", "log_sigmoid"),
     ("braze.nn.functional", "threshold"): ("braze.nn.functional", "_threshold"),

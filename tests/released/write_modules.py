@@ -11,8 +11,8 @@ from braze import nn
 from tests.layer_table import LAYERS, arguments_of, build
 
 HERE = Path(__file__).parent
-# The layers of rank 3 hold nothing that the others lack.
-SOURCES = [source for source in LAYERS if "3d" not in source and "Base" not in source]
+# The layers of rank 3 hold nothing that the others lack, and braze 0.1 had no SyncBatchNorm.
+SOURCES = [source for source in LAYERS if not any(word in source for word in ("3d", "Base", "Sync"))]
 
 
 def result_of(source, layer):
