@@ -38,7 +38,7 @@ test-oldest-triton: $(OLDEST)/.installed
 
 $(OLDEST)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(OLDEST)
-	$(OLDEST)/bin/python -m pip install -e '.[cuda]' triton==3.6.0 'cuda-bindings==13.0.*' pytest pytest-xdist
+	$(OLDEST)/bin/python -m pip install -e '.[cuda]' triton==3.6.0 'cuda-bindings==12.9.*' pytest pytest-xdist
 	touch $@
 
 test-newest-python: $(NEWEST)/.installed

@@ -16,4 +16,8 @@ class Hardware:
     panel: int | None  # The columns in a panel of its matmul, if that can read weights packed ahead.
     narrow_dots: tuple[str, ...] = ()  # The dtypes that its matmul multiplies as they lie, with no widening.
     decodes: bool = False  # Whether a matmul's right operand may be an expression, such as a widened byte.
+    # If set, a product's rows must start at multiples of this to load quickly, and it masks an image's edges.
+    aligned_elements: int | None = None
+    tf32_convolutions: bool = False
+    widest_head_bytes: int | None = None  # Of attention that gets a kernel of its own.
     has_routines: bool = False  # Whether it has code for loops and for the primitives of `routines`.

@@ -162,7 +162,8 @@ class Form(enum.Enum):
     SCAN = "scan"  # One inner axis.
     # Outer axes: batch, row, column. One "dot" of two loads, then an epilogue. An operand's index is a sum
     # of one part for each axis, and for one operand at least the parts are plain strides.
-    # Where the hardware `decodes`, the right operand may instead be an expression of loads.
+    # Where the hardware `decodes`, the right operand may instead be an expression of loads. Where it has
+    # `aligned_elements`, a convolution's loads may be masked, and a third operand says if it may use tf32.
     DOT = "dot"
     # Outer axes: batch, query. Inner axis: key. A row kernel whose inputs include scores: dots of two loads,
     # with a third operand that is false where the key may be left out. Each store is a dot of a value of
@@ -319,6 +320,10 @@ class Kernel:
 
 def axes_in(index: Index) -> frozenset[Axis]:
     return frozenset(atom for atom in symbolic.atoms(index) if isinstance(atom, Axis))
+
+
+def dot_of(kernel: Kernel) -> Scalar:
+    return next(scalar for scalar in kernel.scalars if scalar.op == "dot")
 
 
 def count(axes: Iterable[Axis]) -> Index:

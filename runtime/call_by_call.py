@@ -59,10 +59,10 @@ def _waiting(pick: Node | None) -> Node | None:
     return pick if pick is not None and pick.signature.position is not None else None
 
 
-def _stand_in(pick: Signature, parent: Node) -> Node:
-    """Return a node for a result that no one wants."""
+def _stand_in(signature: Signature, operand: Node) -> Node:
+    """Return a node that no tensor holds."""
     node = Node()
-    node.signature, node.operands, node.numbers, node.buffer = pick, (parent,), (), None
+    node.signature, node.operands, node.numbers, node.buffer = signature, (operand,), (), None
     return node
 
 
@@ -87,8 +87,12 @@ def with_own_base(runner: Callable[[Node], None], node: Node) -> None:
     ):
         original = node.operands[position]
         type, executor = original.signature.type, executor_for(original.signature.type.device)
-        copy = stored_node(executor.allocate(type.nbytes), type)
-        executor.copy(copy.buffer, original.buffer, type.nbytes)  # type: ignore[arg-type]
+        if executor.speculates:  # As a call, the copy is taken back with its original.
+            copy = _stand_in(type.copy, original)
+            runner_for(copy)(copy)
+        else:
+            copy = stored_node(executor.allocate(type.nbytes), type)
+            executor.copy(copy.buffer, original.buffer, type.nbytes)  # type: ignore[arg-type]
         # The original comes back if the call fails, since a write then falls back to it.
         operands, node.operands = (
             node.operands,

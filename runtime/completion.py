@@ -56,11 +56,21 @@ def batches(
 due: list[tuple[Sequence[Buffer], Sequence[Node], Sequence[Signature]]] = []
 # How many realizes are under way, one within the other, and how many have ever scanned their nodes.
 depth = scans = 0
+recalls = 0  # How often a GPU's results have been taken back.
+
+
+class Speculative:
+    """A launch that returns before its checks have run, and so must see the nodes that it may take back."""
+
+    def depart(self, nodes: Sequence[Node], operands: Sequence[Sequence[int]]) -> None:
+        raise NotImplementedError
 
 
 def run(job: Any, nodes: Sequence[Node], inputs: list[Buffer], numbers: Sequence[Any]) -> None:
     """Launch a job of a realize, and store its results in their nodes."""
-    outputs = job.outputs(nodes)
+    outputs, launch = job.outputs(nodes), job.launch
+    if isinstance(launch, Speculative):
+        launch.depart([nodes[member] for member in job.members], job.program.operands)
     try:
         if job.uninterruptible:
             with interrupts.deferred():

@@ -41,6 +41,7 @@ class Executor:
     takes_symbols = True
     resumes = False  # Whether a launch leaves overwriting its inputs to `completion`.
     keeps_plans = False
+    speculates = False  # Whether its launches are `completion.Speculative`.
 
     def plan(self, graph: Graph, donated: Sequence[int]) -> Plan:
         raise NotImplementedError
@@ -58,6 +59,9 @@ class Executor:
 
     def synchronize(self) -> None:
         """Wait for the work that has been started."""
+
+    def confirm(self) -> None:
+        """Raise if a check that has been started fails. Memory must not leave the nodes' care before this."""
 
     def allocate(self, size: int) -> Buffer:
         return memory.allocate(size)

@@ -15,6 +15,8 @@ from braze.runtime.executors import Executor, Launch, Plan
 from braze.runtime.frames import Frame
 from braze.runtime.stepping import Stepper
 
+_STATUS = np.zeros(1, np.int64)  # Checks raise at once here, so it is never set.
+
 
 class InterpretedPlan(triton_plans.TritonPlan):
     def bind(self, sizes: Mapping[str, int]) -> Launch:
@@ -33,7 +35,8 @@ class InterpretedPlan(triton_plans.TritonPlan):
             (layout.address(frame, storage), evaluate(storage.nbytes, layout.sizes))
             for storage in code.interface.storages
         ]
-        interpret(code.source, evaluate(code.programs, layout.sizes), arguments, buffers)
+        source, programs = code.specialised(layout.sizes), evaluate(code.programs, layout.sizes)
+        interpret(source, programs, [*arguments, _STATUS.ctypes.data], [*buffers, (_STATUS.ctypes.data, 8)])
 
 
 class InterpreterExecutor(Executor):

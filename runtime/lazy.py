@@ -151,7 +151,9 @@ def stored_node(buffer: Buffer, type: TensorType) -> Node:
 class Pending:
     """One thread's unfinished work, held weakly."""
 
-    __slots__ = ("cut_point", "passed_over", "extensions", "log", "pinned_bytes", "watched", "watched_bytes")
+    __slots__ = (
+        "cut_point", "extensions", "log", "passed_over", "pinned_bytes", "poll", "watched", "watched_bytes",
+    )  # fmt: skip
 
     def __init__(self) -> None:
         self.log: list[ref[Node]] = []  # Recorded since the last realize, oldest first.
@@ -159,6 +161,7 @@ class Pending:
         self.cut_point: Signature | None = None  # The call before which a long run of them is realized.
         self.extensions: tuple[Any, ...] = ()  # The user's graph passes that are in force.
         self.pinned_bytes = 0
+        self.poll: Callable[[], None] | None = None  # Raises if a check that was left to a GPU has failed.
         self.watched: list[ref[Node]] = []  # Passed over, and smaller than the buffers that they read.
         self.watched_bytes = 0  # Of those buffers, since the last look at whether anyone else needs them.
 

@@ -156,6 +156,8 @@ def realize(targets: Sequence[Node], settling: bool = False, explicit: bool = Fa
     """
     global reason
     pending = this_thread.pending
+    if pending.poll is not None:
+        pending.poll()
     with lock:
         outer_depth = completion.depth
         completion.depth = outer_depth + 1

@@ -25,6 +25,8 @@ debug_level = int(_choice("BRAZE_DEBUG", ("0", "1", "2", "3")))
 guarded_side = {"0": None, "1": "end", "start": "start"}[_choice("BRAZE_CHECK_MEMORY", ("0", "1", "start"))]
 # Whether the user allows less than full float32 precision: tf32 on a GPU, and Winograd's form on the CPU.
 allow_tf32 = False
+# PyTorch's cuDNN flags: whether a GPU's convolutions may use tf32, and whether kernels are tuned at once.
+tf32_convolutions, tunes_at_once = True, False
 # Whether all work runs call by call, and a scatter on a GPU takes colliding writes in order.
 deterministic = False
 

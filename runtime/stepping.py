@@ -34,7 +34,8 @@ class Inspector(Protocol):
 class Stepper:
     plan: MemoryPlan
     layout: Frame
-    launch: Callable[[Any, bytes], object]  # Runs a kernel on a frame, and waits for it.
+    # Runs a kernel on a frame, and waits for it. A device with a clock of its own returns the seconds.
+    launch: Callable[[Any, bytes], object]
     prepare: Callable[[list[Buffer]], None] = lambda inputs: None  # May add to the inputs.
     allocate: Callable[[int], Buffer] = memory.allocate
     read: Callable[[int, int], NDArray[np.uint8]] = read_host_memory
@@ -62,14 +63,14 @@ class Stepper:
         for inspector in inspectors:
             inspector.before(read, numbers)
         for position, step in enumerate(self.plan.steps):
-            began = time.perf_counter()
+            began, seconds = time.perf_counter(), None
             if type(step) is HostStep:
                 run_host_step(step, layout, frame, self.read, self.write)
             else:
-                self.launch(step, frame)
+                seconds = self.launch(step, frame)
                 counters.kernels_launched += 1
             if spans is not None:
-                spans.append((began, time.perf_counter()))
+                spans.append((began, began + seconds if isinstance(seconds, float) else time.perf_counter()))
             for inspector in inspectors:
                 inspector.after(position, read)
             checks = isinstance(step, Kernel) and step.check is not None

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import importlib.util
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
+from braze.backends.triton.absorb_casts import absorb_casts
 from braze.backends.triton.forms import DIVIDERS, EMITTERS
-from braze.backends.triton.writer import Options, TritonCode
+from braze.backends.triton.writer import VECTOR, Options, TritonCode
 from braze.ir.graph import Graph
 from braze.ir.hardware import Hardware
 from braze.ir.kernel import HostStep, Kernel
@@ -18,13 +19,12 @@ from braze.runtime.kernel_plans import KernelPlan
 
 HARDWARE = Hardware(
     tasks=1024, task_elements=1 << 13, task_columns=64, task_rows=128,
-    multiplies_halves=True, uses_winograd=False, panel=None,
+    multiplies_halves=True, uses_winograd=False, panel=None, decodes=True, aligned_elements=VECTOR,
 )  # fmt: skip
 ALIGNMENT = 256
-LISTED_CAPABILITY = 90
-
-# Picks one of several ways to run a kernel.
-Tuner = Callable[[Kernel, Sequence[TritonCode]], TritonCode]
+LISTED_CAPABILITY, LISTED_SHARED_BYTES = 90, 232448
+# Attention's least tiling keeps up to this many rows of its factors in shared memory.
+SHARED_HEAD_ROWS = 96
 
 
 def require_extra(*modules: str) -> None:
@@ -40,12 +40,13 @@ def require_extra(*modules: str) -> None:
             )
 
 
-def hardware() -> Hardware:
-    return HARDWARE
+def hardware(shared_bytes: int = LISTED_SHARED_BYTES) -> Hardware:
+    widest = shared_bytes // SHARED_HEAD_ROWS
+    return replace(HARDWARE, tf32_convolutions=settings.tf32_convolutions, widest_head_bytes=widest)
 
 
-def kernels_for(graph: Graph, donated: Sequence[int]) -> MemoryPlan:
-    plan = to_kernels(graph, donated, HARDWARE)
+def kernels_for(graph: Graph, donated: Sequence[int], shared_bytes: int = LISTED_SHARED_BYTES) -> MemoryPlan:
+    plan = to_kernels(graph, donated, hardware(shared_bytes))
     schedule = plan.schedule
     steps: list[Kernel | HostStep] = []
     for step in schedule.steps:
@@ -53,6 +54,7 @@ def kernels_for(graph: Graph, donated: Sequence[int]) -> MemoryPlan:
             steps += DIVIDERS[step.form](step, schedule.scalars)
         else:
             steps.append(step)
+    steps = absorb_casts(replace(schedule, steps=steps))
     return plan if steps == schedule.steps else plan_memory(replace(schedule, steps=steps))
 
 
@@ -61,16 +63,15 @@ def candidates(kernel: Kernel, plan: MemoryPlan) -> list[TritonCode]:
     return EMITTERS[kernel.form](kernel, options)
 
 
-def kernel_code(kernel: Kernel, plan: MemoryPlan, tuner: Tuner | None = None) -> TritonCode:
-    codes = candidates(kernel, plan)
-    return codes[0] if tuner is None or len(codes) == 1 else tuner(kernel, codes)
+def kernel_code(kernel: Kernel, plan: MemoryPlan) -> TritonCode:
+    return candidates(kernel, plan)[0]
 
 
 def _ptx(code: TritonCode, capability: int) -> str:
     require_extra("triton")
     from braze.backends.triton.compiler import compile_source
 
-    return str(compile_source(code.source, capability).asm["ptx"])
+    return str(compile_source(code.specialised(code.typical_sizes), capability).asm["ptx"])
 
 
 def listing(kernel: Kernel, plan: MemoryPlan, title: str, assembled: bool) -> str:
@@ -81,9 +82,10 @@ def listing(kernel: Kernel, plan: MemoryPlan, title: str, assembled: bool) -> st
 class TritonPlan(KernelPlan):
     capability = LISTED_CAPABILITY
 
-    def __init__(self, graph: Graph, donated: Sequence[int], tuner: Tuner | None = None) -> None:
-        self.memory = plan = kernels_for(graph, donated)
-        self.codes = {step: kernel_code(step, plan, tuner) for step in plan.steps if isinstance(step, Kernel)}
+    def __init__(self, graph: Graph, donated: Sequence[int], shared_bytes: int = LISTED_SHARED_BYTES) -> None:
+        self.memory = plan = kernels_for(graph, donated, shared_bytes)
+        self.choices = {step: candidates(step, plan) for step in plan.steps if isinstance(step, Kernel)}
+        self.codes = {step: codes[0] for step, codes in self.choices.items()}
         self.log()
 
     def source(self, kernel: Kernel) -> str:

@@ -13,6 +13,7 @@ from braze.runtime import settings
 from tests.tiers import TIERS, in_tier
 
 DEVICE = os.environ.get("BRAZE_TEST_DEVICE", "cpu")
+braze.backends.cudnn.allow_tf32 = False  # The oracle runs on the CPU.
 DTYPES = ("bool", "uint8", "int8", "int16", "int32", "int64", "float16", "bfloat16", "float32", "float64")
 TOLERANCES = {"float64": 1e-9, "float32": 2e-5, "float16": 2e-3, "bfloat16": 2e-2}
 TOLERANCES |= {"complex64": TOLERANCES["float32"], "complex128": TOLERANCES["float64"]}

@@ -7,12 +7,14 @@ in each sweep. They never leave its registers.
 from __future__ import annotations
 
 import math
+from typing import NamedTuple
 
 from braze.backends.triton import operations
+from braze.backends.triton.diagonals import diagonal_of
 from braze.backends.triton.matmul import SMALLEST_SIDE, dot_arguments
 from braze.backends.triton.sweeps import Rescaling, sweeps
 from braze.backends.triton.writer import Options, TritonCode, Writer, power_of_two_above
-from braze.ir import symbolic
+from braze.ir import dtypes, symbolic
 from braze.ir.kernel import Kernel, Scalar, Store, axes_in, count, scalars_in_order
 from braze.ir.primitives.reductions import identity
 from braze.ir.symbolic import Axis, Index, ceildiv, hint
@@ -36,6 +38,16 @@ TILE_REGISTERS = 176
 UNROLLED_PRODUCTS = 1024
 # By the bytes of an element. With 128, two programs share a multiprocessor.
 REGISTERS_BY_WIDTH = {4: 128, 8: 255}
+# So many heads run together, strip by strip, and keep their keys in the L2 cache.
+BAND = 16
+
+
+class Span(NamedTuple):
+    """Some of a sweep's tiles. If they are `clear`, the diagonal's mask hides nothing in them."""
+
+    begin: str
+    stop: Index | str
+    clear: bool = False
 
 
 def attention_kernels(kernel: Kernel, options: Options) -> list[TritonCode]:
@@ -51,6 +63,14 @@ def _feature(kernel: Kernel, store: Store) -> Axis:
     return feature
 
 
+def _products(kernel: Kernel) -> dict[Scalar, Store]:
+    """Return the store of each product, which may round it first."""
+    sources = {
+        store: store.value.operands[0] if store.value.op == "cast" else store.value for store in kernel.stores
+    }
+    return {source: store for store, source in sources.items() if source.op == "dot"}
+
+
 def _scores(kernel: Kernel) -> list[Scalar]:
     return [x for x in kernel.scalars if x.op == "dot" and x.detail not in kernel.inner]
 
@@ -59,7 +79,7 @@ def _tilings(kernel: Kernel) -> list[tuple[int, ...]]:
     """Return the largest tilings that fit in registers, and then one that needs least shared memory."""
     dots, scores = [x for x in kernel.scalars if x.op == "dot"], _scores(kernel)
     half, words = all(x.operands[1].dtype.is_half for x in dots), dots[0].dtype.itemsize // 4
-    totals = sum(_width(_feature(kernel, store)) for store in kernel.stores if store.value in dots)
+    totals = sum(_width(_feature(kernel, store)) for store in _products(kernel).values())
     depths = sum(_width(score.detail) for score in scores)
     sizes = [x.extent if isinstance(x.extent, int) else max(hint(x.extent), 128) for x in kernel.axes[-2:]]
 
@@ -86,19 +106,25 @@ class _Attention:
         self.writer, self.scores = Writer(kernel), _scores(kernel)
         *self.batch, self.row = kernel.outer
         (self.column,) = kernel.inner
-        self.products = {store.value: store for store in kernel.stores if store.value.op == "dot"}
+        self.products = _products(kernel)
+        self.live = self.scores[0].operands[2] if self.scores else None
+        self.diagonal = self.live and diagonal_of(kernel, self.live)
 
     def code(self, warps: int, stages: int) -> TritonCode:
         writer, strips = self.writer, ceildiv(self.row.extent, self.rows)
+        head, strip = f"program // {writer.factor(strips)}", f"program % {writer.factor(strips)}"
+        if self.diagonal:  # The longest strips start first, or they would be left running alone.
+            head, strip = writer.banded("program", count(self.batch), strips, BAND)
+            strip = f"({writer.index(strips - 1)} - {strip})" if self.diagonal.sign > 0 else strip
         if self.batch:
-            writer.bind(self.batch, f"program // {writer.factor(strips)}", 1, "batch")
-        top = f"program % {writer.factor(strips)} * {self.rows}"
+            writer.bind(self.batch, head, 1, "batch")
+        top = writer.assign(f"{strip} * {self.rows}", "top")
         writer.bind([self.row], writer.arange(top, self.rows, "[:, None]"), self.rows, "row")
         lefts = {x: self._matrix(x.operands[0], self.row, x.detail, self.rows) for x in self.scores}
-        span = self._live_span()
+        spans = self._spans(top)
         for sweep in sweeps(self.kernel):
-            self._sweep(sweep, lefts, *span)
-        writer.store_all([store for store in self.kernel.stores if store.value not in self.products], False)
+            self._sweep(sweep, lefts, spans)
+        writer.store_all([x for x in self.kernel.stores if x not in self.products.values()], False)
         factors = [x.operands[1].dtype for x in [*self.scores, *self.products]]
         registers = REGISTERS_BY_WIDTH.get(max(dtype.itemsize for dtype in factors))
         tiling = (self.rows, self.columns, warps, stages)
@@ -118,16 +144,37 @@ class _Attention:
             self._bind_feature(feature)
             return self.writer.load_matrix(load, (axis, feature), (height, _width(feature)))
 
-    def _live_span(self) -> tuple[Index | str, str]:
-        """Return where a sweep stops and starts. It skips masked tiles at either end, but keeps one."""
-        writer, step = self.writer, self.columns
-        live = self.scores[0].operands[2] if self.scores else None
+    def _spans(self, top: str) -> list[Span]:
+        """Return a sweep's tiles, those on the diagonal apart."""
+        writer, step, diagonal = self.writer, self.columns, self.diagonal
+        begin, stop = self._live_span(top)
+        if diagonal is None:
+            return [Span(begin, stop)]
+        assert isinstance(stop, str)
+        if diagonal.sign > 0:
+            reach = (
+                f"tl.minimum({top} + {writer.factor(diagonal.shift + 1)}, {writer.index(self.column.extent)})"
+            )
+        else:
+            reach = f"{top} + {writer.factor(self.rows + step - 2 - diagonal.shift)}"
+        edge = writer.assign(f"tl.maximum({reach}, 0) // {step} * {step}", "edge")
+        return [
+            Span(begin, writer.assign(f"tl.minimum({edge}, {stop})", "stop"), diagonal.sign > 0),
+            Span(writer.assign(f"tl.maximum({edge}, {begin})", "begin"), stop, diagonal.sign < 0),
+        ]
+
+    def _live_span(self, top: str) -> tuple[str, Index | str]:
+        """Return where a sweep starts and stops. It skips masked tiles at either end, but keeps one."""
+        writer, step, live, diagonal = self.writer, self.columns, self.live, self.diagonal
         if live is None or self.column not in self.kernel.dependence[live]:
-            return self.column.extent, "0"
+            return "0", self.column.extent
         writer.hoist([live])
         zero = f"tl.full([], 0, {writer.index_type})"
         first = writer.assign(zero, "first")
         last = writer.assign(f"{zero} + {writer.factor((self.column.extent - 1) // step * step)}", "last")
+        if diagonal and diagonal.bounds and diagonal.sign > 0:
+            reach = f"tl.maximum({top} + {writer.factor(diagonal.shift + self.rows - 1)}, 0)"
+            writer.line(f"{last} = tl.minimum({last}, {reach} // {step} * {step})")
         for moving, sign in ((last, "-"), (first, "+")):
             hidden = writer.assign(f"{first} < {last}", "hidden")
             with writer.block(f"while {hidden}:"):
@@ -136,46 +183,63 @@ class _Attention:
                 dead = writer.assign(f"tl.max(({mask}).to(tl.int32)) == 0", "dead")
                 writer.line(f"{moving} {sign}= {dead}.to({writer.index_type}) * {step}")
                 writer.line(f"{hidden} = {dead} & ({first} < {last})")
-        return f"{last} + 1", first
+        return first, f"{last} + 1"
 
     def _sweep(
-        self, folds: dict[Scalar, Rescaling | None], lefts: dict[Scalar, str], stop: Index | str, begin: str
+        self, folds: dict[Scalar, Rescaling | None], lefts: dict[Scalar, str], spans: list[Span]
     ) -> None:
-        writer, roots = self.writer, [fold.operands[0] for fold in folds]
-        writer.hoist(roots)
+        writer = self.writer
+        writer.hoist([fold.operands[0] for fold in folds])
         totals = {fold: writer.assign(self._empty_total(fold), "total") for fold in folds}
-        with writer.loop(stop, self.columns, begin) as start:
-            self._bind_columns(start)
-            loaded: dict[object, str] = {}
-            for score in scalars_in_order(roots, writer.values.__contains__):
-                if score in lefts:
-                    right = self._columns_of(score.operands[1], score.detail, start, loaded)
-                    precision = dot_arguments(score.operands[0].dtype, self.options)
-                    writer.values[score] = writer.assign(
-                        f"tl.dot({lefts[score]}, tl.trans({right}){precision})", "scores"
+        for span in spans:
+            with writer.loop(span.stop, self.columns, span.begin) as start:
+                self._bind_columns(start)
+                if span.clear and self.diagonal:
+                    writer.values[self.diagonal.test] = writer.assign(
+                        operations.constant(self.diagonal.shown, dtypes.bool_)
                     )
-            shrinking: dict[Scalar, tuple[str, str]] = {}
-            for fold, rescaling in folds.items():
-                total = totals[fold]
-                if rescaling is not None:
-                    shift, shrink = shrinking[rescaling.peak]
-                    self._stand_in(rescaling, shift)
-                    writer.line(f"{total} *= {operations.cast(shrink, rescaling.peak.dtype, fold.dtype)}")
-                if fold.op == "dot":
-                    right = self._columns_of(fold.operands[1], self._feature_of(fold), start, loaded)
-                    left = operations.to_memory(self._tile(fold, 0), fold.operands[1].dtype)
-                    precision = dot_arguments(fold.operands[1].dtype, self.options)
-                    writer.line(f"{total} = tl.dot({left}, {right}, {total}{precision})")
-                    continue
-                part = writer.assign(self._across(fold))
-                name = operations.COMBINERS[fold.detail]
-                merged = writer.assign(operations.operate(name, (total, part), fold.dtype, fold.dtype))
-                if any(other is not None and other.peak is fold for other in folds.values()):
-                    shift = self._finite(merged, fold)
-                    shrinking[fold] = shift, writer.assign(f"libdevice.exp({total} - {shift})", "shrink")
-                writer.line(f"{total} = {merged}")
+                    if self.diagonal.sign > 0:  # These tiles are whole.
+                        writer.masks.pop(self.column, None)
+                self._fold_tile(folds, lefts, totals, start)
         for fold, rescaling in folds.items():
             self._finish(fold, totals[fold], rescaling)
+
+    def _fold_tile(
+        self,
+        folds: dict[Scalar, Rescaling | None],
+        lefts: dict[Scalar, str],
+        totals: dict[Scalar, str],
+        start: str,
+    ) -> None:
+        writer = self.writer
+        loaded: dict[object, str] = {}
+        for score in scalars_in_order([fold.operands[0] for fold in folds], writer.values.__contains__):
+            if score in lefts:
+                right = self._columns_of(score.operands[1], score.detail, start, loaded)
+                precision = dot_arguments(score.operands[0].dtype, self.options)
+                writer.values[score] = writer.assign(
+                    f"tl.dot({lefts[score]}, tl.trans({right}){precision})", "scores"
+                )
+        shrinking: dict[Scalar, tuple[str, str]] = {}
+        for fold, rescaling in folds.items():
+            total = totals[fold]
+            if rescaling is not None:
+                shift, shrink = shrinking[rescaling.peak]
+                self._stand_in(rescaling, shift)
+                writer.line(f"{total} *= {operations.cast(shrink, rescaling.peak.dtype, fold.dtype)}")
+            if fold.op == "dot":
+                right = self._columns_of(fold.operands[1], self._feature_of(fold), start, loaded)
+                left = operations.to_memory(self._tile(fold, 0), fold.operands[1].dtype)
+                precision = dot_arguments(fold.operands[1].dtype, self.options)
+                writer.line(f"{total} = tl.dot({left}, {right}, {total}{precision})")
+                continue
+            part = writer.assign(self._across(fold))
+            name = operations.COMBINERS[fold.detail]
+            merged = writer.assign(operations.operate(name, (total, part), fold.dtype, fold.dtype))
+            if any(other is not None and other.peak is fold for other in folds.values()):
+                shift = self._finite(merged, fold)
+                shrinking[fold] = shift, writer.assign(f"libdevice.exp({total} - {shift})", "shrink")
+            writer.line(f"{total} = {merged}")
 
     def _feature_of(self, product: Scalar) -> Axis:
         return _feature(self.kernel, self.products[product])
@@ -242,4 +306,5 @@ class _Attention:
         if fold in self.products:
             with writer.scope():
                 self._bind_feature(feature := self._feature_of(fold))
-                writer.store(self.products[fold], total, frozenset([*self.kernel.outer, feature]))
+                store = self.products[fold]
+                writer.store(store, writer.value(store.value), frozenset([*self.kernel.outer, feature]))

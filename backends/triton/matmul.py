@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import NamedTuple
 
-from braze.backends.triton.writer import Options, TritonCode, Writer, power_of_two_above
+from braze.backends.triton.few_rows import few_row_kernels, has_few_rows
+from braze.backends.triton.writer import VECTOR, Options, TritonCode, Writer, power_of_two_above
 from braze.ir import dtypes
-from braze.ir.kernel import Kernel, Scalar, count
-from braze.ir.symbolic import ceildiv, hint
+from braze.ir.kernel import Kernel, Scalar, count, dot_of
+from braze.ir.symbolic import Axis, ceildiv, exact_quotient, hint
 
 # Programs run down bands of this many tiles, so that neighbours share their operands in the L2 cache.
 BAND = 8
 MULTIPROCESSORS = 132
 SMALLEST_SIDE = 16  # What `tl.dot` accepts.
+PEELED_TILES = 4
 
 
 class Tiling(NamedTuple):
@@ -29,10 +32,6 @@ EXACT_TILINGS = [(128, 64, 16, 8, 3), (64, 64, 16, 4, 3), (32, 32, 32, 4, 2)]
 DOUBLE_TILINGS = [(64, 64, 16, 8, 2), (32, 32, 16, 4, 2)]
 
 
-def _dot(kernel: Kernel) -> Scalar:
-    return next(scalar for scalar in kernel.scalars if scalar.op == "dot")
-
-
 def _sizes(kernel: Kernel) -> list[int]:
     axes = (*kernel.outer[-2:], *kernel.inner)
     typical = [axis.extent if isinstance(axis.extent, int) else max(hint(axis.extent), 128) for axis in axes]
@@ -41,7 +40,7 @@ def _sizes(kernel: Kernel) -> list[int]:
 
 def _tilings(kernel: Kernel, tf32: bool) -> list[Tiling]:
     """Return the candidates, the likeliest first: the largest tile that still fills the GPU."""
-    dtype, (batch, *sizes) = _dot(kernel).operands[0].dtype, _sizes(kernel)
+    dtype, (batch, *sizes) = dot_of(kernel).operands[0].dtype, _sizes(kernel)
     single = TF32_TILINGS if tf32 else EXACT_TILINGS
     table = HALF_TILINGS if dtype.is_half else DOUBLE_TILINGS if dtype is dtypes.float64 else single
     fitted = []
@@ -58,6 +57,10 @@ def _tilings(kernel: Kernel, tf32: bool) -> list[Tiling]:
 
 
 def matmul_kernels(kernel: Kernel, options: Options) -> list[TritonCode]:
+    if has_few_rows(kernel):
+        return few_row_kernels(kernel, options)
+    for allowed in dot_of(kernel).operands[2:]:  # A convolution has its own setting.
+        options = replace(options, tf32=bool(allowed.detail))
     return [_tiled(kernel, tiling, options) for tiling in _tilings(kernel, options.tf32)]
 
 
@@ -69,28 +72,56 @@ def dot_arguments(dtype: dtypes.dtype, options: Options) -> str:
 
 
 def _tiled(kernel: Kernel, tiling: Tiling, options: Options) -> TritonCode:
-    writer, dot = Writer(kernel), _dot(kernel)
+    writer, dot, (depth,) = Writer(kernel), dot_of(kernel), kernel.inner
     *batch, row, column = kernel.outer
     down, across = ceildiv(row.extent, tiling.rows), ceildiv(column.extent, tiling.columns)
     tile = "program"
     if batch:
         writer.bind(batch, f"program // {writer.factor(down * across)}", 1, "batch")
         tile = writer.assign(f"program % {writer.factor(down * across)}", "tile")
-    band = writer.assign(f"{tile} // {writer.factor(BAND * across)} * {BAND}", "band")
-    height = writer.assign(f"tl.minimum({writer.index(down)} - {band}, {BAND})", "height")
-    within = writer.assign(f"{tile} % {writer.factor(BAND * across)}", "within")
-    top, left = f"({band} + {within} % {height}) * {tiling.rows}", f"{within} // {height} * {tiling.columns}"
-    writer.bind([row], writer.arange(top, tiling.rows, "[:, None]"), tiling.rows, "row")
-    writer.bind([column], writer.arange(left, tiling.columns, "[None, :]"), tiling.columns, "column")
+    top, left = writer.banded(tile, down, across, BAND)
+    writer.bind([row], writer.arange(f"{top} * {tiling.rows}", tiling.rows, "[:, None]"), tiling.rows, "row")
+    offset = writer.arange(f"{left} * {tiling.columns}", tiling.columns, "[None, :]")
+    writer.bind([column], offset, tiling.columns, "column")
     total = writer.assign(f"tl.zeros([{tiling.rows}, {tiling.columns}], tl.{dot.dtype.name})", "total")
-    with writer.loop(kernel.inner[0].extent, tiling.depth) as start:
-        (left_load, right_load), (depth,) = dot.operands, kernel.inner
-        writer.bind([depth], writer.arange(start, tiling.depth, "[None, :]"), tiling.depth, "k")
-        factors = [writer.load_matrix(left_load, (row, depth), (tiling.rows, tiling.depth))]
-        writer.bind([depth], writer.arange(start, tiling.depth, "[:, None]"), tiling.depth, "k")
-        factors.append(writer.load_matrix(right_load, (depth, column), (tiling.depth, tiling.columns)))
+    sides = (
+        (row, "[None, :]", (tiling.rows, tiling.depth)),
+        (column, "[:, None]", (tiling.depth, tiling.columns)),
+    )
+
+    def accumulate(start: str, whole: bool) -> None:
+        factors = []
+        for factor, (side, place, shape) in zip(dot.operands, sides):
+            with writer.scope():
+                writer.bind([depth], writer.arange(start, tiling.depth, place), tiling.depth, "k")
+                if whole:
+                    writer.masks.pop(depth, None)
+                _widen_mask(writer, factor, side)
+                factors.append(writer.load_matrix(factor, (side, depth), shape))
         precision = dot_arguments(dot.operands[0].dtype, options)
         writer.line(f"{total} = tl.dot({', '.join(factors)}, {total}{precision})")
+
+    # A mask that may end within a vector makes every load narrow, so only the last tile gets one.
+    ragged = (
+        exact_quotient(depth.extent, VECTOR) is None and hint(depth.extent) >= PEELED_TILES * tiling.depth
+    )
+    stop = depth.extent // tiling.depth * tiling.depth if ragged else depth.extent
+    with writer.loop(stop, tiling.depth) as start:
+        accumulate(start, ragged)
+    if ragged:
+        accumulate(writer.factor(stop), False)
     writer.values[dot] = total
     writer.store_all(kernel.stores, options.in_place)
     return writer.finish(count(batch) * down * across, tiling.warps, tiling.stages, tiling)
+
+
+def _widen_mask(writer: Writer, factor: Scalar, side: Axis) -> None:
+    """Let a factor whose rows are padded load whole vectors. What lies past the end is never stored."""
+    if factor.op != "load" or factor.operands or exact_quotient(side.extent, VECTOR) is not None:
+        return
+    padded = all(
+        exact_quotient(x, VECTOR) is not None for x in (factor.index - side.index, factor.storage.size)
+    )
+    if padded and writer.kernel.stride(factor.index, side) == 1:
+        end = writer.index(ceildiv(side.extent, VECTOR) * VECTOR)
+        writer.masks[side] = writer.assign(f"({writer.atoms[side]} < {end})", "mask")

@@ -8,9 +8,10 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
+from braze.backends.triton.few_rows import has_few_rows, runs_along_depth
 from braze.backends.triton.matmul import MULTIPROCESSORS
 from braze.ir import symbolic
-from braze.ir.kernel import Form, Kernel, Scalar, Scalars, Storage, Store, count, new_axis
+from braze.ir.kernel import Form, Kernel, Scalar, Scalars, Storage, Store, count, dot_of, new_axis
 from braze.ir.symbolic import hint
 
 TILE_SIDE = 64
@@ -24,12 +25,14 @@ def split_depth(kernel: Kernel, scalars: Scalars) -> list[Kernel]:
     (depth,) = kernel.inner
     tiles = math.prod(batch) * -(-row // TILE_SIDE) * -(-column // TILE_SIDE)
     parts = min(2 * MULTIPROCESSORS // tiles, hint(depth.extent) // SHALLOWEST_PART)
-    if parts < FEWEST_PARTS:
+    if parts < FEWEST_PARTS or (
+        has_few_rows(kernel) and runs_along_depth(kernel) and column >= MULTIPROCESSORS
+    ):
         return [kernel]
     chunk = -(-hint(depth.extent) // (parts * TILE_SIDE)) * TILE_SIDE
     part = new_axis(symbolic.ceildiv(depth.extent, chunk))
     within = new_axis(symbolic.minimum(depth.extent - part.index * chunk, chunk))
-    outer, dot = (part, *kernel.outer), next(scalar for scalar in kernel.scalars if scalar.op == "dot")
+    outer, dot = (part, *kernel.outer), dot_of(kernel)
     place = symbolic.ravel([axis.index for axis in outer], tuple(axis.extent for axis in outer))
     partials = Storage(dot.dtype, count(outer))
 

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import contextlib
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from braze.backends.interface import Interface
 from braze.backends.triton import operations
 from braze.ir import dtypes, symbolic
 from braze.ir.kernel import FOLDS, Indirect, Kernel, Scalar, Storage, Store, scalars_in_order
-from braze.ir.symbolic import Atom, Axis, Index, Quotient
+from braze.ir.symbolic import Atom, Axis, Index, Quotient, Symbol, evaluate
 
 # With a margin for the last block, which runs past the end.
 LARGEST_32_BIT_COUNT = (1 << 31) - (1 << 20)
+VECTOR = 8  # The half-precision elements in the widest load.
+# With fewer points, wide loads would not repay compiling a kernel again for the sizes that allow them.
+SPECIALISED_POINTS = 1 << 16
 HEADER = "import triton\nimport triton.language as tl\nfrom triton.language.extra import libdevice\n"
 
 
@@ -28,6 +31,7 @@ class TritonSource:
     warps: int
     stages: int
     registers: int | None  # For each thread. Left to choose, ptxas may spill a few to fit in more programs.
+    whole_vectors: tuple[int, ...] = ()  # The sizes that are multiples of VECTOR.
 
 
 @dataclass(frozen=True)
@@ -35,7 +39,25 @@ class TritonCode:
     source: TritonSource
     interface: Interface
     programs: Index
-    tiling: tuple[int, ...] = ()  # Tells apart the ways to run one kernel.
+    tiling: tuple[int, ...]  # Tells apart the ways to run one kernel.
+    points: Index
+    # By argument, the byte offsets and the sizes whose alignment is known only at run time.
+    offsets: Mapping[int, Index]
+    sizes: Mapping[int, Symbol]
+
+    @property
+    def typical_sizes(self) -> Mapping[str, int]:
+        indices = (self.points, self.programs, *self.offsets.values())
+        symbols = [*self.interface.symbols, *(x for index in indices for x in symbolic.atoms(index))]
+        return next((x.scope.hints for x in symbols if isinstance(x, Symbol)), {})
+
+    def specialised(self, sizes: Mapping[str, int]) -> TritonSource:
+        """Return the source with the alignment that it has at some sizes."""
+        if not (self.offsets or self.sizes) or evaluate(self.points, sizes) < SPECIALISED_POINTS:
+            return self.source
+        aligned = [position for position, x in self.offsets.items() if not evaluate(x, sizes) % 16]
+        whole = [position for position, symbol in self.sizes.items() if not sizes[symbol] % VECTOR]
+        return replace(self.source, aligned=(*self.source.aligned, *aligned), whole_vectors=(*whole,))
 
 
 @dataclass(frozen=True)
@@ -98,6 +120,10 @@ class Writer:
             (name, "fp64" if x.dtype is dtypes.float64 else "i64") for x, name in self.values.items()
         ]
         self.signature += [(name, "i64" if self.wide else "i32") for name in self.atoms.values()]
+        self.signature.append(("status", "*i64"))
+        self.unscaled: set[Atom] = set()  # Those that some index does not multiply by a whole vector.
+        with self.block("if tl.load(status) != 0:"):  # An earlier check has failed.
+            self.line("return")
         for number in interface.numbers:
             if number.dtype is dtypes.bool_:
                 self.values[number] = self.assign(f"{self.values[number]} != 0")
@@ -119,11 +145,15 @@ class Writer:
             i for i, offset in enumerate(offsets) if symbolic.exact_quotient(offset, 16) is not None
         )
         text = "\n\n".join([HEADER, *helpers, f"{head}\n{body}\n"])
+        first_size = len(offsets) + len(self.interface.numbers)
         return TritonCode(
             TritonSource(text, tuple(self.signature), aligned, warps, stages, registers),
             self.interface,
             programs,
             tiling,
+            full_count(self.kernel.axes),
+            {i: x for i, x in enumerate(offsets) if i not in aligned and not isinstance(x, int)},
+            {first_size + i: x for i, x in enumerate(self.interface.symbols) if x in self.unscaled},
         )
 
     def line(self, text: str) -> None:
@@ -207,6 +237,7 @@ class Writer:
     def index(self, index: Index) -> str:
         pieces = []
         for monomial, factor in sorted(symbolic.terms_of(index).items(), key=lambda term: not term[0]):
+            self.unscaled.update(monomial if factor % VECTOR else ())
             words = [self._atom(atom) for atom in monomial] + [str(abs(factor))] * (
                 abs(factor) != 1 or not monomial
             )
@@ -240,10 +271,22 @@ class Writer:
 
     def load_matrix(self, load: Scalar, axes: Sequence[Axis], shape: Sequence[int]) -> str:
         """Load an operand of `tl.dot`: in its dtype in memory, and zero past the ends of its two axes."""
-        address, mask = self.address(load.storage, load.index), self.mask(frozenset(axes))
+        if load.op != "load":
+            value, mask = f"tl.broadcast_to({self.value(load)}, {list(shape)})", self.mask(frozenset(axes))
+            value = self.assign(f"tl.where({mask}, {value}, 0)" if mask else value)
+            return self.assign(operations.to_memory(value, load.dtype))
+        address = self.address(load.storage, load.index)
+        mask = self.mask(frozenset(axes), *map(self.value, load.operands))
         if not self.kernel.axes_of(load.index).issuperset(axes):
             address += f" + tl.zeros({list(shape)}, tl.int32)"
         return self.assign(f"tl.load({address}{f', {mask}, other=0' if mask else ''})")
+
+    def banded(self, program: str, down: Index, across: Index, band: int) -> tuple[str, str]:
+        """Return a program's row and column in a grid. They run down bands of rows, a column at a time."""
+        top = self.assign(f"{program} // {self.factor(band * across)} * {band}", "band")
+        height = self.assign(f"tl.minimum({self.index(down)} - {top}, {band})", "height")
+        within = self.assign(f"{program} % {self.factor(band * across)}", "within")
+        return f"({top} + {within} % {height})", f"({within} // {height})"
 
     def value(self, scalar: Scalar) -> str:
         if scalar not in self.values:

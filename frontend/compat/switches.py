@@ -66,12 +66,56 @@ class Flags(ModuleType):
 
     @contextlib.contextmanager
     def flags(self, **values: Any) -> Iterator[None]:
-        before = dict(vars(self))
-        vars(self).update(values)
+        before = {name: getattr(self, name, None) for name in values}
         try:
+            for name, value in values.items():
+                setattr(self, name, value)
             yield
         finally:
-            vars(self).update(before)
+            for name, value in before.items():
+                setattr(self, name, value)
+
+
+def _is_tf32(precision: str) -> bool:
+    if precision not in ("none", "ieee", "tf32"):
+        raise RuntimeError(f"fp32_precision must be 'none', 'ieee' or 'tf32', not {precision!r}")
+    return precision == "tf32"
+
+
+class ConvolutionFlags(Flags):
+    """Of cuDNN's switches, these apply to braze's own kernels on a GPU."""
+
+    @property
+    def allow_tf32(self) -> bool:
+        return settings.tf32_convolutions
+
+    @allow_tf32.setter
+    def allow_tf32(self, allowed: bool) -> None:
+        if settings.tf32_convolutions != bool(allowed):
+            if "braze.runtime.triton_plans" in sys.modules:
+                realize.settle()
+                realize.forget_plans()
+            settings.tf32_convolutions = bool(allowed)
+
+    @property
+    def fp32_precision(self) -> str:
+        return "tf32" if self.allow_tf32 else "ieee"
+
+    @fp32_precision.setter
+    def fp32_precision(self, precision: str) -> None:
+        self.allow_tf32 = _is_tf32(precision)
+
+    @property
+    def conv(self) -> ConvolutionFlags:
+        return self
+
+    @property
+    def benchmark(self) -> bool:
+        return settings.tunes_at_once
+
+    @benchmark.setter
+    def benchmark(self, wanted: bool) -> None:
+        settings.tunes_at_once = wanted
 
 
 class MatmulFlags:
@@ -91,9 +135,7 @@ class MatmulFlags:
 
     @fp32_precision.setter
     def fp32_precision(self, precision: str) -> None:
-        if precision not in ("none", "ieee", "tf32"):
-            raise RuntimeError(f"fp32_precision must be 'none', 'ieee' or 'tf32', not {precision!r}")
-        self.allow_tf32 = precision == "tf32"
+        self.allow_tf32 = _is_tf32(precision)
 
 
 _attention: dict[str, Callable[..., Any]] = {}
@@ -102,9 +144,7 @@ for _kernel in ("flash", "mem_efficient", "math", "cudnn"):
 _attention["sdp_kernel"] = lambda *allowed, **more: contextlib.nullcontext()
 BACKEND_FLAGS = {
     "cuda": Flags("cuda", matmul=MatmulFlags(), is_built=lambda: True, **_attention),
-    "cudnn": Flags(
-        "cudnn", enabled=True, benchmark=False, deterministic=False, allow_tf32=True, version=lambda: None
-    ),
+    "cudnn": ConvolutionFlags("cudnn", enabled=True, deterministic=False, version=lambda: None),
     **{name: Flags(name, enabled=True) for name in ("mkl", "mkldnn", "mps", "openmp")},
 }
 

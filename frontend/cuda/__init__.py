@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -24,6 +26,7 @@ from braze.cuda.selection import executor_of, name_of
 from braze.core.tensor.devices import DeviceLike, current
 from braze.ops.conversion_types import LEGACY_TYPES
 from braze.runtime import realize
+from braze.runtime.callers import own_frames
 from braze.runtime.cuda import driver
 from braze.runtime.cuda.executor import opened
 from braze.runtime.memory import OutOfMemoryError as OutOfMemoryError
@@ -32,12 +35,20 @@ from braze.core.tensor.tensors import Tensor
 globals().update({name.removeprefix("cuda."): kind for name, kind in LEGACY_TYPES.items() if "." in name})
 
 
-def device_count() -> int:
-    """Count the GPUs."""
+@functools.cache
+def _usable_count() -> int:
     try:
-        return driver.device_count()
-    except RuntimeError:
+        driver.identified(0)
+    except RuntimeError as error:
+        if isinstance(error, (driver.Unusable, driver.DriverError)):
+            warnings.warn(f"CUDA is not available: {error}", stacklevel=len(list(own_frames())) + 1)
         return 0
+    return driver.device_count()
+
+
+def device_count() -> int:
+    """Count the GPUs. If the first is too old, or its driver is, warn once and count none."""
+    return _usable_count()
 
 
 def is_available() -> bool:

@@ -6,9 +6,7 @@ from typing import Any
 
 from braze.cuda.selection import executor_of
 from braze.runtime import realize
-from braze.runtime.cuda.driver import Gpu
-
-BLOCKING_SYNC, DISABLE_TIMING = 1, 2
+from braze.runtime.cuda.driver import BLOCKING_SYNC, DISABLE_TIMING, Gpu
 
 
 class Event:

@@ -20,6 +20,11 @@ class Stream:
         self.device, self.priority = Device(name_of(device)), priority
         self._entered: list[StreamContext] = []
 
+    @property
+    def cuda_stream(self) -> int:
+        """The driver's handle, for other libraries to launch on."""
+        return int(executor_of(self.device).gpu.stream)
+
     def wait_event(self, event: Event) -> None:
         """Later work follows the event already."""
 

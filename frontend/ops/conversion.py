@@ -19,6 +19,7 @@ from braze.core.tensor.levels import note_birth
 from braze.core.tensor.modes import modes
 from braze.core.tensor.tensors import Tensor
 from braze.ir import Value, dtypes
+from braze.ops.pinning import sent_directly
 
 
 @composite(name="to_copy", keeps_layout=True)
@@ -86,24 +87,26 @@ class ToCopy(Function):
     """A copy between devices. It runs at once, since a plan belongs to one device."""
 
     @staticmethod
-    def forward(tensor: Tensor, device: str) -> Tensor:
+    def forward(tensor: Tensor, device: str, non_blocking: bool) -> Tensor:
+        if non_blocking and (sent := sent_directly(tensor, device)) is not None:
+            return sent
         return host_memory.from_array(host_memory.read(tensor), device=device)
 
     @staticmethod
-    def setup_context(ctx: Any, inputs: tuple[Tensor, str], output: Tensor) -> None:
+    def setup_context(ctx: Any, inputs: tuple[Tensor, str, bool], output: Tensor) -> None:
         ctx.source, ctx.target = inputs[0]._layout.device, inputs[1]
 
     @staticmethod
-    def jvp(ctx: Any, tangent: Tensor, _: None) -> Tensor:
+    def jvp(ctx: Any, tangent: Tensor, *_: None) -> Tensor:
         return tangent.to(ctx.target)
 
     @staticmethod
-    def vmap(info: Any, dims: Any, tensor: Tensor, device: str) -> tuple[Tensor, int]:
+    def vmap(info: Any, dims: Any, tensor: Tensor, device: str, non_blocking: bool) -> tuple[Tensor, int]:
         return tensor.to(device), 0
 
     @staticmethod
     def backward(ctx: Any, *gradients: Any) -> Any:
-        return gradients[0].to(ctx.source), None
+        return gradients[0].to(ctx.source), None, None
 
 
 @method
@@ -125,7 +128,8 @@ def to(
             device, dtype = argument._layout.device, argument.dtype
         elif isinstance(argument, bool):
             # The first flag is `non_blocking`, and the second is `copy`.
-            copy, flags = argument if flags else copy, flags + 1
+            non_blocking, copy = (non_blocking, argument) if flags else (argument, copy)
+            flags += 1
         elif isinstance(argument, (str, int, Device)):
             device = argument
         elif argument is not None:
@@ -135,7 +139,7 @@ def to(
     if dtype is not None and (dtype := constants.checked_dtype(dtype, layout.dtype)) is not layout.dtype:
         result = cast(self, dtype)
     if device is not None and device != layout.device and (name := device_name(device)) != layout.device:
-        result = ToCopy.apply(result, name)
+        result = ToCopy.apply(result, name, non_blocking)
     if memory_format is not None and memory_format is not constants.preserve_format:
         result = contiguous(result, memory_format)
         # With a dimension of size 1 a tensor may fit both formats, and then its strides must say which.
@@ -186,7 +190,7 @@ def cuda(self: Tensor, device: Any = None, non_blocking: bool = False, memory_fo
         device = self._layout.device if self.is_cuda else "cuda"
     if Device(device).type != "cuda":
         raise RuntimeError(f"cuda: invalid device {device}, must be a cuda device")
-    return to(self, device=device, memory_format=memory_format)
+    return to(self, device=device, non_blocking=non_blocking, memory_format=memory_format)
 
 
 @method
@@ -197,5 +201,6 @@ def copy_(self: Tensor, src: Any, non_blocking: bool = False) -> Tensor:
             raise TypeError(f"copy_: expected a tensor, not {type(src).__name__}")
         self.fill_(src)
     else:
-        assign(self, src.to(self._layout.device) if src._layout.device != self._layout.device else src)
+        device = self._layout.device
+        assign(self, src if src._layout.device == device else src.to(device, non_blocking=non_blocking))
     return self

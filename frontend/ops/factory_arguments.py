@@ -88,6 +88,8 @@ def finish(result: Any, name: str, options: dict[str, Any]) -> Any:
         if options["out"].dtype is not result.dtype:
             raise RuntimeError(f"{name}: dtype {result.dtype} does not match out's {options['out'].dtype}")
         result = write_out(options["out"], result, name)
+    if options.get("pin_memory"):
+        result = result.pin_memory()
     if options.get("names") is not None:
         result.rename_(*options["names"])
     return result.requires_grad_() if options.get("requires_grad") else result

@@ -64,18 +64,6 @@ def numel(input: Tensor) -> int:
     return input.numel()
 
 
-@publish("pin_memory", function=False)
-def pin_memory(self: Tensor) -> Tensor:
-    """Return the tensor, which needs no change."""
-    return self
-
-
-@method
-def is_pinned(self: Tensor) -> bool:
-    """Return False: host memory is never pinned."""
-    return False
-
-
 @method
 def element_size(self: Tensor) -> int:
     """Return the bytes of one element."""

@@ -14,7 +14,7 @@ import braze.ir as ir
 from braze.ir import Index, Value, Windows
 from braze.ir.graph import Graph
 from braze.ir.hardware import Hardware
-from braze.ir.passes import winograd
+from braze.ir.passes import masked_convolutions, winograd
 from braze.ir.passes.simplify import simplify
 from braze.ir.primitives.convolution import CONVOLVE, CONVOLVE_TRANSPOSED, patches
 from braze.ir.primitives.markers import store
@@ -56,6 +56,8 @@ def expand_convolutions(graph: Graph, hardware: Hardware) -> Graph:
                 ).movedim(-1, 1)
             if hardware.uses_winograd and winograd.suits(image, weight.shape[0], windows, groups):
                 return winograd.response(image, weight, windows)
+            if _is_masked(image, weight.shape[0], groups, hardware):
+                return masked_convolutions.response(image, weight, windows, groups, hardware)
             if row_major and groups == 1 and hint(ir.product(windows.counts)) >= FEWEST_POSITIONS:
                 return _response_by_image(image, weight, windows)
             return _response(image, weight, windows, groups)
@@ -63,16 +65,24 @@ def expand_convolutions(graph: Graph, hardware: Hardware) -> Graph:
         if node.primitive is CONVOLVE:
             return respond(first, second, windows)
         if node.primitive is CONVOLVE_TRANSPOSED:
-            return _image(first, second, windows, groups, respond)
+            return _image(first, second, windows, groups, respond, hardware.aligned_elements is not None)
         if _is_wide_depthwise(first, second.shape[1], windows, groups, hardware):
             image, response = windows.padded(first).movedim(1, -1), second.movedim(1, -1)
             taps = depthwise(DEPTHWISE_WEIGHT, image, response, (*windows.kernel, groups), windows)
             return taps.movedim(-1, 0).unsqueeze(1)
         if hardware.uses_winograd and winograd.suits(first, second.shape[1], windows, groups):
             return winograd.weight(first, second, windows)
+        if _is_masked(first, second.shape[1], groups, hardware):
+            return masked_convolutions.weight(first, second, windows, groups, hardware)
         return _weight(first, second, windows, groups)
 
     return simplify(graph.rewrite(expand))
+
+
+def _is_masked(image: Value, filters: Index, groups: int, hardware: Hardware) -> bool:
+    if hardware.aligned_elements is None or not image.dtype.is_floating_point or image.numel() == 0:
+        return False
+    return not _is_tiny(filters // groups, image.shape[1] // groups)
 
 
 def _is_wide_depthwise(
@@ -136,7 +146,10 @@ def _weight(image: Value, response: Value, windows: Windows, groups: int) -> Val
     return product_of(matrices, patches(windows.padded(image), windows, groups)).reshape(shape)
 
 
-def _image(response: Value, weight: Value, windows: Windows, groups: int, respond: Respond) -> Value:
+def _image(
+    response: Value, weight: Value, windows: Windows, groups: int, respond: Respond, masks: bool
+) -> Value:
+    """If the hardware `masks`, `respond` lays the weight out itself and needs nothing padded."""
     filters, channels, *kernel = weight.shape
     turned = (
         _split(weight, 0, groups).transpose(1, 2).reshape((groups * channels, filters // groups, *kernel))
@@ -147,10 +160,17 @@ def _image(response: Value, weight: Value, windows: Windows, groups: int, respon
     together = whole or narrow or phases > MOST_PHASES
     few_taps = all(isinstance(extent, int) for extent in kernel) and ir.product(kernel) <= MOST_TAPS
     if narrow and not whole and phases <= MOST_PHASES and groups == 1 and few_taps:
-        return _phases_apart(response, turned, windows, None)
+        return _phases_summed(response, turned, windows)
+
+    def mirrored(image: Value, weight: Value, back: Windows) -> Value:
+        return respond(image, ir.flip(weight, range(2, weight.ndim)) if masks else _mirrored(weight), back)
+
+    def plainly(image: Value, weight: Value, back: Windows) -> Value:
+        return _response(image, _mirrored(weight), back, groups)
+
     if phases > 1 and set(windows.dilation) == {1} and together:
-        return _phases_together(response, turned, windows, groups)
-    return _phases_apart(response, turned, windows, respond)
+        return _phases_together(response, turned, windows, groups, mirrored if masks else plainly)
+    return _phases_apart(response, turned, windows, mirrored, masks)
 
 
 def _mirrored(weight: Value) -> Value:
@@ -166,7 +186,9 @@ def _interleaved(x: Value, stride: tuple[int, ...]) -> Value:
     return x.permute((0, 1, *order)).reshape((*x.shape[:2], *sizes))
 
 
-def _phases_together(response: Value, turned: Value, windows: Windows, groups: int) -> Value:
+def _phases_together(
+    response: Value, turned: Value, windows: Windows, groups: int, respond: Respond
+) -> Value:
     """One convolution gives, as further channels, all the phases that equally many taps reach.
 
     Padding the kernel to whole strides would multiply by zeros, and so spread NaN past the window.
@@ -188,7 +210,7 @@ def _phases_together(response: Value, turned: Value, windows: Windows, groups: i
         weight = weight.reshape((groups * math.prod(phases) * channels, depth, *taps))
         before = tuple(tap - 1 - low for tap, low in zip(taps, first))
         back = Windows(windows.counts, taps, (1,) * rank, (1,) * rank, before, counts)
-        return _response(response, _mirrored(weight), back, groups).reshape(shape)
+        return respond(response, weight, back).reshape(shape)
 
     def blocks(weight: Value, phases: tuple[int, ...], taps: tuple[Index, ...]) -> Value:
         if (dim := len(phases)) == rank:
@@ -239,36 +261,69 @@ def _contributions(response: Value, turned: Value) -> Value:
     return result.reshape((batch, channels, *kernel, *counts))
 
 
-def _phases_apart(response: Value, turned: Value, windows: Windows, respond: Respond | None) -> Value:
-    """Each phase of the stride is a convolution with the taps that reach it, so no zero is multiplied.
+def _phase_counts(windows: Windows) -> tuple[Index, ...]:
+    return tuple(ceildiv(size, step) for size, step in zip(windows.sizes, windows.stride))
 
-    With few channels those would be too narrow to be quick. So without `respond`, one product gives every
-    tap's contribution, and a phase is the sum of its own, each shifted.
-    """
-    stride, dims = windows.stride, range(windows.rank)
-    counts = tuple(ceildiv(size, step) for size, step in zip(windows.sizes, stride))
-    choices = [[_phase(windows, dim, phase) for phase in range(stride[dim])] for dim in dims]
-    before = [max(x.before for x in own) for own in choices]
-    reach = [max(max(len(x.taps) - 1, 0) * x.gap - x.before for x in own) for own in choices]
-    widths = [(max(before[d], 0), max(counts[d] + reach[d] - windows.counts[d], 0)) for d in dims]
-    given = response if respond else _contributions(response, turned)
-    padded = ir.pad(given, [(0, 0)] * (given.ndim - windows.rank) + widths)
-    shape = (response.shape[0], turned.shape[0], *counts)
 
-    def convolved(phases: tuple[_Phase, ...], respond: Respond) -> Value:
+def _phases(windows: Windows) -> list[list[_Phase]]:
+    return [[_phase(windows, dim, phase) for phase in range(step)] for dim, step in enumerate(windows.stride)]
+
+
+def _padded_for_phases(x: Value, windows: Windows) -> tuple[Value, list[int]]:
+    """Return `x` with room for the taps of every phase, and how much of that lies before it."""
+    before = [max(0, *(x.before for x in own)) for own in _phases(windows)]
+    reach = [max(max(len(x.taps) - 1, 0) * x.gap - x.before for x in own) for own in _phases(windows)]
+    after = [
+        max(count + far - given, 0)
+        for count, far, given in zip(_phase_counts(windows), reach, windows.counts)
+    ]
+    return ir.pad(x, [*[(0, 0)] * (x.ndim - windows.rank), *zip(before, after)]), before
+
+
+def _by_phase(
+    response: Value, channels: Index, windows: Windows, piece: Callable[[tuple[_Phase, ...]], Value]
+) -> Value:
+    """Weave an image from the piece of each phase that some tap reaches."""
+    shape = (response.shape[0], channels, *_phase_counts(windows))
+    pieces = [
+        piece(phases) if all(x.taps for x in phases) else ir.full(shape, 0, response.widened().dtype)
+        for phases in itertools.product(*_phases(windows))
+    ]
+    result = ir.concat([piece.unsqueeze(2) for piece in pieces], 2)
+    result = _interleaved(result.reshape((*shape[:2], *windows.stride, *shape[2:])), windows.stride)
+    for dim, size in enumerate(windows.sizes):
+        result = result.narrow(2 + dim, 0, size)
+    return result
+
+
+def _phases_apart(response: Value, turned: Value, windows: Windows, respond: Respond, masks: bool) -> Value:
+    """Each phase of the stride is a convolution with the taps that reach it, so no zero is multiplied."""
+    counts, (padded, room) = _phase_counts(windows), _padded_for_phases(response, windows)
+
+    def convolved(phases: tuple[_Phase, ...]) -> Value:
         weight, source = turned, padded
         for dim, x in enumerate(phases):
             weight = weight.narrow(2 + dim, x.taps.start, len(x.taps), x.taps.step)
-            span = counts[dim] + (len(x.taps) - 1) * x.gap
-            source = source.narrow(2 + dim, widths[dim][0] - x.before, span)
-        gaps, zeros = tuple(x.gap for x in phases), (0,) * len(dims)
-        back = Windows(source.shape[2:], weight.shape[2:], (1,) * len(dims), gaps, zeros, counts)
-        return respond(source, _mirrored(weight), back)
+            source = source.narrow(2 + dim, room[dim] - x.before, counts[dim] + (len(x.taps) - 1) * x.gap)
+        source = response if masks else source
+        gaps, before = tuple(x.gap for x in phases), tuple(x.before * masks for x in phases)
+        back = Windows(source.shape[2:], weight.shape[2:], (1,) * windows.rank, gaps, before, counts)
+        return respond(source, weight, back)
+
+    return _by_phase(response, turned.shape[0], windows, convolved)
+
+
+def _phases_summed(response: Value, turned: Value, windows: Windows) -> Value:
+    """For few channels: one product gives every tap's contribution, and a phase sums its own, shifted."""
+    counts, (padded, room) = (
+        _phase_counts(windows),
+        _padded_for_phases(_contributions(response, turned), windows),
+    )
 
     def summed(phases: tuple[_Phase, ...]) -> Value:
         terms = [padded]
         for dim, x in enumerate(phases):
-            starts = {tap: widths[dim][0] - x.before + n * x.gap for n, tap in enumerate(reversed(x.taps))}
+            starts = {tap: room[dim] - x.before + n * x.gap for n, tap in enumerate(reversed(x.taps))}
             terms = [
                 term.select(2, tap).narrow(1 + windows.rank, start, counts[dim])
                 for term in terms
@@ -276,14 +331,4 @@ def _phases_apart(response: Value, turned: Value, windows: Windows, respond: Res
             ]
         return sum(terms[1:], terms[0])
 
-    pieces = []
-    for phases in itertools.product(*choices):
-        if not all(x.taps for x in phases):
-            pieces.append(ir.full(shape, 0, response.widened().dtype))
-        else:
-            pieces.append(convolved(phases, respond) if respond else summed(phases))
-    result = ir.concat([piece.unsqueeze(2) for piece in pieces], 2)
-    result = _interleaved(result.reshape((*shape[:2], *stride, *counts)), stride)
-    for dim, size in enumerate(windows.sizes):
-        result = result.narrow(2 + dim, 0, size)
-    return result
+    return _by_phase(response, turned.shape[0], windows, summed)

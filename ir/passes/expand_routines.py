@@ -1,15 +1,22 @@
-"""For a backend with no routines: write loops out, and run the rest on the host. Needs a simplified graph."""
+"""For a backend with no routines: write loops and sorts out, and run the rest on the host.
+
+Needs a simplified graph.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from braze.ir import dtypes
 from braze.ir.graph import Graph
 from braze.ir.hardware import Hardware
 from braze.ir.loops import LOOP, unrolled
+from braze.ir.passes.parallel_routines import compacted, ordered
 from braze.ir.passes.simplify import simplify
 from braze.ir.primitives.markers import host
+from braze.ir.primitives.movement import gather_along
+from braze.ir.primitives.routines import COMPACT, ORDER, RANKED
 from braze.ir.primitives.sources import full
 from braze.ir.value import Kind, Value
 
@@ -17,10 +24,21 @@ from braze.ir.value import Kind, Value
 def expand_routines(graph: Graph, hardware: Hardware) -> Graph:
     routines = [] if hardware.has_routines else [node for node in graph.nodes if node.kind is Kind.ROUTINE]
     for node in routines:
-        results = unrolled(node) if node.primitive is LOOP else _on_host(node)
+        results = _expanded(node)
         for pick in graph.users(node):
             graph.replace(pick, results[pick.attributes["position"]])
     return simplify(graph) if routines else graph
+
+
+def _expanded(node: Value) -> Sequence[Value]:
+    if node.primitive is LOOP:
+        return unrolled(node)
+    first, (shape, _) = node.operands[0], node.attributes["results"][0]
+    if node.primitive is ORDER:
+        return [ordered(first, shape[1])]
+    if node.primitive is RANKED:
+        return [gather_along(ordered(first, first.shape[1]), 1, node.operands[1])]
+    return compacted(first, shape[0]) if node.primitive is COMPACT else _on_host(node)
 
 
 def _on_host(node: Value) -> list[Value]:

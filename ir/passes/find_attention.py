@@ -7,8 +7,9 @@ from dataclasses import replace
 
 import braze.ir as ir
 from braze.ir import Value
-from braze.ir.attention_regions import Product, regions
+from braze.ir.attention_regions import Product, Region, regions
 from braze.ir.graph import Graph
+from braze.ir.hardware import Hardware
 from braze.ir.primitives import elementwise, views
 from braze.ir.primitives.attention import ATTENTION, OVER_KEYS, SCORES
 from braze.ir.primitives.markers import several
@@ -17,9 +18,10 @@ from braze.ir.primitives.sources import CONSTANT
 from braze.ir.value import Kind, in_order
 
 
-def find_attention(graph: Graph) -> Graph:
+def find_attention(graph: Graph, hardware: Hardware) -> Graph:
     """Give one kernel to the products of a region that wait for equally many others: none needs another."""
     found = [region for region in regions(graph) if all(isinstance(width, int) for width in region.widths)]
+    found = [region for region in found if _fits(region, hardware)]
     # One region's result may look like another's scores. Only one kernel can have that product.
     taken = {x.node for region in found for x in region.products}
     found = [region for region in found if taken.isdisjoint(region.tiles)]
@@ -40,6 +42,11 @@ def find_attention(graph: Graph) -> Graph:
         for product, result in _attention([x for x in inside if x in tiles], products).items():
             graph.replace(product, results.setdefault(product, result))
     return graph
+
+
+def _fits(region: Region, hardware: Hardware) -> bool:
+    width = 1 << (max(map(int, region.widths)) - 1).bit_length()
+    return width * region.products[0].factor.dtype.itemsize <= (hardware.widest_head_bytes or math.inf)
 
 
 def _attention(tiles: list[Value], products: list[Product]) -> dict[Value, Value]:
@@ -83,7 +90,8 @@ def _live(tiles: list[Value], products: list[Product]) -> Value:
             hidden = ir.eq(outside[0], -math.inf)
         elif node.primitive is elementwise.WHERE and len(outside) == 2 and outside[0] is node.operands[0]:
             choice = outside[0]
-            hidden = (choice if outside[1] is node.operands[1] else ~choice) & ir.eq(outside[1], -math.inf)
+            hidden = choice if outside[1] is node.operands[1] else ~choice
+            hidden = hidden if _uniform(outside[1]) == -math.inf else hidden & ir.eq(outside[1], -math.inf)
         else:
             continue
         if _vanishes(tiles, products, node):

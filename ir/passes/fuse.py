@@ -22,6 +22,7 @@ from braze.ir.kernel import (
     Schedule,
     Storage,
     count,
+    dot_of,
     new_axis,
     scalars_in_order,
     title_of,
@@ -283,7 +284,7 @@ def _transposes(kernel: Kernel) -> bool:
 
 def _stays_fast(kernel: Kernel) -> bool:
     if kernel.form is Form.DOT:
-        factors = scalars_in_order(next(scalar for scalar in kernel.scalars if scalar.op == "dot").operands)
+        factors = scalars_in_order(dot_of(kernel).operands)
         strides = [kernel.stride(x.index, kernel.outer[-1]) for x in kernel.accesses if x not in factors]
         return all(isinstance(stride, int) and stride in (0, 1) for stride in strides)
     row, rows = hint(count(kernel.inner)), hint(count(kernel.outer))

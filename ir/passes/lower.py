@@ -30,6 +30,7 @@ from braze.ir.loops import LOOP
 from braze.ir.passes.choose_stored import choose_stored
 from braze.ir.primitives.attention import SCORES
 from braze.ir.primitives.complex_numbers import INTERLEAVE
+from braze.ir.primitives.convolution import PIXEL_ROWS
 from braze.ir.primitives.markers import PICK
 from braze.ir.primitives.reductions import PANELS
 from braze.ir.primitives.sources import CONSTANT, IOTA, NUMBER, PARAMETER
@@ -148,6 +149,10 @@ class _Lowering:
             return make(node.primitive.name, elements, node.dtype, node.primitive.cost)
         if node.kind is Kind.VIEW:
             assert node.primitive.locate is not None
+            if node.primitive is PIXEL_ROWS:
+                image, *pixel, channel = node.primitive.locate(node, at)
+                inside = self.both(mask, self.inside(pixel, operands[0].shape[1:]))
+                return self.element(operands[0], (image, *pixel, channel), inside)
             starts = [self.start(start, node, operands[0]) for start in operands[1:]]
             return self.element(operands[0], node.primitive.locate(node, at, *starts), mask)
         if node.kind is Kind.GATHER:
@@ -159,8 +164,8 @@ class _Lowering:
             parts = [*self.factors(node, at, depth), self.element(operands[2], at)]
             return make("dot", parts, node.dtype, 0, depth)
         if node.kind is Kind.SCORES:
-            folded = self.element(operands[0], (*at[:-1], self.keys.index))
-            return make("reduce", [folded], node.dtype, 2, node.attributes["combine"])
+            element = self.element(operands[0], (*at[:-1], self.keys.index))
+            return make("reduce", [element], node.dtype, 2, node.attributes["combine"])
         return self.padded(node, at, mask) if node.kind is Kind.PAD else self.element(operands[0], at, mask)
 
     def factors(self, node: Value, at: Sequence[Index], depth: Axis) -> tuple[Scalar, Scalar]:
@@ -180,25 +185,32 @@ class _Lowering:
 
     def as_index(self, scalar: Scalar, highest: Index | None) -> Index:
         """Return a scalar that lies in [0, highest] as an index. Mere arithmetic becomes addressing."""
-        folded = _folded(scalar)
-        return Indirect(scalar, 0, highest).index if folded is None else folded
+        index = folded(scalar)
+        return Indirect(scalar, 0, highest).index if index is None else index
+
+    def inside(self, at: Sequence[Index], shape: Shape) -> Scalar | None:
+        """Return whether a point lies within a shape, or None if it must."""
+        result, zero = None, self.scalars.of_index(0)
+        for index, extent in zip(at, shape):
+            for margin in (index, extent - 1 - index):
+                if not nonnegative(margin):
+                    test = self.scalars.make("le", (zero, self.scalars.of_index(margin)), dtypes.bool_, 1)
+                    result = self.both(result, test)
+        return result
+
+    def both(self, first: Scalar | None, second: Scalar | None) -> Scalar | None:
+        if first is None or second is None:
+            return first or second
+        return self.scalars.make("bitwise_and", (first, second), dtypes.bool_, 1)
 
     def padded(self, node: Value, at: Sequence[Index], mask: Scalar | None) -> Scalar:
         source, fill = node.operands
-        make, inside = self.scalars.make, None
         shifted = [index - before for index, before in zip(at, node.attributes["before"])]
-        zero = self.scalars.of_index(0)
-        for index, extent in zip(shifted, source.shape):
-            for margin in (index, extent - 1 - index):
-                if not nonnegative(margin):
-                    test = make("le", (zero, self.scalars.of_index(margin)), dtypes.bool_, 1)
-                    inside = test if inside is None else make("bitwise_and", (inside, test), dtypes.bool_, 1)
+        inside = self.inside(shifted, source.shape)
+        element = self.element(source, shifted, self.both(mask, inside))
         if inside is None:
-            return self.element(source, shifted, mask)
-        both = inside if mask is None else make("bitwise_and", (mask, inside), dtypes.bool_, 1)
-        return make(
-            "where", (inside, self.element(source, shifted, both), self.element(fill, ())), node.dtype, 1
-        )
+            return element
+        return self.scalars.make("where", (inside, element, self.element(fill, ())), node.dtype, 1)
 
     def written(self, node: Value, storage: Storage) -> list[Kernel]:
         """Return the kernel that fills all of `storage` with `node`."""
@@ -233,7 +245,10 @@ class _Lowering:
             yield self.fold(node)
         elif node.kind is Kind.MATMUL:
             (at, axes), depth = _space(node.shape), new_axis(node.operands[0].shape[-1])
-            value = self.scalars.make("dot", self.factors(node, at, depth), node.dtype, 0, depth)
+            views = [x for factor in node.operands for x in (factor, *factor.operands[:1])]
+            allowed = [x.attributes["tf32"] for x in views if x.primitive is PIXEL_ROWS][:1]
+            tf32 = [self.scalars.make("constant", (), dtypes.bool_, 0, x) for x in allowed]
+            value = self.scalars.make("dot", [*self.factors(node, at, depth), *tf32], node.dtype, 0, depth)
             store = Store(self.storage(node), self.place(node, at), value)
             yield Kernel(Form.DOT, _present(axes), (depth,), (store,))
         else:
@@ -264,10 +279,10 @@ class _Lowering:
             node.operands[::2], node.operands[1::2], node.attributes["transposed"], self.results(node)
         )
         for (tile, factor, transposed, storage), (shape, dtype) in zip(parts, node.attributes["results"]):
-            kept, folded = (self.keys, outer[-1]) if transposed else (outer[-1], self.keys)
+            kept, summed = (self.keys, outer[-1]) if transposed else (outer[-1], self.keys)
             feature = new_axis(shape[-1]).index
-            operands = self.element(tile, at), self.element(factor, (*at[:-2], folded.index, feature))
-            value = self.scalars.make("dot", operands, dtype, 0, folded)
+            operands = self.element(tile, at), self.element(factor, (*at[:-2], summed.index, feature))
+            value = self.scalars.make("dot", operands, dtype, 0, summed)
             stores.append(Store(storage, ravel((*at[:-2], kept.index, feature), shape), value))
         return Kernel(Form.ATTENTION, tuple(outer), (self.keys,), tuple(stores))
 
@@ -358,7 +373,7 @@ def _is_shifted(axis: Axis, index: Index) -> bool:
     return all(isinstance(x, Indirect) and x.scalar.op == "number" for x in atoms)
 
 
-def _folded(scalar: Scalar) -> Index | None:
+def folded(scalar: Scalar) -> Index | None:
     """Return integer arithmetic on indices as an index, or None if it is anything more."""
     if scalar.dtype is not dtypes.int64:
         return None
@@ -368,7 +383,7 @@ def _folded(scalar: Scalar) -> Index | None:
         return None
     parts = []
     for operand in scalar.operands:
-        if (part := _folded(operand)) is None:
+        if (part := folded(operand)) is None:
             if operand.op != "number":
                 return None
             part = Indirect(operand).index

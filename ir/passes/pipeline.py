@@ -10,6 +10,7 @@ from braze.ir import notes
 from braze.ir.graph import Graph
 from braze.ir.hardware import Hardware
 from braze.ir.kernel_verifier import verify_kernels
+from braze.ir.passes.align_factors import align_factors
 from braze.ir.passes.apply_extensions import Extension, apply_extensions
 from braze.ir.passes.arrange import arrange
 from braze.ir.passes.carry_storage_types import carry_storage_types
@@ -58,8 +59,9 @@ PASSES: dict[str, Callable[[Any, Options], Any]] = {
     "expand_fourier": lambda graph, options: expand_fourier(graph, options.hardware),
     "expand_routines": lambda graph, options: expand_routines(graph, options.hardware),
     "expand_convolutions": lambda graph, options: expand_convolutions(graph, options.hardware),
-    "find_attention": lambda graph, _: find_attention(graph),
+    "find_attention": lambda graph, options: find_attention(graph, options.hardware),
     "merge_products": lambda graph, _: merge_products(graph),
+    "align_factors": lambda graph, options: align_factors(graph, options.hardware),
     "pack_weights": lambda graph, options: pack_weights(graph, options.donated, options.hardware),
     # To a `Schedule` of kernels, and at last to a `MemoryPlan`.
     "lower": lambda graph, options: lower(graph, options.donated, options.hardware.decodes),

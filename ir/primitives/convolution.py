@@ -124,7 +124,7 @@ def patches(padded: Value, windows: Windows, groups: Index) -> Value:
 
 def is_patches(matrix: Value) -> bool:
     """Whether an operand of a product is windows, as they are or transposed."""
-    return any(x.primitive is PATCHES for x in (matrix, *matrix.operands[:1]))
+    return any(x.primitive in (PATCHES, PIXEL_ROWS) for x in (matrix, *matrix.operands[:1]))
 
 
 def _locate_patches(node: Value, at: Sequence[Index]) -> Sequence[Index]:
@@ -138,6 +138,37 @@ def _locate_patches(node: Value, at: Sequence[Index]) -> Sequence[Index]:
 
 
 PATCHES.locate = _locate_patches
+
+
+def _locate_pixel_rows(node: Value, at: Sequence[Index]) -> Sequence[Any]:
+    windows, (batch, *_, channels) = node.attributes["windows"], node.operands[0].shape
+    per_group = channels // node.shape[0]
+    image, *window = unravel(at[1], (batch, *windows.counts))
+    *tap, channel = unravel(at[2], (*windows.kernel, per_group))
+    settings = zip(window, windows.stride, tap, windows.dilation, windows.before)
+    return [
+        image,
+        *(w * step + t * gap - before for w, step, t, gap, before in settings),
+        at[0] * per_group + channel,
+    ]
+
+
+def _pixel_rows_reference(node: Value, x: Any) -> Any:
+    at = np.broadcast_arrays(*_locate_pixel_rows(node, np.indices(node.shape, sparse=True)))  # type: ignore[arg-type]
+    inside = np.all([(index >= 0) & (index < extent) for index, extent in zip(at, x.shape)], 0)
+    return np.where(inside, x[(*(index * inside for index in at),)], np.zeros((), x.dtype))
+
+
+# The windows of an image with its channels last. It is zero where it locates a point outside the image.
+PIXEL_ROWS = Primitive("pixel_rows", Kind.VIEW, _pixel_rows_reference)
+PIXEL_ROWS.locate = _locate_pixel_rows
+
+
+def pixel_rows(image: Value, windows: Windows, groups: int, tf32: bool) -> Value:
+    """Return [group, image and window, position in the kernel and channel of the group] of a stored image."""
+    depth = product(windows.kernel) * (image.shape[-1] // groups)
+    shape = (groups, image.shape[0] * product(windows.counts), depth)
+    return Value(PIXEL_ROWS, (image,), shape, image.dtype, windows=windows, tf32=tf32)
 
 
 def _mix_reference(node: Value, x: Any) -> Any:

@@ -1,7 +1,8 @@
 """Collectives on GPU memory, through NCCL where it is installed.
 
 They run on a stream of their own, beside the kernels of the backward pass. The progress thread starts each
-one when the kernels that wrote its input have finished.
+one when the kernels that wrote its input have finished. NCCL may deadlock unless every rank launches in one
+order across all its groups, so they start in the order of the program's calls.
 """
 
 from __future__ import annotations
@@ -9,12 +10,13 @@ from __future__ import annotations
 import ctypes
 import functools
 import socket
+from collections import deque
 from collections.abc import Callable
 from ctypes import c_int, c_size_t, c_void_p
 from typing import TYPE_CHECKING, Any
 
-from braze.runtime.collectives.progress import DistError, Steps
-from braze.runtime.cuda.driver import Gpu
+from braze.runtime.collectives.progress import DistError, Operation, Steps
+from braze.runtime.cuda.driver import DISABLE_TIMING, Gpu
 
 if TYPE_CHECKING:
     from braze.runtime.collectives.channel import Channel
@@ -23,7 +25,7 @@ if TYPE_CHECKING:
 # The values of nccl.h's enumerations, and of the driver's flags.
 TYPES = {"int8": 0, "uint8": 1, "int32": 2, "int64": 4, "float32": 7, "float64": 8}
 REDUCTIONS = {"sum": 0, "product": 1, "max": 2, "min": 3}
-STREAM_NON_BLOCKING, EVENT_DISABLE_TIMING = 1, 2
+STREAM_NON_BLOCKING = 1
 FUNCTIONS = {
     "all_reduce": "ncclAllReduce",
     "reduce_scatter": "ncclReduceScatter",
@@ -57,6 +59,21 @@ def _call(name: str, *arguments: Any) -> None:
     _check(name, getattr(_library(), name)(*arguments))
 
 
+class _Turn:
+    """A collective's place in the order of launches."""
+
+    launched = False
+    operation: Operation | None = None
+
+    def has_come(self) -> bool:
+        while _turns and (_turns[0].launched or (_turns[0].operation and _turns[0].operation.done)):
+            _turns.popleft()
+        return not _turns or _turns[0] is self
+
+
+_turns: deque[_Turn] = deque()
+
+
 class Communicator:
     def __init__(self, gpu: Gpu, channel: Channel, identity: bytes) -> None:
         self.gpu, self.handle = gpu, c_void_p()
@@ -65,8 +82,15 @@ class Communicator:
         with gpu:
             _call("ncclCommInitRank", ctypes.byref(self.handle), channel.size, unique, channel.rank)
 
-    def steps(self, name: str, source: Region, target: Region, arguments: tuple[Any, ...]) -> Steps:
-        """The steps of a collective whose source is written by the kernels launched so far."""
+    def start(
+        self,
+        name: str,
+        source: Region,
+        target: Region,
+        arguments: tuple[Any, ...],
+        submit: Callable[[Steps], Operation],
+    ) -> Operation:
+        """Hand `submit` the steps of a collective whose source is written by the kernels launched so far."""
         # NCCL counts one rank's share. What is only moved goes as bytes.
         share = min(source.type.nbytes, target.type.nbytes)
         if name in ("broadcast", "all_gather"):
@@ -74,20 +98,28 @@ class Communicator:
         else:
             dtype = source.type.dtype
             options = (c_size_t(share // dtype.itemsize), TYPES[dtype.name], REDUCTIONS[arguments[0]])
-        written = self._marker(self.gpu.stream)
+        written, turn = self._marker(self.gpu.stream), _Turn()
 
         def run() -> Steps:
             yield written
+            yield turn.has_come
             addresses = c_void_p(source.buffer.address), c_void_p(target.buffer.address)
             with self.gpu:
                 _call(FUNCTIONS[name], *addresses, *options, self.handle, c_void_p(int(self.stream)))
+            turn.launched = True
             yield self._marker(self.stream)
 
-        return run()
+        _turns.append(turn)
+        try:
+            turn.operation = submit(run())
+        except BaseException:
+            turn.launched = True  # One that never began must not hold up the rest.
+            raise
+        return turn.operation
 
     def _marker(self, stream: Any) -> Callable[[], bool]:
         """Return a test of whether the work now on `stream` has finished."""
-        event = self.gpu.call("cuEventCreate", EVENT_DISABLE_TIMING)
+        event = self.gpu.call("cuEventCreate", DISABLE_TIMING)
         self.gpu.call("cuEventRecord", event, stream)
 
         def reached() -> bool:

@@ -25,8 +25,7 @@ class Region(NamedTuple):
 
 
 def allocate(type: TensorType) -> Region:
-    allocator: Any = memory if type.device == "cpu" else executor_for(type.device).memory  # type: ignore[attr-defined]
-    return Region(allocator.allocate(type.nbytes), type)
+    return Region(executor_for(type.device).allocate(type.nbytes), type)
 
 
 @allocating
@@ -46,9 +45,10 @@ def start(
     if on_gpu:
         from braze.runtime.collectives import nccl
 
+        executor.confirm()
         if communicator := nccl.communicator_for(channel, executor.gpu, name, either, arguments):
             assert target is not None
-            return submit(communicator.steps(name, either, target, arguments))
+            return communicator.start(name, either, target, arguments, submit)
     sent = None if source is None else executor.download(*source)
     if target is None or target is source:
         received = None if target is None else sent

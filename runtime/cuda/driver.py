@@ -15,6 +15,10 @@ from braze.runtime.triton_plans import require_extra
 OLDEST_CAPABILITY = 80
 NO_DRIVER = "no NVIDIA driver was found: install one from nvidia.com/drivers to use the GPU"
 
+# The driver's flags for events, and for host memory that every GPU can reach.
+BLOCKING_SYNC, DISABLE_TIMING = 1, 2
+PORTABLE, DEVICE_MAPPED = 1, 2
+
 _forked = False  # Since the driver started, which leaves it unusable.
 
 
@@ -24,12 +28,17 @@ class DriverError(RuntimeError):
     code = ""
 
 
+class Unusable(RuntimeError):
+    """There is a GPU, but it or its driver is too old."""
+
+
 def _after_fork() -> None:
     global _forked
     _forked = True
     # A data loader's worker must not take up the GPU work that its parent had pending.
     this_thread.pending.log.clear()
     this_thread.pending.passed_over.clear()
+    this_thread.pending.poll = None
 
 
 def _checked(name: str, result: Any, *outputs: Any) -> Any:
@@ -57,12 +66,6 @@ def bindings() -> Any:
     if result.name == "CUDA_ERROR_NO_DEVICE":
         raise RuntimeError("the NVIDIA driver found no GPU: check `nvidia-smi` and CUDA_VISIBLE_DEVICES")
     _checked("cuInit", result)
-    found, needed = _checked("cuDriverGetVersion", *driver.cuDriverGetVersion()), driver.CUDA_VERSION
-    if found // 1000 < needed // 1000:
-        raise RuntimeError(
-            f"the NVIDIA driver supports CUDA {found // 1000}.{found % 1000 // 10}, and cuda-bindings needs "
-            f"{needed // 1000}: install a newer one from nvidia.com/drivers"
-        )
     os.register_at_fork(after_in_child=_after_fork)
     return driver
 
@@ -82,6 +85,38 @@ def device_count() -> int:
     return count
 
 
+def _attribute(handle: Any, name: str) -> int:
+    which = getattr(bindings().CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+    value: int = call("cuDeviceGetAttribute", which, handle)
+    return value
+
+
+def identified(index: int) -> tuple[Any, str, int]:
+    """Return the handle, name and capability of a GPU that braze can use. It makes no context."""
+    if index >= device_count():
+        raise RuntimeError(f"there is no GPU cuda:{index}: the driver reports {device_count()}")
+    handle = call("cuDeviceGet", index)
+    name = call("cuDeviceGetName", 256, handle).partition(b"\0")[0].decode()
+    major, minor = (_attribute(handle, f"COMPUTE_CAPABILITY_{part}") for part in ("MAJOR", "MINOR"))
+    if (capability := 10 * major + minor) < OLDEST_CAPABILITY:
+        raise Unusable(f"{name} has compute capability {major}.{minor}; braze needs 8.0 or later")
+    from braze.backends.triton.compiler import assembler_release
+
+    # A driver runs all that was built for its major release.
+    found = call("cuDriverGetVersion")
+    for needed, what, remedy in (
+        (assembler_release(capability), "Triton's assembler", "'triton==3.6.*'"),
+        (bindings().CUDA_VERSION // 1000, "cuda-bindings", "'cuda-bindings<13'"),
+    ):
+        if found // 1000 < needed:
+            older = f", or run `pip install {remedy}`" if found >= 12000 else ""
+            raise Unusable(
+                f"the NVIDIA driver supports CUDA {found // 1000}.{found % 1000 // 10}, and {what} needs "
+                f"{needed}: install a newer one from nvidia.com/drivers{older}"
+            )
+    return handle, name, capability
+
+
 class Gpu:
     """One GPU's primary context, which other libraries in the process share, and braze's stream on it.
 
@@ -90,28 +125,14 @@ class Gpu:
     """
 
     def __init__(self, index: int) -> None:
-        if index >= device_count():
-            raise RuntimeError(f"there is no GPU cuda:{index}: the driver reports {device_count()}")
         self.index = index
-        self.handle = call("cuDeviceGet", index)
-        self.name: str = call("cuDeviceGetName", 256, self.handle).partition(b"\0")[0].decode()
-        major, minor = (self.attribute(f"COMPUTE_CAPABILITY_{part}") for part in ("MAJOR", "MINOR"))
-        self.capability = 10 * major + minor
-        if self.capability < OLDEST_CAPABILITY:
-            raise RuntimeError(
-                f"{self.name} has compute capability {major}.{minor}; braze needs 8.0 or later"
-            )
-        self.shared_limit = self.attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
-        self.multiprocessors = self.attribute("MULTIPROCESSOR_COUNT")
-        self.reclaim: Callable[[], None] = lambda: None  # The memory pool puts its own here.
+        self.handle, self.name, self.capability = identified(index)
+        self.shared_limit = _attribute(self.handle, "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
+        self.multiprocessors = _attribute(self.handle, "MULTIPROCESSOR_COUNT")
+        self.reclaimers: list[Callable[[], None]] = []  # Each frees what memory it can.
         self.context = call("cuDevicePrimaryCtxRetain", self.handle)
         # A blocking stream keeps in order with the default one, on which other libraries touch shared memory.
         self.stream = self.call("cuStreamCreate", 0)
-
-    def attribute(self, name: str) -> int:
-        which = getattr(bindings().CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
-        value: int = call("cuDeviceGetAttribute", which, self.handle)
-        return value
 
     def __enter__(self) -> None:
         call("cuCtxPushCurrent", self.context)
@@ -128,12 +149,17 @@ class Gpu:
         try:
             return call(name, *arguments)
         except OutOfMemoryError:
-            self.reclaim()
+            for reclaim in self.reclaimers:
+                reclaim()
         return call(name, *arguments)
 
     def synchronize(self) -> None:
         """Wait for braze's own work."""
         self.call("cuStreamSynchronize", self.stream)
+
+    def pinned_memory(self, size: int) -> int:
+        """Return the address of new host memory that kernels and copies reach under that same address."""
+        return int(self.call("cuMemHostAlloc", size, PORTABLE | DEVICE_MAPPED))
 
     def has_reached(self, event: Any) -> bool:
         """Say, without waiting, whether the work ahead of a recorded event has finished."""

@@ -60,6 +60,13 @@ CASES = {
     "linear": (lambda x, w, b: F.linear(x, w, b).relu(), (70, 45), (50, 45), (50,)),
     "deep product": (lambda a, b, c: (a.T @ b + c).relu(), (2100, 5), (2100, 7), (7,)),
     "batched product": (lambda a, b: a @ b.mT, (3, 19, 33), (3, 21, 33)),
+    "ragged depth": (lambda a, b: a @ b, (20, 203), (203, 17)),
+    "few rows": (lambda x, w, b: F.linear(x, w, b).relu(), (3, 600), (21, 600), (21,)),
+    "few rows by columns": (lambda x, w: x @ w, (2, 5, 70), (2, 70, 45)),
+    "transposed convolution": (
+        with_gradients(lambda x, w: F.conv_transpose2d(x, w, stride=2, padding=1)),
+        *((1, 8, 3, 4), (8, 9, 4, 4), (1, 9, 6, 8)),
+    ),
     "convolution": (
         with_gradients(lambda x, w: F.conv2d(x, w, padding=1).relu()),
         *((2, 5, 7, 6), (9, 5, 3, 3), (2, 9, 7, 6)),
@@ -69,6 +76,7 @@ CASES = {
         *((3, 12, 21), (20, 6, 3), (3, 20, 12)),
     ),
     "causal attention": (with_gradients(causal), (2, 70, 20), (2, 70, 20), (2, 70, 9), (2, 70, 9)),
+    "long causal attention": (with_gradients(causal), (200, 16), (150, 16), (150, 16), (200, 16)),
     "banded attention": (with_gradients(banded), (150, 16), (130, 16), (130, 16), (150, 16)),
     "attention by hand": (by_hand, (2, 2, 19, 8), (2, 2, 75, 8), (2, 2, 75, 8), (2, 1, 75)),
     "attention without softmax": (without_softmax, (19, 8), (75, 8), (75, 5)),

@@ -23,11 +23,13 @@ import numpy as np
 
 from braze.backends.triton import compiler
 from braze.backends.triton.interpreter import interpret
+from braze.backends.triton.writer import VECTOR
 
 OUT_OF_MEMORY, NO_DEVICE, INVALID_CONTEXT, NOT_READY, UNKNOWN = 2, 100, 201, 600, 999
 # Multiprocessors, compute capability, and the shared memory that a block may ask for.
 ATTRIBUTES = {16: 132, 75: 9, 76: 0, 97: 232448}
 MAX_DYNAMIC_SHARED_SIZE_BYTES = 8
+WAITS = ("cuCtxSynchronize", "cuStreamSynchronize", "cuEventSynchronize", "cuMemFree")
 NEEDS_NO_CONTEXT = re.compile("cuInit|cuDriver|cuDevice|cuCtxPushCurrent")
 
 
@@ -65,6 +67,7 @@ class Driver:
     def __init__(self, gpus=2, capacity=1 << 30, version=99000):
         self.gpus, self.capacity, self.version = gpus, capacity, version
         self.blocks, self.objects, self.sources, self.callbacks = {}, {}, {}, {}
+        self.pinned = {}
         self.handles, self.thread = itertools.count(1000), ThreadState()
         self.calls, self.faults = collections.Counter(), []
         self.failing = {}  # By function, the results that its next calls give.
@@ -130,6 +133,13 @@ class Driver:
         ]
         assert found, f"{size} bytes at {address:#x} are not device memory"
         return found[0]
+
+    def is_pinned(self, address, size):
+        return any(start <= address <= start + raw.size - size for start, raw in list(self.pinned.items()))
+
+    @property
+    def waits(self):
+        return sum(self.calls[name] for name in WAITS)
 
     @property
     def used(self):
@@ -215,6 +225,13 @@ class Driver:
         assert not self.queues[self.context]
         del self.blocks[address]
 
+    @takes(c_void_p, c_size_t, c_uint)
+    def cuMemHostAlloc(self, out, size, flags):
+        raw = np.full(size + 256, 0xFF, np.uint8)
+        raw = raw[-raw.ctypes.data % 256 :][:size]
+        put(out, raw.ctypes.data)
+        self.pinned[raw.ctypes.data] = raw
+
     @takes(c_void_p, c_void_p)
     def cuMemGetInfo(self, available, total):
         put(available, self.capacity - self.used)
@@ -222,10 +239,13 @@ class Driver:
 
     @takes(c_uint64, c_uint64, c_size_t, c_uint64)
     def cuMemcpyHtoDAsync(self, target, source, size, stream):
+        assert self.is_pinned(source, size), "a copy from pageable memory may wait for the stream"
+        self.cuMemcpyDtoDAsync(target, source, size, stream)
+
+    @takes(c_uint64, c_uint64, c_size_t, c_uint64)
+    def cuMemcpyDtoDAsync(self, target, source, size, stream):
         assert self.owner(target, size) == self.context
         self.enqueue(stream, ctypes.memmove, target, source, size)
-
-    cuMemcpyDtoDAsync = cuMemcpyHtoDAsync
 
     @takes(c_uint64, c_uint64, c_size_t, c_uint64)
     def cuMemcpyDtoHAsync(self, target, source, size, stream):
@@ -272,11 +292,12 @@ class Driver:
         ]
         assert words[len(source.signature) :] == [0, 0]
         assert all(words[position] % 16 == 0 for position in source.aligned)
+        assert all(words[position] % VECTOR == 0 for position in source.whole_vectors)
         return source, geometry[0], words[:-2]
 
     def execute(self, source, programs, words):
         own = [(start, size) for start, (size, gpu, _) in list(self.blocks.items()) if gpu == self.context]
-        interpret(source, programs, words, own)
+        interpret(source, programs, words, own + [(start, x.size) for start, x in list(self.pinned.items())])
         self.launched.append((source, programs))
 
     @takes(c_uint64, *[c_uint] * 7, c_uint64, c_uint64, c_uint64)

@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+import threading
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -16,22 +17,25 @@ from braze.backends.triton.interpreter import interpret
 from braze.core.recording.host_memory import dense_node
 from braze.ir.kernel import Form, Kernel
 from braze.ir.passes.pipeline import simplified
+from braze.ir.patterns import Pattern
 from braze.ir.primitives.elementwise import philox_rounds
 from braze.runtime import plans, realize, settings, triton_plans
 from braze.runtime.cuda import launches
 from tests.gpu.kernel_cases import by_hand, causal, with_gradients
 
-SHARED_LIMITS = {80: 166912, 90: 232448}
+SHARED_LIMITS = {80: 166912, 86: 101376, 90: 232448}
+NO_FAILURE = np.zeros(1, np.int64)
+STATUS = (NO_FAILURE.ctypes.data, 8)
 
 
 def stored(*shapes, dtype=braze.float32):
     return [braze.from_numpy(np.zeros(shape, np.int8)).to(dtype).realize() for shape in shapes]
 
 
-def plan_of(*results):
+def plan_of(*results, capability=90):
     nodes = [dense_node(result) for result in results]
     graph = simplified(plans.recorded_graph(realize.program_for(nodes)))
-    return triton_plans.kernels_for(graph, ())
+    return triton_plans.kernels_for(graph, (), SHARED_LIMITS[capability])
 
 
 def compiled(result, capability=90):
@@ -50,7 +54,7 @@ def assert_fits(kernel, capability, folder):
 def test_a_contiguous_elementwise_kernel_loads_128_bits():
     x, y = stored((1 << 20,), (1 << 20,))
     ptx = braze.debug.dump(F.silu(x) * y + x, stage="asm", backend="triton")
-    loads = re.findall(r"ld\.global\S*", ptx)
+    _status, *loads = re.findall(r"ld\.global\S*", ptx)
     assert loads and all(".v4." in load for load in loads) and "st.global.v4" in ptx
 
 
@@ -58,6 +62,133 @@ def test_a_bfloat16_matmul_uses_wgmma():
     x, w, b = stored((1024, 1024), (1024, 1024), (1024,), dtype=braze.bfloat16)
     (kernel,) = compiled(F.gelu(F.linear(x, w, b)))
     assert "wgmma" in kernel.asm["ptx"]
+
+
+def main_loop(kernel):
+    """Return the text of the first loop in a kernel's PTX that multiplies on the tensor cores."""
+    ptx = kernel.asm["ptx"]
+    loops = re.finditer(r"(?=^(\$L__\w+):(.*?)bra(?:\.uni)?\s+\1;)", ptx, re.S | re.M)
+    return min((loop[2] for loop in loops if "mma" in loop[2]), key=len)
+
+
+def assert_streams_whole_vectors(kernel):
+    loop = main_loop(kernel)
+    copies = re.findall(r"cp\.async\.c[ag]\.shared\.global[^;]*\], (\w+)", loop)
+    assert "wgmma" in loop and "ld.global" not in loop and set(copies) == {"0x10"}
+
+
+def products(*results):
+    plan = plan_of(*results)
+    codes = [triton_plans.kernel_code(step, plan) for step in plan.steps if step.form is Form.DOT]
+    return plan, [compiler.compile_source(code.source, 90) for code in codes]
+
+
+@pytest.mark.parametrize(("channels", "stride"), [(64, 1), (40, 2), (3, 1)])
+def test_a_bfloat16_convolution_streams_its_windows_from_where_they_lie(channels, stride, tmp_path):
+    side = 28 // stride
+    x, w, g = stored((8, 28, 28, channels), (256, channels, 3, 3), (8, side, side, 256), dtype=braze.bfloat16)
+    convolve = with_gradients(lambda x, w: F.conv2d(x, w, padding=1, stride=stride))
+    result, by_image, by_weight = convolve(x.permute(0, 3, 1, 2), w, g.permute(0, 3, 1, 2))
+    plan, kernels = products(result, by_weight, *[by_image] * (channels > 8))
+    for kernel in kernels:
+        assert_streams_whole_vectors(kernel)
+        assert_fits(kernel, 90, tmp_path)
+    first = next(step for step in plan.steps if step.form is Form.DOT)
+    assert (plan.schedule.inputs[0] in first.reads) == (channels > 8)
+
+
+def test_products_with_a_side_of_50257_stream_whole_vectors():
+    x, w, logits = stored((512, 768), (50257, 768), (512, 50257), dtype=braze.bfloat16)
+    gradient = logits.exp()
+    plan, kernels = products(x @ w.T, gradient @ w, gradient.T @ x)
+    assert len(kernels) == 3 and [step.form for step in plan.steps].count(Form.MAP) == 1
+    for kernel in kernels:
+        assert_streams_whole_vectors(kernel)
+
+
+@pytest.mark.parametrize("depth", [1024, 1001])
+def test_a_product_of_changing_sizes_streams_whole_vectors(depth):
+    a, b = stored((600, depth), (depth, 520), dtype=braze.bfloat16)
+    program = realize.program_for([dense_node(a @ b)])
+    pattern = Pattern.of_all(plans.sizes_of(program))
+    graph = pattern.settled(lambda sizes: simplified(plans.recorded_graph(program, sizes)))
+    plan = triton_plans.kernels_for(graph, ())
+    code = triton_plans.kernel_code(plan.steps[-1], plan)
+    assert len(code.interface.symbols) == 3
+    assert_streams_whole_vectors(compiler.compile_source(code.specialised(pattern.scope.hints), 90))
+
+
+@pytest.mark.parametrize("bits", [16, 8, 4])
+@pytest.mark.parametrize("rows", [1, 4])
+def test_a_product_of_few_rows_reads_its_weights_once_in_whole_vectors(rows, bits, tmp_path):
+    layer = braze.nn.Linear(2048, 2048, bias=False, dtype=braze.bfloat16).requires_grad_(False)
+    layer = layer if bits == 16 else braze.quantize(layer, bits)
+    braze.realize(*layer.state_dict().values())
+    plan = plan_of(layer(*stored((rows, 2048), dtype=braze.bfloat16)))
+    weight = max(plan.schedule.inputs, key=lambda storage: storage.nbytes)
+    (step,) = [step for step in plan.steps if weight in step.reads]
+    code = triton_plans.kernel_code(step, plan)
+    kernel = compiler.compile_source(code.source, 90)
+    assert max(x.nbytes for x in plan.home if x not in plan.schedule.inputs) <= 4 * rows * 2048
+    assert code.programs >= 256 and "mma" not in kernel.asm["ptx"]
+    assert not re.search(r"ld\.global\.[bu]8", kernel.asm["ptx"]) and "ld.global.v" in kernel.asm["ptx"]
+    assert_fits(kernel, 90, tmp_path)
+
+
+def test_causal_attention_masks_only_its_diagonal_and_starts_with_its_longest_strips():
+    inputs = stored(*[(2, 512, 64)] * 3, dtype=braze.bfloat16)
+    plan = plan_of(causal(*inputs))
+    code = triton_plans.kernel_code(*plan.steps, plan)
+    clear, masked = re.findall(
+        r"scf\.for .*?scf\.yield", compiler.compile_source(code.source, 90).asm["ttir"], re.S
+    )
+    assert "cmpi sle" in masked and "cmpi" not in clear
+    arrays = [
+        np.ones(2 * 512 * 64, braze.bfloat16.numpy) * (x in plan.schedule.inputs)
+        for x in code.interface.storages
+    ]
+    buffers = [*((x.ctypes.data, x.nbytes) for x in arrays), STATUS]
+    interpret(code.source, 2, [address for address, _ in buffers], buffers)
+    written = arrays[-1].reshape(2, 512, 64).any(2)
+    assert written[:, -code.tiling[0] :].all() and written.sum() == 2 * code.tiling[0]
+
+
+@pytest.mark.parametrize("width", [128, 256])
+def test_float64_attention_fits_a_gpu_with_little_shared_memory(width):
+    plan = plan_of(
+        *with_gradients(causal)(*stored(*[(1, 300, width)] * 4, dtype=braze.float64))[1:], capability=86
+    )
+    assert (Form.ATTENTION in [step.form for step in plan.steps]) == (width == 128)
+    sources = [
+        triton_plans.candidates(x, plan)[-1].source
+        for x in plan.steps
+        if x.form in (Form.ATTENTION, Form.DOT)
+    ]
+    assert max(binary.shared_bytes for binary in compiler.binaries(sources, 86)) <= SHARED_LIMITS[86]
+
+
+def test_a_plans_kernels_compile_side_by_side(monkeypatch):
+    def meeting(source, capability, compile=compiler._compiled):
+        together.wait(30)
+        return compile(source, capability)
+
+    (x,), together = stored((77,)), threading.Barrier(2)
+    sources = [
+        triton_plans.kernel_code(plan.steps[0], plan).source for plan in map(plan_of, (x.sinh(), x.cosh()))
+    ]
+    monkeypatch.setenv("BRAZE_CACHE_MEGABYTES", "0")
+    monkeypatch.setattr(compiler, "_compiled", meeting)
+    monkeypatch.setattr(compiler.os, "sched_getaffinity", lambda _: {0, 1})
+    assert len({binary.cubin for binary in compiler.binaries(sources, 90)}) == 2
+
+
+def test_float32_convolutions_follow_cudnns_flag(monkeypatch):
+    x, w = stored((4, 32, 16, 16), (64, 32, 3, 3))
+    monkeypatch.setattr(braze.backends.cudnn, "allow_tf32", True)
+    assert "tf32" in products(F.conv2d(x, w))[1][0].asm["ptx"]
+    monkeypatch.setattr(braze.backends.cudnn, "allow_tf32", False)
+    monkeypatch.setattr(braze.backends.cuda.matmul, "allow_tf32", True)
+    assert "tf32" not in products(F.conv2d(x, w))[1][0].asm["ptx"]
 
 
 def test_float32_is_exact_unless_the_flag_allows_tf32(monkeypatch):
@@ -156,7 +287,10 @@ def test_attention_stores_no_scores_and_sweeps_the_keys_once_forward(function, d
     forward, backward = plan_of(function(*inputs[:3])), plan_of(*with_gradients(function)(*inputs))
     for plan, sweeps in ((forward, [1]), (backward, [2, 1])):
         assert max(storage.size for storage in plan.home) == inputs[0].numel()
-        assert [code.source.text.count("for start") for code in attention_codes(plan)] == sweeps
+        # A causal sweep takes the tiles on the diagonal in a loop of their own.
+        loops = [count * (1 + (function is causal)) for count in sweeps]
+        assert [code.source.text.count("for start") for code in attention_codes(plan)] == loops
+        assert all(step.form is Form.ATTENTION for step in plan.steps) or function is not causal
 
 
 @pytest.mark.parametrize(
@@ -185,8 +319,8 @@ def test_the_interpreter_stops_a_kernel_that_leaves_its_buffers():
     plan, memory = plan_of(x.exp()), np.zeros(100, np.float32)
     source, address = triton_plans.kernel_code(*plan.steps, plan).source, memory.ctypes.data
     with pytest.raises(RuntimeError, match="outside its buffers"):
-        interpret(source, 1, [address, address], [(address, memory.nbytes - 4)])
-    interpret(source, 1, [address, address], [(address, memory.nbytes)])
+        interpret(source, 1, [address, address, STATUS[0]], [(address, memory.nbytes - 4), STATUS])
+    interpret(source, 1, [address, address, STATUS[0]], [(address, memory.nbytes), STATUS])
     assert memory.tolist() == [1] * 100
 
 
@@ -199,7 +333,12 @@ def test_philox_is_the_same_in_every_backend():
     plan, result = plan_of(pending), np.zeros(4, np.int64)
     code = triton_plans.kernel_code(plan.steps[0], plan)
     buffers = [(array.ctypes.data, array.nbytes) for array in (counters, result)]
-    interpret(code.source, 1, [counters.ctypes.data, result.ctypes.data, -987654321987], buffers)
+    interpret(
+        code.source,
+        1,
+        [counters.ctypes.data, result.ctypes.data, -987654321987, STATUS[0]],
+        [*buffers, STATUS],
+    )
     assert result.tolist() == expected.tolist() == pending.tolist()
 
 

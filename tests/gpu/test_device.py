@@ -10,18 +10,26 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from scipy import stats
 
 import braze
 from braze import ir, nn
 from braze.backends.triton import writer
 from braze.core.recording.composite import composite
 from braze.ir import Value, dtypes
+from braze.ir.passes import align_factors
 from braze.ir.primitives import elementwise
 from braze.ops import dlpack
 from braze.runtime import realize
-from tests.gpu.kernel_cases import CASES, compare, compare_on_noise
+from tests.gpu.kernel_cases import CASES, assert_close, compare, compare_on_noise
 
 pytestmark = pytest.mark.skipif(not braze.cuda.is_available(), reason="needs a GPU")
+
+
+@pytest.fixture(autouse=True)
+def exact_convolutions():
+    with braze.backends.cudnn.flags(allow_tf32=False):
+        yield
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -32,6 +40,23 @@ def test_kernels_match_the_cpu(name):
 @pytest.mark.parametrize("dtype", [braze.float16, braze.bfloat16, braze.float64], ids=str)
 def test_matmul_dtypes(dtype):
     compare_on_noise(*CASES["linear"], dtype=dtype)
+
+
+@pytest.mark.parametrize("bits", [8, 4])
+@pytest.mark.parametrize("rows", [1, 3, 20])
+def test_narrow_weights_are_widened_in_the_kernel(bits, rows):
+    layer, x = braze.quantize(nn.Linear(64, 24), bits), braze.randn(rows, 64)
+    wanted = layer(x).detach()
+    assert_close(layer.cuda()(x.cuda()).detach(), wanted)
+
+
+@pytest.mark.usefixtures("fused")
+def test_large_products_with_odd_sides_match_the_cpu(monkeypatch):
+    monkeypatch.setattr(align_factors, "LEAST_WORK", 0)
+    monkeypatch.setattr(align_factors, "FEWEST_USES", 0)
+    compare_on_noise(
+        lambda g, w, x: (g.exp() @ w, g.exp().T @ x), (18, 301), (301, 16), (18, 16), dtype=braze.float16
+    )
 
 
 def test_a_wholly_masked_row_gives_every_value_a_nan_gradient():
@@ -147,9 +172,10 @@ def test_changing_sizes_share_a_plan():
     assert braze.debug.counters().plans_built == built
 
 
+@pytest.mark.usefixtures("tier")
 def test_a_bad_index_raises_and_writes_nothing():
     table, index = braze.ones(4).cuda(), braze.tensor([1, 7], device="cuda")
-    with pytest.raises(IndexError, match="index 7 is out of bounds"):
+    with pytest.raises(IndexError, match=r"index 7 is out of bounds.*test_device.py:\d+"):
         table[index].tolist()
     table[index] = 5.0
     with pytest.raises(IndexError, match="index 7"):
@@ -157,8 +183,110 @@ def test_a_bad_index_raises_and_writes_nothing():
     assert table.tolist() == [1, 1, 1, 1]
 
 
+@pytest.mark.usefixtures("tier")
+def test_a_bad_batch_among_unread_steps_leaves_the_weights_as_if_it_were_skipped():
+    def trained(device, batches):
+        weight, errors = braze.arange(8.0).view(4, 2).to(device).requires_grad_(), 0
+        optimizer = braze.optim.SGD([weight], 0.1)
+        for batch in [*batches, None]:
+            while True:
+                try:
+                    if batch is None:
+                        return weight.tolist(), errors
+                    realize.settle()
+                    break
+                except IndexError:
+                    errors += 1
+            optimizer.zero_grad()
+            nn.functional.embedding(braze.tensor(batch).to(device), weight).square().sum().backward()
+            optimizer.step()
+
+    weights, errors = trained("cuda", [[0, 1], [2, 1], [3, 9], [1, 3], [0, 0]])
+    # A later step is lost only if it was still being recorded when the error came.
+    outcomes = [
+        trained("cpu", [[0, 1], [2, 1], *later])[0] for later in ([[1, 3], [0, 0]], [[0, 0]], [[1, 3]])
+    ]
+    assert errors == 1 and any(np.allclose(weights, outcome) for outcome in outcomes)
+
+
+@pytest.mark.usefixtures("tier")
+def test_work_that_does_not_depend_on_a_failed_check_keeps_its_values():
+    spent, square = (braze.arange(4.0).cuda() * 2).realize(), braze.eye(2).cuda()
+    bad = spent[braze.tensor([5], device="cuda")].realize()
+    later = (spent + 1).sort(descending=True)
+    del spent  # So its buffer may be written over.
+    with pytest.raises(IndexError, match="index 5"):
+        inverse = (square * 2).inverse()
+        braze.realize(inverse, *later)
+        braze.cuda.synchronize()
+    assert later.values.tolist() == [7, 5, 3, 1] and later.indices.tolist() == [3, 2, 1, 0]
+    with pytest.raises(IndexError, match="index 5"):
+        bad.tolist()
+
+
 def test_host_steps_run_between_kernels():
-    assert ((braze.tensor([3.0, 1.0, 2.0], device="cuda") * 2).sort().values + 1).tolist() == [3, 5, 7]
+    assert ((braze.tensor([[2.0, 0.0], [0.0, 1.0]], device="cuda") * 2).inverse() + 1).tolist() == [
+        [1.25, 1],
+        [1, 1.5],
+    ]
+
+
+ORDERINGS = {
+    "short": (lambda x: x.sort(dim=0, stable=True), (37, 3)),
+    "long": (lambda x: x.sort(descending=True, stable=True), (2, 300)),
+    "top": (lambda x: x.topk(5).values, (700,)),
+    "median": (lambda x: x.median(1).values, (3, 9)),
+    "nonzero": (lambda x: (x > 0).nonzero(), (3, 1500)),
+}
+
+
+@pytest.mark.parametrize("name", ORDERINGS)
+def test_ordering_runs_in_kernels(name):
+    function, shape = ORDERINGS[name]
+    values = np.random.default_rng(0).standard_normal(shape, np.float32).round(1)
+    values.flat[[3, -2]] = np.nan if name != "top" else np.inf
+    before = braze.debug.counters().host_calls
+    compare(function, braze.tensor(values))
+    assert braze.debug.counters().host_calls == before
+
+
+@pytest.mark.parametrize(
+    ("draw", "law"),
+    [
+        (lambda x: braze.poisson(x * 3), stats.poisson(3)),
+        (lambda x: braze.poisson(x * 70), stats.poisson(70)),
+        (lambda x: braze.binomial(x * 12, x * 0.8), stats.binom(12, 0.8)),
+        (lambda x: braze.binomial(x * 300, x * 0.3), stats.binom(300, 0.3)),
+        (lambda x: braze.distributions.Gamma(x * 0.4, x).sample(), stats.gamma(0.4)),
+        (lambda x: braze.distributions.Gamma(x * 6, x).sample(), stats.gamma(6)),
+    ],
+)
+def test_draws_by_rejection_follow_their_laws(draw, law):
+    braze.cuda.manual_seed(1)
+    drawn, points = draw(braze.ones(2048).cuda()).cpu().numpy(), law.ppf(np.linspace(0.02, 0.98, 25))
+    # Kolmogorov's bound for one chance in a thousand.
+    assert np.abs((drawn[:, None] <= points).mean(0) - law.cdf(points)).max() < 1.95 / 2048**0.5
+
+
+def test_permutations_and_wide_integers():
+    order = braze.randperm(100, device="cuda").tolist()
+    assert sorted(order) == list(range(100)) != order
+    words = braze.empty(500, dtype=braze.int64, device="cuda")
+    assert 0 <= words.random_().min() < 1 << 60 and words.max() > 7 << 60
+    assert -3 << 61 <= words.random_(-3 << 61, 3 << 61).min() < -5 << 60 < 5 << 60 < words.max() < 3 << 61
+
+
+def test_pinned_memory_stays_pinned_and_a_loader_gives_it():
+    pinned = braze.zeros(2, 3, pin_memory=True)
+    pinned.copy_(braze.ones(2, 3, device="cuda"), non_blocking=True)
+    assert pinned.is_pinned() and pinned[1].is_pinned() and not (pinned + 1).is_pinned()
+    assert (
+        pinned.cuda(non_blocking=True).tolist()
+        == pinned.T.cuda(non_blocking=True).T.tolist()
+        == [[1] * 3] * 2
+    )
+    (batch,) = braze.utils.data.DataLoader([{"x": braze.ones(2), "name": "a"}], pin_memory=True)
+    assert batch["x"].is_pinned() and batch["name"] == ["a"]
 
 
 def test_random_numbers_come_from_kernels():
@@ -237,7 +365,7 @@ def test_memory_statistics():
     braze.cuda.synchronize()
     braze.cuda.empty_cache()
     braze.cuda.reset_peak_memory_stats()
-    allocated, reserved, size = braze.cuda.memory_allocated(), braze.cuda.memory_reserved(), 1 << 20
+    allocated, reserved, size = braze.cuda.memory_allocated(), braze.cuda.memory_reserved(), 32 << 20
     x = braze.from_numpy(np.zeros(size, np.uint8)).cuda()
     assert braze.cuda.memory_allocated() == allocated + size
     del x

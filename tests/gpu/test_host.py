@@ -33,6 +33,12 @@ MISSING = {
     "bindings": ("import sys; sys.modules['cuda'] = None", "pip install '.[cuda]'"),
     "driver": ("", "no NVIDIA driver"),
     "recent driver": (STAND_IN.format("version=11080"), "supports CUDA 11.8"),
+    "driver for the assembler": (
+        STAND_IN.format("version=12080")
+        + "\ns.compiler.get_ptxas = lambda _: type('', (), {'version': '13.4'})",
+        "Triton's assembler needs 13",
+    ),
+    "recent gpu": (STAND_IN.format("") + "; s.ATTRIBUTES[75] = 7", "compute capability 7.0"),
     "gpu": (STAND_IN.format("gpus=0"), "found no GPU"),
 }
 
@@ -42,11 +48,28 @@ def test_says_what_is_missing(what):
     if what == "driver" and ctypes.util.find_library("cuda"):
         pytest.skip("this machine has a driver")
     setup, advice = MISSING[what]
-    result = run_python(
-        "-c", f"{setup}\nimport braze\nprint(braze.cuda.is_available())\nbraze.ones(2).cuda()"
-    )
+    asking = "print(braze.cuda.is_available(), braze.cuda.device_count())"
+    result = run_python("-W", "always", "-c", f"{setup}\nimport braze\n{asking}\nbraze.ones(2).cuda()")
     complaint = result.stderr.splitlines()[-1]
-    assert result.stdout == "False\n" and complaint.startswith("RuntimeError") and advice in complaint
+    assert (
+        result.stdout == "False 0\n"
+        and complaint.startswith(("RuntimeError", "braze"))
+        and advice in complaint
+    )
+    warnings = [line for line in result.stderr.splitlines() if "UserWarning: CUDA is not available" in line]
+    assert [advice in line for line in warnings] == [True] * (
+        what not in ("triton", "bindings", "driver", "gpu")
+    )
+
+
+def test_triton_leaves_nothing_in_the_home_folder_and_needs_none(tmp_path):
+    script = (
+        "import braze; print(braze.debug.dump(braze.ones(9).realize() * 2, stage='asm', backend='triton'))"
+    )
+    (blocked := tmp_path / "file").touch()
+    for home in (tmp_path, blocked):
+        result = run_python("-c", script, HOME=str(home), BRAZE_CACHE_MEGABYTES="0")
+        assert ".entry" in result.stdout and list(tmp_path.iterdir()) == [blocked], result.stderr
 
 
 @pytest.mark.long

@@ -22,7 +22,7 @@ from braze.core.tensor.layout import Layout, checked_type, dense, dense_layout, 
 from braze.core.tensor.levels import unwrapped, wrapping
 from braze.core.tensor.tensors import Cell, Tensor, from_node
 from braze.ir import dtypes
-from braze.runtime import memory
+from braze.runtime import completion, memory
 from braze.runtime.executors import executor_for
 from braze.runtime.lazy import Node, TensorType, stored_node
 from braze.runtime.liveness import is_only_holder
@@ -114,10 +114,7 @@ def read(tensor: Tensor) -> NDArray[Any]:
     """Compute a tensor and return its elements, to be used at once: the memory may soon be reused."""
     node, layout = tensor._cell.node, tensor._layout
     if layout.device != "cpu" or layout.conjugated:
-        node = dense_node(tensor)
-        realize([node])
-        assert node.buffer is not None
-        return executor_for(layout.device).download(node.buffer, layout.type)
+        return _downloaded(dense_node(tensor), layout.type)
     if node is None:
         shared = shared_memory(tensor._cell)
         return read(unwrapped(tensor)) if shared is None else _view(shared.buffer, tensor)
@@ -127,6 +124,16 @@ def read(tensor: Tensor) -> NDArray[Any]:
             return read(part).copy()
         realize([node])
     return _view(node.buffer, tensor)
+
+
+def _downloaded(node: Node, type: TensorType) -> NDArray[Any]:
+    while True:  # Another thread may notice a failed check meanwhile, and take the value back.
+        recalls = completion.recalls
+        realize([node])
+        if (buffer := node.buffer) is not None:
+            array = executor_for(type.device).download(buffer, type)
+            if recalls == completion.recalls:
+                return array
 
 
 def read_number(tensor: Tensor) -> Any:
@@ -214,6 +221,7 @@ def replace_shared(shared: SharedMemory, node: Node) -> None:
     realize([node])
     assert node.buffer is not None
     executor = executor_for(shared.type.device)
+    executor.confirm()
     executor.copy(shared.buffer, node.buffer, shared.type.nbytes)
     executor.synchronize()
 
@@ -222,6 +230,8 @@ def _share(cell: Cell, type: TensorType) -> SharedMemory:
     """Take a cell's buffer out of the compiler's hands. Other users of its value get a copy."""
     while cell.node.buffer is None:
         realize([cell.node])
+    if type.device != "cpu":
+        executor_for(type.device).confirm()
     shared = SharedMemory(cell.node.buffer, type, None)
     # A thread that takes the node just now must not get to overwrite the buffer.
     cell.node.signature = type.borrowed

@@ -371,7 +371,7 @@ class Members:
     def is_neg(self, /) -> builtins.bool: """Say whether this is a view of the negatives of what is in memory, as a conjugate's `imag` is."""
     is_nested: builtins.bool
     def is_nonzero(self, /) -> builtins.bool: """Say whether the only element is nonzero."""
-    def is_pinned(self, /) -> builtins.bool: """Return False: host memory is never pinned."""
+    def is_pinned(self, /) -> builtins.bool: """Say whether the tensor lies in pinned memory."""
     is_quantized: builtins.bool
     def is_same_size(self, /, other: Tensor) -> builtins.bool: """Say whether two tensors have one shape."""
     def is_set_to(self, /, tensor: Tensor) -> builtins.bool: """Say whether two tensors see one storage in the same way."""
@@ -530,7 +530,7 @@ class Members:
     @property
     def output_nr(self, /) -> builtins.int: """Which of its `grad_fn`'s results this tensor is."""
     def permute(self, /, *order: typing.Any, dims: typing.Any = None) -> Tensor: """View the dimensions in another order."""
-    def pin_memory(self, /) -> Tensor: """Return the tensor, which needs no change."""
+    def pin_memory(self, /) -> Tensor: """Return the tensor in pinned memory. With no GPU it stays as it is."""
     def pinverse(self, /, rcond: builtins.float = 1e-15) -> Tensor: """Compute each matrix's Moore-Penrose inverse."""
     def polygamma(self, /, n: builtins.int) -> Tensor: """Compute the n-th derivative of `digamma`."""
     def polygamma_(self, /, n: builtins.int) -> Tensor: """The in-place form of `polygamma`."""
@@ -555,6 +555,7 @@ class Members:
     def realize(self, /) -> Tensor: """Compute the tensor now, and return it."""
     def reciprocal(self, /) -> Tensor: """Compute 1 / x."""
     def reciprocal_(self, /) -> Tensor: """The in-place form of `reciprocal`."""
+    def record_stream(self, /, stream: typing.Any) -> None: """A GPU's work is all on one stream, so memory is never reused too soon."""
     def refine_names(self, /, *arguments: typing.Any, **options: typing.Any) -> Tensor: """Name the dimensions that have no name yet."""
     def register_hook(self, /, hook: typing.Callable[..., typing.Any]) -> braze.utils.hooks.RemovableHandle: """Call `hook` on each gradient of this tensor. It may return another."""
     def register_post_accumulate_grad_hook(self, /, hook: typing.Callable[..., typing.Any]) -> braze.utils.hooks.RemovableHandle: """Call `hook` on this leaf each time that its `grad` has been added to."""

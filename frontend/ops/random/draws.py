@@ -144,10 +144,10 @@ def _integers(low: int, high: int, name: str, one_word: bool = False) -> Draw:
         if dtype.is_complex or low < dtype.lowest or high - 1 > dtype.highest:
             raise RuntimeError(f"{name}: the range [{low}, {high}) is out of bounds for {dtype}")
         span = high - low
-        if device != "cpu" and span < 1 << 62:
-            return in_kernel(philox.integers, shape, dtype, device, generator, low, span)
         # As 64 bits, in which the whole range is a span of zero.
         bounds = (0 if span == 1 << 64 else low, (span + (1 << 63)) % (1 << 64) - (1 << 63))
+        if device != "cpu":
+            return in_kernel(philox.integers, shape, dtype, device, generator, *bounds)
         words = "integers_i32" if one_word or span < 1 << 28 else "integers_i64"
         return delivered(
             on_host(Routine(words, dtypes.int64, integers=bounds), shape, device, generator), dtype, device
@@ -216,7 +216,8 @@ def randperm(
     shape, dtype = shape_from((n,), {}), element_type(dtype, dtypes.int64, options)
     if shape[0] - 1 > (1 << DIGITS[dtype] if dtype.is_floating_point else dtype.highest):
         raise RuntimeError(f"randperm: n={n} is too large for {dtype}")
-    where = placement(device, options)
+    if (where := placement(device, options)) != "cpu":
+        return finish(in_kernel(philox.permutation, shape, dtype, where, generator), "randperm", options)
 
     def draw(shape: Sequence[int]) -> Tensor:
         if len(shape) > 1:  # Under `vmap`.

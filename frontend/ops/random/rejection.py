@@ -10,6 +10,7 @@ from braze.core.recording.registry import publish
 from braze.core.tensor.modes import modes
 from braze.core.tensor.tensors import Tensor
 from braze.ir import broadcast_shapes, dtypes
+from braze.ops.random import philox_rejection
 from braze.ops.random.generators import Generator
 from braze.ops.random.streams import (
     Routine,
@@ -17,6 +18,7 @@ from braze.ops.random.streams import (
     delivered,
     mapping,
     on_host,
+    philox_key,
     require_floating_draw,
     with_zero_gradient,
 )
@@ -27,7 +29,11 @@ def _sampled(name: str, parameters: Sequence[Tensor], generator: Source) -> Tens
     model = parameters[-1]._layout
     if modes.levels:
         return mapping(lambda _, *own: _sampled(name, own, generator), model.shape, *parameters)
-    nodes = [host_memory.dense_node(x.detach().to("cpu", dtypes.float64)) for x in parameters]
+    if model.device != "cpu":
+        return getattr(philox_rejection, name)(
+            *[x.detach() for x in parameters], philox_key(model.device, generator)
+        )
+    nodes = [host_memory.dense_node(x.detach().to(dtypes.float64)) for x in parameters]
     realize(nodes)
     first, *_, last = [node.buffer.address for node in nodes] * 2  # type: ignore[union-attr]
     routine = Routine(f"{name}_double", dtypes.float64, integers=(first, last))
@@ -40,7 +46,7 @@ def poisson(input: Tensor, generator: Source = None) -> Tensor:
     require_floating_draw(input.dtype, "poisson")
 
     def draw(shape: Sequence[int], rates: Tensor) -> Tensor:
-        if not ((rates >= 0) & (rates < math.inf)).all():
+        if rates.is_cpu and not ((rates >= 0) & (rates < math.inf)).all():
             raise RuntimeError("poisson: expected every rate to be finite and non-negative")
         return _sampled("poisson", [rates], generator)
 

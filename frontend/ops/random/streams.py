@@ -96,8 +96,11 @@ def in_kernel(
 ) -> Tensor:
     if modes.levels:
         return mapping(lambda shape: in_kernel(sample, shape, dtype, device, generator, *own), shape)
-    key = host_memory.read_number(on_host(_KEY, (), device, generator))
-    return sample(tuple(shape), dtype, key, *own, device=device)
+    return sample(tuple(shape), dtype, philox_key(device, generator), *own, device=device)
+
+
+def philox_key(device: str, generator: Source) -> int:
+    return host_memory.read_number(on_host(_KEY, (), device, generator))
 
 
 def _real(dtype: dtypes.dtype) -> tuple[str, dtypes.dtype]:

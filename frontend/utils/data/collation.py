@@ -48,6 +48,16 @@ def _rebuilt(model: Any, items: Any) -> Any:
         return items
 
 
+def pinned(batch: Any) -> Any:
+    """Return a batch with its tensors, and anything else that has `pin_memory`, in pinned memory."""
+    if hasattr(batch, "pin_memory"):
+        return batch.pin_memory()
+    if isinstance(batch, Mapping):
+        return _rebuilt(batch, {key: pinned(item) for key, item in batch.items()})
+    is_container = isinstance(batch, Sequence) and not isinstance(batch, (str, bytes))
+    return _rebuilt(batch, [pinned(item) for item in batch]) if is_container else batch
+
+
 def default_collate(batch: Sequence[Any]) -> Any:
     """Turn a list of samples into a batch of the same structure."""
     first = batch[0]

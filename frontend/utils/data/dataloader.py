@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import repeat
 from typing import Any, Generic
 
-from braze.utils.data.collation import Collate, default_collate, default_convert
+import braze
+from braze.utils.data.collation import Collate, default_collate, default_convert, pinned
 from braze.utils.data.dataset import Dataset as Dataset
 from braze.utils.data.dataset import IterableDataset, Sample
 from braze.utils.data.fetching import Fetcher
@@ -19,7 +20,7 @@ FIXED = ("dataset", "batch_size", "sampler", "batch_sampler", "drop_last", "pers
 
 
 class DataLoader(Generic[Sample]):
-    """Batches always arrive in order. `pin_memory` changes nothing, since uploads stage their own memory."""
+    """Batches always arrive in order."""
 
     _ready = False
     _pool: WorkerPool | None = None
@@ -130,6 +131,9 @@ class _BaseDataLoaderIter(Iterator[Any]):
     def __len__(self) -> int:
         return len(self._loader)
 
+    def _delivered(self, batch: Any) -> Any:
+        return pinned(batch) if self._loader.pin_memory and braze.cuda.is_available() else batch
+
 
 class _SingleProcessDataLoaderIter(_BaseDataLoaderIter):
     def __init__(self, loader: DataLoader[Any], keys: Iterator[Any], fetcher: Fetcher) -> None:
@@ -137,7 +141,7 @@ class _SingleProcessDataLoaderIter(_BaseDataLoaderIter):
         self._fetch = fetcher.start()
 
     def __next__(self) -> Any:
-        return self._fetch(next(self._keys))
+        return self._delivered(self._fetch(next(self._keys)))
 
 
 class _MultiProcessingDataLoaderIter(_BaseDataLoaderIter):
@@ -162,7 +166,7 @@ class _MultiProcessingDataLoaderIter(_BaseDataLoaderIter):
                 self._request(worker)
                 if outcome == FAILED:
                     raise content
-                return content
+                return self._delivered(content)
         if not self._loader.persistent_workers:
             self._pool.close()
         raise StopIteration
