@@ -46,3 +46,19 @@ if os.environ.get("BRAZE_BACKEND") == "triton-interpreter":
         interpret(source, *arguments)
 
     interpreter.interpret = compile_then_interpret
+
+
+if os.environ.get("BRAZE_TEST_DEVICE") == "cuda" and "PYTEST_XDIST_WORKER" in os.environ:
+
+    @pytest.fixture(autouse=True)
+    def usable_gpu():
+        """After a kernel's fault every call fails. A worker that dies is replaced, with a new context."""
+        yield
+        from braze.runtime.cuda.driver import DriverError
+        from braze.runtime.cuda.executor import opened
+
+        try:
+            for executor in opened.values():
+                executor.gpu.synchronize()
+        except DriverError:
+            os._exit(1)

@@ -41,7 +41,8 @@ def ops(graph):
 
 def test_every_pass_is_listed_and_tested():
     files = {path.stem for path in Path(pipeline.__file__).parent.glob("*.py")}
-    assert files - set(NAMES) == {"__init__", "pipeline", "autodiff", "batch", "choose_stored", "winograd"}
+    parts = {"autodiff", "batch", "choose_stored", "masked_convolutions", "parallel_routines", "winograd"}
+    assert files - set(NAMES) == {"__init__", "pipeline", *parts}
     assert [name for name in NAMES if f"test_{name}" not in globals()] == []
 
 
@@ -251,5 +252,16 @@ def test_expand_routines():
         return ops(pipeline.run(plans.recorded_graph(program), options, stop="lower"))
 
     assert {"loop", "order"} <= set(after(True)) and "host" not in after(True)
-    assert not {"loop", "order"} & set(after(False)) and after(False).count("host") == 1
+    assert not {"loop", "order"} & set(after(False)) and "host" not in after(False)
     assert after(False).count("tanh") == 2 * 3
+
+
+def test_align_factors():
+    def padded(depth):
+        a, b = stored((512, depth), (depth, 512))
+        program = realize.program_for([dense_node(a @ b)])
+        options = pipeline.Options(device=dataclasses.replace(HARDWARE, aligned_elements=8, panel=None))
+        graph = pipeline.run(plans.recorded_graph(program), options, stop="lower")
+        return [node.shape for node in graph.nodes if node.primitive.name == "pad"]
+
+    assert padded(301) == [(512, 304)] and padded(300) == padded(9) == []

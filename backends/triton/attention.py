@@ -108,7 +108,7 @@ class _Attention:
         (self.column,) = kernel.inner
         self.products = _products(kernel)
         self.live = self.scores[0].operands[2] if self.scores else None
-        self.diagonal = self.live and diagonal_of(kernel, self.live)
+        self.diagonal = diagonal_of(kernel, self.live) if self.live else None
 
     def code(self, warps: int, stages: int) -> TritonCode:
         writer, strips = self.writer, ceildiv(self.row.extent, self.rows)

@@ -154,7 +154,8 @@ def _locate_pixel_rows(node: Value, at: Sequence[Index]) -> Sequence[Any]:
 
 
 def _pixel_rows_reference(node: Value, x: Any) -> Any:
-    at = np.broadcast_arrays(*_locate_pixel_rows(node, np.indices(node.shape, sparse=True)))  # type: ignore[arg-type]
+    grid: Any = np.indices([*map(int, node.shape)], sparse=True)
+    at = np.broadcast_arrays(*_locate_pixel_rows(node, grid))
     inside = np.all([(index >= 0) & (index < extent) for index, extent in zip(at, x.shape)], 0)
     return np.where(inside, x[(*(index * inside for index in at),)], np.zeros((), x.dtype))
 

@@ -25,7 +25,9 @@ _forked = False  # Since the driver started, which leaves it unusable.
 class DriverError(RuntimeError):
     """A call of the CUDA driver failed. `code` names the result, such as "CUDA_ERROR_NOT_READY"."""
 
-    code = ""
+    @property
+    def code(self) -> str:
+        return str(self).rpartition(" ")[2]
 
 
 class Unusable(RuntimeError):
@@ -46,9 +48,8 @@ def _checked(name: str, result: Any, *outputs: Any) -> Any:
         return outputs[0] if len(outputs) == 1 else outputs
     if result.name == "CUDA_ERROR_OUT_OF_MEMORY":
         raise OutOfMemoryError(f"CUDA out of memory in {name}")
-    error = DriverError(f"{name} failed with {result.name}")
-    error.code = result.name
-    raise error
+    # Under a name, the error would be in a cycle with this frame, and keep its callers' buffers alive.
+    raise DriverError(f"{name} failed with {result.name}")
 
 
 @functools.cache

@@ -4,6 +4,7 @@ import ctypes
 import os
 import sys
 import threading
+import time
 from ctypes import c_char_p, c_int, c_size_t, c_uint64, c_void_p
 
 import numpy as np
@@ -17,7 +18,7 @@ from tests.gpu.stand_in_driver import takes
 LIBRARY, SETTING = sys.argv[1:]
 RANK = int(os.environ["RANK"])
 WIRE = MPI.COMM_WORLD.Dup()
-carried = set()
+carried, counts = set(), []
 
 
 class Driver(stand_in_driver.Driver):
@@ -54,6 +55,7 @@ def run(name, source, target, count, kind, option):
 @ctypes.CFUNCTYPE(c_int, c_char_p, c_void_p, c_void_p, c_size_t, c_int, c_int, c_uint64)
 def collective(name, *arguments):
     carried.add(name)
+    counts.append(arguments[2])
     driver.enqueue(arguments[-1], run, name, *arguments[:-1])
     return 0
 
@@ -98,6 +100,24 @@ if SETTING != "no nccl":
     assert model.weight.grad.tolist() == [[1.5, 4]]
     dist.all_gather_object(weights := [None, None], model.weight.tolist())
     assert weights[0] == weights[1]
+
+if SETTING == "nccl":
+    # The second rank is late in the first group, so that the other group's collective is ready sooner.
+    groups = [dist.group.WORLD, dist.new_group([0, 1])]
+    for group in groups:
+        dist.all_reduce(own(), group=group)
+    tensors = [torch.ones(size, device="cuda").realize() for size in (3, 4)]
+    first, late = dist.group.WORLD.channel, time.monotonic() + 0.3 * RANK
+
+    def lagging(*arguments, exchange=first._exchange_lines):
+        yield from exchange(*arguments)
+        yield lambda: time.monotonic() > late
+
+    first._exchange_lines = lagging
+    counts.clear()
+    for work in [dist.all_reduce(x, group=group, async_op=True) for x, group in zip(tensors, groups)][::-1]:
+        work.wait()
+    assert counts == [3, 4] and [x.sum().item() for x in tensors] == [6, 8]
 
 assert not driver.faults and len(carried) in (0, 4)
 if carried:

@@ -80,10 +80,23 @@ def test_the_hardware_command_runs_the_checkout_and_needs_a_gpu(gpus, tmp_path):
     # Only the command's children have the linked package, and BRAZE_TEST_DEVICE.
     code = f"import os\nif 'BRAZE_TEST_DEVICE' in os.environ:\n{textwrap.indent(setup, '    ')}"
     (tmp_path / "sitecustomize.py").write_text(code)
-    arguments = ["--only", "tests", "-k", "test_host_steps_run", "--workers", "0"]
+    arguments = ["--only", "tests", "programs", "benchmarks", "--benchmarks", "(", "--workers", "0"]
+    arguments += ["-k", "test_host_steps_run or test_a_short_program", "--folder", tmp_path / "figures"]
     result = run_python("-m", "tests.gpu", *arguments, PYTHONPATH=str(tmp_path))
-    assert result.returncode == 1 - gpus and "AssertionError" not in result.stderr, result.stderr
-    assert "1 passed" in result.stdout if gpus else "found no GPU" in result.stderr
+    assert result.returncode == 1 and "AssertionError" not in result.stderr, result.stderr
+    if gpus:
+        tests, programs, benchmarks = (tmp_path / "figures" / "summary.txt").read_text().splitlines()
+        assert "passed; 1 passed" in tests and "passed; 1 passed" in programs and "exit status" in benchmarks
+    else:
+        assert "found no GPU" in result.stderr
+
+
+@pytest.mark.long
+def test_the_table_of_kernels_gives_each_its_floor():
+    table = "import runpy; runpy.run_module('tests.gpu.kernel_table', run_name='__main__')"
+    result = run_python("-c", f"{STAND_IN.format('')}; {table}", "4 x 8", "--size", "64")
+    rows = [line.split() for line in result.stdout.splitlines() if line.startswith(("map", "dot"))]
+    assert result.returncode == 0 and len(rows) == 3 and "100%" in rows[0], result.stdout + result.stderr
 
 
 def test_the_extra_loads_only_on_first_use():
