@@ -72,6 +72,7 @@ def test_batches_of_small_matrices(name, size):
         ((2, 32, 9, 21), (7, 7), {"padding": 3}),
         ((1, 19, 12, 11), (3, 5), {"stride": 2, "padding": (0, 2)}),
         ((3, 8, 7, 30), (2, 9), {"stride": (1, 2), "dilation": (3, 2)}),
+        ((2, 9, 37, 26), (4, 5), {"stride": (2, 1), "dilation": (3, 2), "padding": (1, 0)}),
     ],
 )
 def test_wide_depthwise_convolutions(shape, window, options, tier):

@@ -14,6 +14,7 @@ from braze.ir.kernel import Kernel, Scalar, count
 from braze.ir.symbolic import Index, hint, same
 
 MOST_DEPTH = 1024
+STREAMED_DEPTH = 4096  # A weight that meets only a panel or two is read in whole rows, as it lies.
 STAGED_DEPTH = 256  # For a strip that is copied first, and for a convolution's sum over its images.
 MOST_COLUMNS = 1024
 MOST_ROWS = 1056  # Bounds the partial sums that are kept between blocks of depth.
@@ -79,6 +80,8 @@ class Blocking:
             if self.a_in_place and (right.plain or self.prepacked)
             else STAGED_DEPTH
         )
+        if self.swapped and self.a_in_place and a.along_depth and columns <= 2 * self.tiles.panel:
+            most_depth = STREAMED_DEPTH
         grain = self.tiles.lanes if right.computed else packer.group
         self.block_depth = _even_block(self.depth.extent, most_depth * packer.group, grain)
         used_depth = min(self.block_depth, max(depth, 64))

@@ -123,6 +123,16 @@ class _Matmul:
             corner = self.b.corner(point, columns.first, depth.first)
             return [builder.at(corner, "i8", (row // height * step + line) * depth.size), step]
         whole_rows = self.one_block and a.along_depth and symbolic.same(a.stride or 0, self.depth.extent)
+        if whole_rows and self.blocks.a_in_place and self.blocks.swapped:
+            # A weight comes from memory. Its next strip is spread over all the tiles of this one.
+            vectors = (builder.integer(columns.size) + (self.tiles.lanes - 1)) // self.tiles.lanes
+            spare = builder.minimum(vectors % self.tiles.vectors, 1)
+            turns = vectors // self.tiles.vectors * (STRIP // height) + spare * (
+                STRIP // self.tiles.heights(1)[0]
+            )
+            assert isinstance(broadcast[0], Register)
+            following = builder.at(broadcast[0], self.element, self.packer.words(depth.size) * STRIP)
+            return [following, (turns + (STRIP * size - 1)) // turns]
         if whole_rows and self.blocks.a_in_place:
             panels = -(-self.blocks.block_columns // self.tiles.panel)
             height = self.tiles.heights(

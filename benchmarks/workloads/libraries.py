@@ -41,7 +41,14 @@ def _workload(name: str, make: Callable[[Any, str], Step], target: float, **opti
         transformers.logging.disable_progress_bar()
         torch.manual_seed(0)
         step = make(torch, device)
-        return lambda choice: step(choice.item())
+
+        def read(choice: Any) -> Any:
+            # A job ends by reading. `realize()` would ask for a fused plan of work that may never repeat.
+            result = step(choice.item())
+            result.sum().item()
+            return result
+
+        return read
 
     return Workload(
         name, build, lambda random: [random.integers(1000, size=())], 0, 0, target=target, **options

@@ -19,7 +19,8 @@ from braze.ir.passes.simplify import simplify
 from braze.ir.primitives.convolution import CONVOLVE, CONVOLVE_TRANSPOSED, patches
 from braze.ir.primitives.markers import store
 from braze.ir.primitives.reductions import product_of
-from braze.ir.primitives.routines import DEPTHWISE, DEPTHWISE_WEIGHT, depthwise
+from braze.ir.primitives.routines import DEPTHWISE, DEPTHWISE_PLANES, DEPTHWISE_WEIGHT, depthwise
+from braze.ir.primitives.sources import PARAMETER
 from braze.ir.symbolic import ceildiv, hint
 from braze.ir.value import Kind, in_order
 
@@ -29,6 +30,7 @@ TINY_GROUP = 4
 MOST_PHASES = 8
 FEW_CHANNELS, MOST_TAPS = 8, 64
 NARROWEST_ROUTINE, WIDEST_ROUTINE = 4, 15
+SHORTEST_PLANE = 12  # Shorter rows would leave most of a vector empty.
 # An image with fewer windows would not repay packing the weight for it alone.
 FEWEST_POSITIONS = 256
 
@@ -49,11 +51,7 @@ def expand_convolutions(graph: Graph, hardware: Hardware) -> Graph:
 
         def respond(image: Value, weight: Value, windows: Windows) -> Value:
             if _is_wide_depthwise(image, weight.shape[0], windows, groups, hardware):
-                shape = (image.shape[0], *windows.counts, groups)
-                taps = weight.squeeze(1).movedim(0, -1)
-                return depthwise(
-                    DEPTHWISE, windows.padded(image).movedim(1, -1), taps, shape, windows
-                ).movedim(-1, 1)
+                return _wide_depthwise(image, weight, windows)
             if hardware.uses_winograd and winograd.suits(image, weight.shape[0], windows, groups):
                 return winograd.response(image, weight, windows)
             if _is_masked(image, weight.shape[0], groups, hardware):
@@ -67,7 +65,7 @@ def expand_convolutions(graph: Graph, hardware: Hardware) -> Graph:
         if node.primitive is CONVOLVE_TRANSPOSED:
             return _image(first, second, windows, groups, respond, hardware.aligned_elements is not None)
         if _is_wide_depthwise(first, second.shape[1], windows, groups, hardware):
-            image, response = windows.padded(first).movedim(1, -1), second.movedim(1, -1)
+            image, response = _padded_pixels(first, windows), second.movedim(1, -1)
             taps = depthwise(DEPTHWISE_WEIGHT, image, response, (*windows.kernel, groups), windows)
             return taps.movedim(-1, 0).unsqueeze(1)
         if hardware.uses_winograd and winograd.suits(first, second.shape[1], windows, groups):
@@ -93,6 +91,30 @@ def _is_wide_depthwise(
     if not plain or groups < FEW_CHANNELS or not image.shape[1] == filters == groups or image.numel() == 0:
         return False
     return NARROWEST_ROUTINE <= hint(windows.kernel[1]) <= WIDEST_ROUTINE and int(windows.kernel[1]) > 0
+
+
+def _wide_depthwise(image: Value, weight: Value, windows: Windows) -> Value:
+    (batch, channels), taps = image.shape[:2], weight.squeeze(1)
+    # An input of the plan has its channels first. Turning it and the result would cost more than the sums.
+    if image.primitive is PARAMETER and windows.stride[1] == 1 and hint(windows.counts[1]) >= SHORTEST_PLANE:
+        shape = (batch, channels, *windows.counts)
+        int(windows.kernel[0])  # The routine needs it fixed.
+        return depthwise(DEPTHWISE_PLANES, windows.padded(image), taps, shape, windows)
+    pixels, shape = _padded_pixels(image, windows), (batch, *windows.counts, channels)
+    return depthwise(DEPTHWISE, pixels, taps.movedim(0, -1), shape, windows).movedim(-1, 1)
+
+
+def _padded_pixels(image: Value, windows: Windows) -> Value:
+    """Return a padded image with its channels last. An input is written into zeros: a mask would keep it
+    from being turned a tile at a time.
+    """
+    padded = windows.padded(image)
+    if padded.kind is not Kind.PAD or padded.operands[0].primitive is not PARAMETER:
+        return padded.movedim(1, -1)
+    pixels, (_, _, top, left) = image.movedim(1, -1), padded.attributes["before"]
+    at = ir.coordinates(pixels.shape)
+    zeros = ir.full(padded.movedim(1, -1).shape, 0, image.dtype)
+    return ir.scatter(zeros, pixels, [at[0], at[1] + top, at[2] + left, at[3]], distinct=True)
 
 
 def _split(x: Value, dim: int, groups: int) -> Value:

@@ -24,6 +24,8 @@ MOST_ROWS = 1024
 FEWEST_SHARERS = 3
 # A packed weight may be this many times the size of the weight, which leaves out broadcast ones.
 MOST_GROWTH = 6
+# If a plan's weights are larger, a second copy would cost more than it gains: they are read where they lie.
+MOST_COPIED_BYTES = 8 << 20
 
 
 def pack_weights(graph: Graph, donated: Sequence[int], hardware: Hardware) -> Graph:
@@ -40,6 +42,9 @@ def pack_weights(graph: Graph, donated: Sequence[int], hardware: Hardware) -> Gr
     sharers: dict[Value, list[Value]] = {}
     for node in products:
         sharers.setdefault(node.operands[1], []).append(node)
+    plain = [right for right in sharers if origins.get(right) in weights and _is_view_of_input(right)]
+    if sum(hint(right.numel()) * right.dtype.itemsize for right in plain) > MOST_COPIED_BYTES:
+        origins |= dict.fromkeys(plain)
     for right, users in sharers.items():
         weight = origins.get(right)
         if weight in weights and hint(right.numel()) <= MOST_GROWTH * hint(weight.numel()):
@@ -62,6 +67,12 @@ def _gains(node: Value, panel: int) -> bool:
     narrow = any(x.primitive is PARAMETER and x.dtype.itemsize == 1 for x in in_order([right], _is_costly))
     suits = fixed and not narrow and left is not right and not is_patches(right)
     return suits and right.shape[-1] >= panel and hint(left.shape[-2]) <= MOST_ROWS
+
+
+def _is_view_of_input(node: Value) -> bool:
+    while node.kind is Kind.VIEW:
+        node = node.operands[0]
+    return node.primitive is PARAMETER
 
 
 def _is_costly(node: Value) -> bool:

@@ -119,6 +119,7 @@ def _simplify_view(node: Value, source: Value) -> Value:
 def _simplify_product(node: Value, left: Value, right: Value) -> Value:
     """Leave to the matmul kernel only what its tiles suit; the rest is a reduction, which fuses freely."""
     sizes = (left.shape[-2], left.shape[-1], right.shape[-1])
-    if left.dtype.is_floating_point and not any(same(size, 0) or same(size, 1) for size in sizes):
+    # A size that is derived from others, as by `view(-1, n)`, may be 1 though no symbol is.
+    if left.dtype.is_floating_point and not any(same(size, 0) or size == 1 for size in sizes):
         return node
     return (left.widened().unsqueeze(-1) * right.widened().unsqueeze(-3)).sum(-2)

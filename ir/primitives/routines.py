@@ -142,6 +142,13 @@ def DEPTHWISE(shapes: Any, image: Any, weight: Any, **steps: Any) -> list[Any]:
 
 
 @_routine
+def DEPTHWISE_PLANES(shapes: Any, image: Any, weight: Any, **steps: Any) -> list[Any]:
+    pixels, taps = np.moveaxis(image, 1, -1), np.moveaxis(weight, 0, -1)
+    terms = (_slid(pixels, tap, shapes[0][2:], **steps) * taps[tap] for tap in np.ndindex(weight.shape[1:]))
+    return [np.moveaxis(np.asarray(sum(terms), image.dtype), -1, 1)]
+
+
+@_routine
 def DEPTHWISE_WEIGHT(shapes: Any, image: Any, response: Any, **steps: Any) -> list[Any]:
     taps = [
         (_slid(image, tap, response.shape[1:3], **steps) * response).sum((0, 1, 2))
@@ -153,7 +160,7 @@ def DEPTHWISE_WEIGHT(shapes: Any, image: Any, response: Any, **steps: Any) -> li
 def depthwise(
     primitive: Primitive, padded: Value, other: Value, shape: Sequence[Index], windows: Any
 ) -> Value:
-    """Convolve each channel on its own, or find the weights' gradient. All three have their channels last."""
+    """Convolve each channel on its own, or find the weights' gradient. Channels lie last, except in planes."""
     steps = {"stride": windows.stride, "dilation": windows.dilation}
     return _applied(primitive, [padded, other], [(shape, padded.dtype)], **steps)[0]
 

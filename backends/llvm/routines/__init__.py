@@ -8,7 +8,7 @@ from braze.backends.interface import RoutineInterface
 from braze.backends.llvm import operations
 from braze.backends.llvm.builder import Builder
 from braze.backends.llvm.points import KernelCode, evaluated
-from braze.backends.llvm.routines import depthwise, fourier, matrices, ordering
+from braze.backends.llvm.routines import depthwise, fourier, matrices, ordering, planes
 from braze.backends.llvm.target import Target
 from braze.ir.kernel import RoutineStep
 from braze.ir.symbolic import Index
@@ -53,6 +53,8 @@ def _geometry(step: RoutineStep) -> tuple[list[Index], Index, Index, Index]:
 def routine_kernel(step: RoutineStep, target: Target) -> KernelCode:
     if step.node.primitive.name == "transform":
         return fourier.transform_kernel(step, target)
+    if step.node.primitive.name == "depthwise_planes":
+        return planes.planes_kernel(step, target)
     if step.node.primitive.name.startswith("depthwise"):
         return depthwise.depthwise_kernel(step, target)
     builder, (sizes, items, work, scratch) = Builder(target), _geometry(step)

@@ -11,6 +11,7 @@ from braze.core.recording import result_strides
 from braze.core.recording.composite import composite
 from braze.core.tensor.tensors import Tensor
 from braze.ir import Index, Shape, Value, dtypes
+from braze.ir.primitives.markers import store
 from braze.nn.functional.common import along, check_rank, clamped, floating, same_dtype, take
 from braze.nn.functional.pooling import adaptive_mean
 
@@ -36,8 +37,8 @@ def _nearest(x: Value, dim: int, count: Index, scale: Value, factor: float | Non
 
 def _blended(x: Value, dim: int, positions: Value, weights: Value) -> Value:
     """Sum along `dim` over taps, whose positions and weights are given as [tap, output]."""
-    taps = take(x, dim, clamped(positions.to(dtypes.int64), 0, x.shape[dim] - 1))
-    return (taps * weights.reshape((*weights.shape, *[1] * (x.ndim - dim - 1)))).sum(dim)
+    taps = take(x, dim, store(clamped(positions.to(dtypes.int32), 0, x.shape[dim] - 1), True))
+    return (taps * store(weights, True).reshape((*weights.shape, *[1] * (x.ndim - dim - 1)))).sum(dim)
 
 
 def _weighted_taps(count: Index, scale: Value, cubic: bool, corners: bool) -> tuple[Value, Value]:
@@ -77,8 +78,12 @@ def _blended_bytes(x: Value, dim: int, positions: Value, weights: Value) -> Valu
     bits = (weights.amax((0, 1)) * choices + 0.5 < 1 << 15).to(dtypes.int32).sum(0).to(dtypes.int32)
     scaled = weights * ir.shift_left(one, bits).to(weights.dtype)
     fixed = (scaled + ir.where(scaled < 0, -0.5, 0.5)).to(dtypes.int32)
-    total = _blended(x.to(dtypes.int32), dim, positions, fixed).to(dtypes.int32)
-    return clamped(ir.shift_right(total + ir.shift_left(one, bits - 1), bits), 0, 255).to(dtypes.uint8)
+    # Turned, each tap is a row to load and not bytes to gather.
+    turned = dim == x.ndim - 1
+    total = _blended((store(x.mT, True) if turned else x).to(dtypes.int32), dim - turned, positions, fixed)
+    rounded = ir.shift_right(total.to(dtypes.int32) + ir.shift_left(one, bits - 1), bits)
+    result = clamped(rounded, 0, 255).to(dtypes.uint8)
+    return store(result.mT if turned else result, True)
 
 
 @composite(keeps_layout=result_strides.channels_last)
