@@ -160,7 +160,7 @@ def DEPTHWISE_WEIGHT(shapes: Any, image: Any, response: Any, **steps: Any) -> li
 def depthwise(
     primitive: Primitive, padded: Value, other: Value, shape: Sequence[Index], windows: Any
 ) -> Value:
-    """Convolve each channel on its own, or find the weights' gradient. Channels lie last, except in planes."""
+    """Convolve each channel alone, or find the weights' gradient. Channels lie last, except in planes."""
     steps = {"stride": windows.stride, "dilation": windows.dilation}
     return _applied(primitive, [padded, other], [(shape, padded.dtype)], **steps)[0]
 

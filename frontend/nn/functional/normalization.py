@@ -15,20 +15,36 @@ from braze.core.recording.saving import Saves
 from braze.core.recording.writes import assign
 from braze.core.tensor.tensors import Tensor
 from braze.ir import Operand, Shape, Value, dtypes
+from braze.ir.primitives.markers import store
 from braze.nn.functional.common import along, floating, inexact, take
 from braze.ops.arithmetic import div
 from braze.ops.values import reject_complex
 
+NARROW_GROUP = 16
 
-def _standardized(x: Value, dims: Sequence[int], eps: Operand) -> tuple[Value, Value, Value]:
-    """Return `x` at mean 0 and variance 1 over `dims`, and the mean and variance that it had."""
-    mean = x.mean(dims, True)
+
+def _standardized(
+    x: Value, dims: Sequence[int], eps: Operand, groups: int | None = None
+) -> tuple[Value, Value, Value]:
+    """Return `x` at mean 0 and variance 1, and the mean and variance that it had.
+
+    They are over `dims`, and over each of the `groups` of channels.
+    """
+
+    def average(v: Value) -> Value:
+        means = v.mean(dims, True)
+        if groups is None:
+            return means
+        grouped = means.reshape((v.shape[0], groups, v.shape[1] // groups))
+        return store(grouped.mean(2, True).expand(grouped.shape), True).reshape(means.shape)
+
+    mean = average(x)
     centered = x - mean
-    variance = (centered * centered).mean(dims, True)
+    variance = average(centered * centered)
     scale = 1 / ir.sqrt(variance + eps)
 
     def rule(grad: Value, unit: Value, x: Value, scale: Value) -> list[Value | None]:
-        return [(grad - grad.mean(dims, True) - unit * (grad * unit).mean(dims, True)) * scale, None]
+        return [(grad - average(grad) - unit * average(grad * unit)) * scale, None]
 
     return ir.with_gradient(centered * scale, [x, scale], rule), mean, variance
 
@@ -102,6 +118,10 @@ def group_norm(
     if input.ndim < 2 or num_groups <= 0 or input.shape[1] % num_groups != 0:
         raise RuntimeError(f"the channels of shape {list(input.shape)} do not split into {num_groups} groups")
     _check_parameters(input, input.shape[1:2], weight, bias)
+    if input.ndim > 3 and input.shape[1] < NARROW_GROUP * num_groups:
+        # After a convolution the channels lie last, where a narrow group would leave most of a vector empty.
+        unit = _standardized(floating(input), range(2, input.ndim), eps, num_groups)[0]
+        return _channel_affine(unit, weight, bias, input.dtype)
     shape = (input.shape[0], num_groups, input.shape[1] // num_groups, *input.shape[2:])
     unit = _standardized(floating(input).reshape(shape), range(2, len(shape)), eps)[0]
     return _channel_affine(unit.reshape(input.shape), weight, bias, input.dtype)
