@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from braze.core.tensor.tensors import Tensor
 from braze.optim.optimizer import Group
+from braze.runtime.realize import settle
 
 
 class Rows:
@@ -20,6 +21,8 @@ class Rows:
     def write(self, targets: tuple[Tensor, ...], results: list[Tensor]) -> None:
         for target, result in zip(targets, results):
             target.index_put_(self.index, result)
+        # The next gradient's rows are read. That could run these writes one by one, and each on a copy.
+        settle()
 
 
 def refuse_weight_decay(name: str, group: Group) -> None:

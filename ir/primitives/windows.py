@@ -8,6 +8,8 @@ import braze.ir as ir
 from braze.ir.symbolic import Index, Shape
 from braze.ir.value import Value
 
+LONG_STRIDE = 4
+
 
 @dataclass(frozen=True)
 class Windows:
@@ -71,7 +73,13 @@ class Windows:
 
     def _overlapped(self, windows: Value) -> Value:
         lead = windows.ndim - self.rank
-        at = ir.coordinates((*windows.shape[:lead], *self.sizes))
+        # With a long stride, visit only the taps that can lie on an element.
+        sparse = [step >= LONG_STRIDE and gap == 1 for step, gap in zip(self.stride, self.dilation)]
+        taps = [
+            -(-extent // step) if own else extent
+            for extent, step, own in zip(self.kernel, self.stride, sparse)
+        ]
+        at = ir.coordinates((*windows.shape[: lead - self.rank], *taps, *self.sizes))
         widths: list[tuple[Index, Index]] = [(0, 0)] * lead
         hit = None
         for dim, step in enumerate(self.stride):
@@ -79,11 +87,13 @@ class Windows:
             spare = (self.span(dim) + step - 2) // step
             last = (self.sizes[dim] - 1 + self.before[dim]) // step
             widths.append((spare, max(last + 1 - self.counts[dim], 0)))
-            offset = (
-                at[lead + dim]
-                + (self.before[dim] + spare * step)
-                - at[lead - self.rank + dim] * self.dilation[dim]
-            )
+            tap, offset = at[lead - self.rank + dim], at[lead + dim] + (self.before[dim] + spare * step)
+            if sparse[dim]:
+                widths[lead - self.rank + dim] = (0, taps[dim] * step - self.kernel[dim])
+                at[lead - self.rank + dim] = tap * step + ir.fmod(offset, step)
+                at[lead + dim] = ir.quotient(offset, step) - tap
+                continue
+            offset = offset - tap * self.dilation[dim]
             at[lead + dim] = offset if step == 1 else ir.quotient(offset, step)
             if step != 1:
                 exact = ir.eq(ir.fmod(offset, step), 0)
