@@ -56,6 +56,7 @@ def batches(
 due: list[tuple[Sequence[Buffer], Sequence[Node], Sequence[Signature]]] = []
 # How many realizes are under way, one within the other, and how many have ever scanned their nodes.
 depth = scans = 0
+settling = False  # Whether the latest realize computes all that is pending.
 recalls = 0  # How often a GPU's results have been taken back.
 
 

@@ -152,7 +152,8 @@ class Pending:
     """One thread's unfinished work, held weakly."""
 
     __slots__ = (
-        "cut_point", "extensions", "log", "passed_over", "pinned_bytes", "poll", "watched", "watched_bytes",
+        "cut_point", "extensions", "flights", "log", "passed_over", "pinned_bytes", "watched",
+        "watched_bytes",
     )  # fmt: skip
 
     def __init__(self) -> None:
@@ -161,7 +162,7 @@ class Pending:
         self.cut_point: Signature | None = None  # The call before which a long run of them is realized.
         self.extensions: tuple[Any, ...] = ()  # The user's graph passes that are in force.
         self.pinned_bytes = 0
-        self.poll: Callable[[], None] | None = None  # Raises if a check that was left to a GPU has failed.
+        self.flights: Any = None  # Those of a GPU that has yet to rule on a check. See `cuda/flights.py`.
         self.watched: list[ref[Node]] = []  # Passed over, and smaller than the buffers that they read.
         self.watched_bytes = 0  # Of those buffers, since the last look at whether anyone else needs them.
 

@@ -156,8 +156,8 @@ def realize(targets: Sequence[Node], settling: bool = False, explicit: bool = Fa
     """
     global reason
     pending = this_thread.pending
-    if pending.poll is not None:
-        pending.poll()
+    if pending.flights is not None:
+        pending.flights.poll()
     with lock:
         outer_depth = completion.depth
         completion.depth = outer_depth + 1
@@ -166,6 +166,7 @@ def realize(targets: Sequence[Node], settling: bool = False, explicit: bool = Fa
                 if completion.due:
                     completion.finish()
                 turn = completion.scans = completion.scans + 1
+                completion.settling = settling
                 if len(targets) == 1 and not (explicit or settling) and _ran_few_calls(targets[0], pending):
                     return
                 nodes, key = scan(pending.log, targets, settling, pending.extensions)

@@ -15,6 +15,7 @@ from braze.core.tensor.tensors import Tensor
 from braze.ir import dtypes
 from braze.optim.step_counts import on_device
 from braze.runtime.failures import was_undone
+from braze.runtime.lazy import this_thread
 from braze.runtime.realize import settle
 
 ParamsT: TypeAlias = Iterable[Tensor] | Iterable[dict[str, Any]] | Iterable[tuple[str, Tensor]]
@@ -59,6 +60,14 @@ def register_optimizer_step_post_hook(hook: Hook) -> RemovableHandle:
     return add_hook(_global_hooks["step_post"], hook)
 
 
+def _forget_step(optimizer: Optimizer, known: int) -> None:
+    """Take back the counts of a step whose writes were undone, and the state beyond the `known` entries."""
+    for key in list(optimizer.state)[known:]:
+        if isinstance(key, Tensor) and was_undone(key._cell.node):
+            del optimizer.state[key]
+    optimizer._forget_failed_step()
+
+
 def _ending_a_step(step: Callable[..., Any]) -> Callable[..., Any]:
     """Run the hooks around the outermost `step`, then compute all it recorded, so each step is one plan."""
     before, after = _global_hooks["step_pre"], _global_hooks["step_post"]
@@ -82,11 +91,10 @@ def _ending_a_step(step: Callable[..., Any]) -> Callable[..., Any]:
                 for hook in [*self._hooks_for("step_post"), *after.values()]:
                     hook(self, (self, *arguments), options)
             settle()
+            if (flights := this_thread.pending.flights) is not None:
+                flights.when_undone(functools.partial(_forget_step, self, known))
         except Exception:
-            for key in list(self.state)[known:]:
-                if isinstance(key, Tensor) and was_undone(key._cell.node):
-                    del self.state[key]
-            self._forget_failed_step()
+            _forget_step(self, known)
             with contextlib.suppress(Exception):  # So that no later failure counts these writes again.
                 settle()
             raise

@@ -40,7 +40,7 @@ def _after_fork() -> None:
     # A data loader's worker must not take up the GPU work that its parent had pending.
     this_thread.pending.log.clear()
     this_thread.pending.passed_over.clear()
-    this_thread.pending.poll = None
+    this_thread.pending.flights = None
 
 
 def _checked(name: str, result: Any, *outputs: Any) -> Any:

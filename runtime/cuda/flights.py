@@ -10,9 +10,10 @@ from __future__ import annotations
 import contextlib
 import copy
 import ctypes
+import itertools
 from collections import deque
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Any
 from weakref import ref
@@ -45,6 +46,8 @@ class Flight:
     states: list[tuple[Any, ...]]
     previous: list[ref[Node] | None]
     sites: dict[int, Any]
+    settling: bool = field(default_factory=lambda: completion.settling)
+    when_undone: list[Callable[[], None]] = field(default_factory=list)
 
 
 class Flights:
@@ -73,7 +76,7 @@ class Flights:
         """Note a launch that is about to start, if it has checks or follows one with no verdict yet."""
         self._land()
         if self.calls > MOST_CALLS or self.bytes > self.most_bytes:
-            self._land_all()
+            self.land_all()
         if checks or self.airborne:
             previous = [getattr(node, "previous", None) for node in nodes]
             sites = {p: x.site for p, x in enumerate(nodes if checks else ()) if hasattr(x, "site")}
@@ -84,7 +87,13 @@ class Flights:
                 Flight(tickets, failure, fresh_bytes, operands, references, states, previous, sites)
             )
             self.calls, self.bytes = self.calls + len(nodes), self.bytes + fresh_bytes
-            this_thread.pending.poll = self.poll
+            this_thread.pending.flights = self
+
+    def when_undone(self, action: Callable[[], None]) -> None:
+        """Call `action` if a failure undoes all the writes of the latest launch."""
+        with lock:
+            if self.airborne:
+                self.airborne[-1].when_undone.append(action)
 
     def _land(self) -> None:
         """Forget the launches that no check can call back any more."""
@@ -98,7 +107,7 @@ class Flights:
                 self.gpu.call("cuEventSynchronize", self.latest_check)
                 self._land()
 
-    def _land_all(self) -> None:
+    def land_all(self) -> None:
         """Between launches, a check that has no verdict after the wait was cut short and never will."""
         with lock:
             self._wait()
@@ -108,7 +117,7 @@ class Flights:
 
     def confirm(self) -> None:
         """Wait for the verdict of every check so far, and raise if one has failed."""
-        self._land_all()
+        self.land_all()
         self.poll()
 
     def poll(self) -> None:
@@ -118,7 +127,7 @@ class Flights:
             if self.mirror[FAILED]:
                 raise self._recover()
             if not self.airborne:
-                this_thread.pending.poll = None
+                this_thread.pending.flights = None
 
     def _recover(self) -> Exception:
         gpu, pending = self.gpu, this_thread.pending
@@ -131,8 +140,10 @@ class Flights:
             self.mirror[:] = [self.next_ticket - 1, 0, 0]
             completion.recalls += 1
             made: dict[int, Node] = {}
-            restored = [(flight, _restored(flight, made)) for flight in self.airborne]
-            flight, nodes = next(pair for pair in restored if ticket in pair[0].tickets)
+            # Those ahead of the failure have run, even if they follow one that was cut short.
+            recalled = list(itertools.dropwhile(lambda x: ticket not in x.tickets, self.airborne))
+            restored = [_restored(flight, made) for flight in recalled]
+            flight, nodes = recalled[0], restored[0]
             failure = flight.failure(flight.tickets.index(ticket), offender)
             failures.blame(nodes[failure.origin], failure.error)
             error = nodes[failure.origin].signature.error
@@ -140,10 +151,13 @@ class Flights:
             pending.log[:0] = [ref(node) for node in made.values() if node.buffer is None]
             del made, restored
             nodes.clear()
-            nodes, key = scan(pending.log, (), False, pending.extensions)
+            nodes, key = scan(pending.log, (), flight.settling, pending.extensions)
             assert error is not None
             with contextlib.suppress(type(error)):
                 failures.propagate(nodes, snapshot_of(nodes, Key(*key)))
+            for later in reversed(recalled) if flight.settling else ():
+                for action in reversed(later.when_undone):
+                    action()
         return copy.copy(error)
 
 

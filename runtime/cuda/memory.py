@@ -46,6 +46,7 @@ class DeviceMemory(Pool):
 
     def empty(self) -> None:
         """Return every unused segment to the driver."""
+        self.uploads.empty()
         # Taken before the wait: a block that is freed during it may still be in use afterwards.
         if unused := self.surrender():
             self.gpu.synchronize()

@@ -139,6 +139,19 @@ class CudaLaunch(Speculative):
         return self.layout.failure(self.checks[check], offender)
 
     def __call__(self, inputs: list[Buffer], numbers: Sequence[Any]) -> list[Buffer]:
+        if not self.checks:
+            return self._run(inputs, numbers)
+        gpu, flights = self.plan.gpu, self.plan.flights
+        try:
+            try:
+                return self._run(inputs, numbers)
+            finally:
+                gpu.call("cuEventRecord", flights.latest_check, gpu.stream)
+        except BaseException:
+            flights.land_all()  # Or later launches would wait for verdicts that never come.
+            raise
+
+    def _run(self, inputs: list[Buffer], numbers: Sequence[Any]) -> list[Buffer]:
         plan, layout, flights = self.plan, self.layout, self.plan.flights
         gpu, memory, ticket = plan.gpu, plan.tuner.memory, flights.next_ticket - len(self.checks)
         if plan.untuned:
@@ -152,17 +165,13 @@ class CudaLaunch(Speculative):
         arena = memory.allocate(layout.arena_bytes)
         frame = layout.pack(0, arena.address, *(buffer.address for buffer in inputs), *numbers)
         words = np.frombuffer(frame + ticket.to_bytes(8, "little"), np.int64)
-        try:
-            for batch, step in self.actions:
-                if batch is not None:
-                    batch.run(words)
-                    counters.kernels_launched += len(batch.kernels)
-                if step is not None:
-                    gpu.synchronize()
-                    if flights.mirror[FAILED]:  # Its operands were never computed.
-                        break
-                    run_host_step(step, layout, frame, memory.read, memory.write)
-        finally:
-            if self.checks:
-                gpu.call("cuEventRecord", flights.latest_check, gpu.stream)
+        for batch, step in self.actions:
+            if batch is not None:
+                batch.run(words)
+                counters.kernels_launched += len(batch.kernels)
+            if step is not None:
+                gpu.synchronize()
+                if flights.mirror[FAILED]:  # Its operands were never computed.
+                    break
+                run_host_step(step, layout, frame, memory.read, memory.write)
         return [inputs[position] for position in layout.outputs]

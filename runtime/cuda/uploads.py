@@ -41,6 +41,12 @@ class Uploads:
         self._retire()
         self._start(target, source, size, owner, 0)
 
+    def empty(self) -> None:
+        """Unpin the segments that no tensor or transfer is using."""
+        self._retire()
+        for address in self.pinned.surrender():
+            self.gpu.call("cuMemFreeHost", address)
+
     def _start(self, target: int, source: int, size: int, owner: object, staged: int) -> None:
         gpu = self.gpu
         with self.lock, gpu:

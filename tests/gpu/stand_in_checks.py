@@ -151,6 +151,18 @@ def test_a_failure_is_noticed_at_a_later_step_with_no_read():
         picked.tolist()
 
 
+def test_a_launch_that_was_cut_short_calls_no_later_work_back():
+    table, count, index = braze.ones(4).cuda(), braze.zeros(4).cuda(), braze.tensor([1], device="cuda")
+    driver.failing["cuLaunchKernel"] = [ILLEGAL_ADDRESS]
+    with pytest.raises(RuntimeError, match="cuLaunchKernel"):
+        table[index].realize()
+    for _ in range(3):
+        count.add_(1).realize()
+    with pytest.raises(IndexError):
+        table[index + 8].tolist()
+    assert count.tolist() == [3] * 4
+
+
 def test_a_pinned_tensor_is_sent_from_where_it_lies():
     pinned, memory = braze.arange(6.0).pin_memory(), braze.cuda.selection.executor_of(0).memory
     braze.cuda.synchronize()

@@ -29,7 +29,7 @@ OUT_OF_MEMORY, NO_DEVICE, INVALID_CONTEXT, NOT_READY, UNKNOWN = 2, 100, 201, 600
 # Multiprocessors, compute capability, and the shared memory that a block may ask for.
 ATTRIBUTES = {16: 132, 75: 9, 76: 0, 97: 232448}
 MAX_DYNAMIC_SHARED_SIZE_BYTES = 8
-WAITS = ("cuCtxSynchronize", "cuStreamSynchronize", "cuEventSynchronize", "cuMemFree")
+WAITS = ("cuCtxSynchronize", "cuStreamSynchronize", "cuEventSynchronize", "cuMemFree", "cuMemFreeHost")
 NEEDS_NO_CONTEXT = re.compile("cuInit|cuDriver|cuDevice|cuCtxPushCurrent")
 
 
@@ -231,6 +231,10 @@ class Driver:
         raw = raw[-raw.ctypes.data % 256 :][:size]
         put(out, raw.ctypes.data)
         self.pinned[raw.ctypes.data] = raw
+
+    @takes(c_uint64)
+    def cuMemFreeHost(self, address):
+        del self.pinned[address]
 
     @takes(c_void_p, c_void_p)
     def cuMemGetInfo(self, available, total):

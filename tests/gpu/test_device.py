@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import gc
 import multiprocessing
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -184,29 +186,30 @@ def test_a_bad_index_raises_and_writes_nothing():
 
 
 @pytest.mark.usefixtures("tier")
-def test_a_bad_batch_among_unread_steps_leaves_the_weights_as_if_it_were_skipped():
-    def trained(device, batches):
-        weight, errors = braze.arange(8.0).view(4, 2).to(device).requires_grad_(), 0
-        optimizer = braze.optim.SGD([weight], 0.1)
-        for batch in [*batches, None]:
-            while True:
-                try:
-                    if batch is None:
-                        return weight.tolist(), errors
-                    realize.settle()
-                    break
-                except IndexError:
-                    errors += 1
+@pytest.mark.parametrize(
+    ("optimize", "good"), [(braze.optim.Adam, 2), (partial(braze.optim.SGD, momentum=0.9), 0)]
+)
+def test_a_bad_batch_undoes_its_step_and_those_that_ran_ahead(optimize, good):
+    def trained(device, ahead):
+        table, bias = (x.to(device).requires_grad_() for x in (braze.arange(8.0).view(4, 2), braze.ones(2)))
+        optimizer = optimize([table, bias], 0.1)
+
+        def step(batch):
             optimizer.zero_grad()
-            nn.functional.embedding(braze.tensor(batch).to(device), weight).square().sum().backward()
+            rows = nn.functional.embedding(braze.tensor(batch).to(device), table)
+            (rows.square().sum() + bias.square().sum()).backward()
             optimizer.step()
 
-    weights, errors = trained("cuda", [[0, 1], [2, 1], [3, 9], [1, 3], [0, 0]])
-    # A later step is lost only if it was still being recorded when the error came.
-    outcomes = [
-        trained("cpu", [[0, 1], [2, 1], *later])[0] for later in ([[1, 3], [0, 0]], [[0, 0]], [[1, 3]])
-    ]
-    assert errors == 1 and any(np.allclose(weights, outcome) for outcome in outcomes)
+        for _ in range(good):
+            step([0, 1])
+        with pytest.raises(IndexError, match="9") if ahead else contextlib.nullcontext():
+            for batch in ahead:
+                step(batch)
+            table.tolist()
+        step([2, 1])
+        return [*table.flatten().tolist(), *bias.tolist()]
+
+    np.testing.assert_allclose(trained("cuda", [[3, 9], [1, 3], [0, 0]]), trained("cpu", []), 1e-6)
 
 
 @pytest.mark.usefixtures("tier")
@@ -257,6 +260,7 @@ def test_ordering_runs_in_kernels(name):
         (lambda x: braze.poisson(x * 70), stats.poisson(70)),
         (lambda x: braze.binomial(x * 12, x * 0.8), stats.binom(12, 0.8)),
         (lambda x: braze.binomial(x * 300, x * 0.3), stats.binom(300, 0.3)),
+        (lambda x: braze.binomial(x.double() * 1e14, x.double() * 3e-14), stats.poisson(3)),
         (lambda x: braze.distributions.Gamma(x * 0.4, x).sample(), stats.gamma(0.4)),
         (lambda x: braze.distributions.Gamma(x * 6, x).sample(), stats.gamma(6)),
     ],

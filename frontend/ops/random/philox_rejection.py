@@ -18,6 +18,7 @@ from braze.ops.random.philox import unit
 GAMMA_ATTEMPTS, COUNT_ATTEMPTS = 16, 64
 # From this mean on, Hörmann's transformed rejection applies.
 LARGE_MEAN = 10
+MANY_TRIALS = 1e6
 BAD_RATE = ir.Complaint(RuntimeError, "expected every rate to be finite and non-negative")
 
 
@@ -98,7 +99,10 @@ def binomial(count: Value, chance: Value, seed: Operand) -> Value:
 
     def log_mass(k: Value) -> Value:
         odds = _times(k, ir.log(rarer) - ir.log1p(-rarer))
-        return ir.where(k <= trials, odds - ir.lgamma(k + 1) - ir.lgamma(trials - k + 1), -math.inf)
+        # The logarithm of trials! / (trials - k)!. For many trials, two lgammas would cancel.
+        stirling = k * (ir.log(trials - k) - 1) - (trials + 0.5) * ir.log1p(-k / trials)
+        ways = ir.where(trials > MANY_TRIALS, stirling, ir.lgamma(trials + 1) - ir.lgamma(trials - k + 1))
+        return ir.where(k <= trials, odds + ways - ir.lgamma(k + 1), -math.inf)
 
     spread = ir.sqrt(trials * rarer * (1 - rarer))
     b = 1.15 + 2.53 * spread
