@@ -73,7 +73,7 @@ DIFFERENTIABLE = rows("""
     z.var(1); z[:, :3].det()
     z.norm(); z[picks]; t.cat([z, x]); z.scatter_add(0, at, z); t.conv1d(z[None], z[:2, :3, None])
     t.fft.fft(z); t.fft.ifft2(zm, norm="ortho"); t.fft.rfft(wide); t.fft.irfft(z, 16); t.fft.rfft(wide, 67)
-    t.nn.functional.fold(x.reshape(1, -1, 2), (1, x.numel() // 2 + 4), (1, x.numel() // 2), stride=4)
+    t.nn.functional.fold(wide.reshape(1, 10, 21), (1, 90), (1, 10), stride=4)
     t.fft.hfft(zm, dim=0); t.stft(wide, 8, window=t.hann_window(8).to(wide), return_complex=True)
     t.add(x, v, alpha=2.5); t.sub(x, 2, alpha=3); 2 - x; 2 / x; -x
     abs(x); x % 0.7; 2 ** x; x ** 3; p ** -0.5; p ** 1.7

@@ -107,7 +107,9 @@ class _Attention:
         *self.batch, self.row = kernel.outer
         (self.column,) = kernel.inner
         self.products = _products(kernel)
-        self.live = self.scores[0].operands[2] if self.scores else None
+        # With one tile there is none to skip, and Triton 3.6 fails on the loops that would never run.
+        one_tile = isinstance(self.column.extent, int) and self.column.extent <= columns
+        self.live = self.scores[0].operands[2] if self.scores and not one_tile else None
         self.diagonal = diagonal_of(kernel, self.live) if self.live else None
 
     def code(self, warps: int, stages: int) -> TritonCode:
