@@ -58,7 +58,8 @@ def _speed_goals(groups: Sequence[Summary]) -> Iterator[Summary]:
                 if workload["flops"] >= LARGE_MATMUL_FLOPS and not workload["name"].startswith("bfloat16")
             ]
             yield from _lowest("lowest share of peak", large, "ceiling_share", LARGE_MATMUL_SHARE, "%")
-    workloads = [workload for group in groups if group["floor"] is None for workload in group["workloads"]]
+    held = [group for group in groups if group["floor"] is None and group["target"] >= SLOWEST_WORKLOAD]
+    workloads = [workload for group in held for workload in group["workloads"]]
     # A workload that failed counts. One whose own target is lower is held to that instead.
     counted = [
         workload
