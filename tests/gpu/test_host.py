@@ -101,5 +101,5 @@ def test_the_table_of_kernels_gives_each_its_floor():
 
 def test_the_extra_loads_only_on_first_use():
     script = "import sys, braze.cuda; braze.ones(2).sum().item()\n"
-"print({'triton', 'cuda.bindings'} & set(sys.modules))"
+    script += "print({'triton', 'cuda.bindings'} & set(sys.modules))"
     assert run_python("-c", script).stdout == "set()\n"
