@@ -105,16 +105,17 @@ def _wide_depthwise(image: Value, weight: Value, windows: Windows) -> Value:
 
 
 def _padded_pixels(image: Value, windows: Windows) -> Value:
-    """Return a padded image with its channels last. An input is written into zeros: a mask would keep it
+    """Return a padded image with its channels last. An input is written into its fill: a mask would keep it
     from being turned a tile at a time.
     """
     padded = windows.padded(image)
     if padded.kind is not Kind.PAD or padded.operands[0].primitive is not PARAMETER:
         return padded.movedim(1, -1)
-    pixels, (_, _, top, left) = image.movedim(1, -1), padded.attributes["before"]
-    at = ir.coordinates(pixels.shape)
-    zeros = ir.full(padded.movedim(1, -1).shape, 0, image.dtype)
-    return ir.scatter(zeros, pixels, [at[0], at[1] + top, at[2] + left, at[3]], distinct=True)
+    # The padding may be the program's own, with any fill and along any dimension.
+    (inner, fill), (samples, channels, top, left) = padded.operands, padded.attributes["before"]
+    pixels, filled = inner.movedim(1, -1), fill.expand(padded.movedim(1, -1).shape)
+    at = [x + shift for x, shift in zip(ir.coordinates(pixels.shape), (samples, top, left, channels))]
+    return ir.scatter(filled, pixels, at, distinct=True)
 
 
 def _split(x: Value, dim: int, groups: int) -> Value:
