@@ -59,6 +59,7 @@ def draw(seed):
     return run
 
 
+@pytest.mark.filterwarnings("ignore:this line has compiled")
 @pytest.mark.parametrize(
     "seed", [*range(24), *(pytest.param(seed, marks=pytest.mark.long) for seed in range(24, 600))]
 )
@@ -67,4 +68,4 @@ def test_results_and_gradients_on_two_widths(seed):
     with in_tier("calls" if seed % 4 == 0 else "fused"):
         for columns in (0, 5):
             for got, wanted in zip(run(braze, braze.float32, columns), run(torch, torch.float64, columns)):
-                np.testing.assert_allclose(got, wanted, rtol=0, atol=1e-5 * np.abs(wanted).max())
+                np.testing.assert_allclose(got, wanted, rtol=0, atol=1e-5 * np.abs(wanted).max(initial=0))

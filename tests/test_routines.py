@@ -86,3 +86,12 @@ def test_wide_depthwise_convolutions(shape, window, options, tier):
     for columns in (shape[3], shape[3] + 5):
         for got, wanted in zip(run(braze, columns), run(torch, columns)):
             np.testing.assert_allclose(got, wanted, atol=2e-5 * np.abs(wanted).max())
+
+
+def test_a_dump_lists_the_code_of_a_routine():
+    image, weight = braze.rand(1, 8, 20, 20).realize(), braze.rand(8, 1, 3, 3).realize()
+    result = braze.nn.functional.conv2d(image, weight, padding=1, groups=8)
+    assert braze.debug.dump(result, stage="kernels").startswith(
+        "routine 0: out0 = depthwise_planes(in0, in1)"
+    )
+    assert "llvm.fm" in braze.debug.dump(result, stage="source")

@@ -10,7 +10,7 @@ import networkx as nx
 from braze.core.recording import host_memory
 from braze.core.tensor.tensors import Tensor
 from braze.ir.graph import Graph
-from braze.ir.kernel import Kernel
+from braze.ir.kernel import Kernel, RoutineStep
 from braze.ir.kernel_printer import kernels_text
 from braze.ir.passes import pipeline
 from braze.ir.printer import graph_text, labelled_network
@@ -75,7 +75,7 @@ def dump(*tensors: Tensor, stage: str = "optimized", backend: str | None = None)
     plan = generator.kernels_for(simplified, ())
     if stage == "kernels":
         return kernels_text(plan)
-    steps = [(position, step) for position, step in enumerate(plan.steps) if isinstance(step, Kernel)]
+    steps = [pair for pair in enumerate(plan.steps) if isinstance(pair[1], (Kernel, RoutineStep))]
     return "\n".join(
         generator.listing(x, plan, f"kernel {position}", stage == "asm") for position, x in steps
     )

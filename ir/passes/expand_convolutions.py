@@ -29,7 +29,7 @@ TINY_GROUP = 4
 # A strided transpose gets a product for each phase of the stride, up to this many.
 MOST_PHASES = 8
 FEW_CHANNELS, MOST_TAPS = 8, 64
-NARROWEST_ROUTINE, WIDEST_ROUTINE = 4, 15
+NARROWEST_PLANAR, NARROWEST_ROUTINE, WIDEST_ROUTINE = 3, 4, 15
 SHORTEST_PLANE = 12  # Shorter rows would leave most of a vector empty.
 # An image with fewer windows would not repay packing the weight for it alone.
 FEWEST_POSITIONS = 256
@@ -50,6 +50,8 @@ def expand_convolutions(graph: Graph, hardware: Hardware) -> Graph:
         windows, groups = node.attributes["windows"], node.attributes["groups"]
 
         def respond(image: Value, weight: Value, windows: Windows) -> Value:
+            if _is_planar_depthwise(image, weight.shape[0], windows, groups, hardware):
+                return _planar_depthwise(image, weight, windows)
             if _is_wide_depthwise(image, weight.shape[0], windows, groups, hardware):
                 return _wide_depthwise(image, weight, windows)
             if hardware.uses_winograd and winograd.suits(image, weight.shape[0], windows, groups):
@@ -84,22 +86,39 @@ def _is_masked(image: Value, filters: Index, groups: int, hardware: Hardware) ->
 
 
 def _is_wide_depthwise(
-    image: Value, filters: Index, windows: Windows, groups: int, hardware: Hardware
+    image: Value,
+    filters: Index,
+    windows: Windows,
+    groups: int,
+    hardware: Hardware,
+    least: int = NARROWEST_ROUTINE,
 ) -> bool:
     """A wide window repays a routine, which loads each element once for a run of results."""
     plain = hardware.has_routines and windows.rank == 2 and image.dtype.is_floating_point
     if not plain or groups < FEW_CHANNELS or not image.shape[1] == filters == groups or image.numel() == 0:
         return False
-    return NARROWEST_ROUTINE <= hint(windows.kernel[1]) <= WIDEST_ROUTINE and int(windows.kernel[1]) > 0
+    return least <= hint(windows.kernel[1]) <= WIDEST_ROUTINE and int(windows.kernel[1]) > 0
+
+
+def _is_planar_depthwise(
+    image: Value, filters: Index, windows: Windows, groups: int, hardware: Hardware
+) -> bool:
+    """An input of the plan has its channels first. Turning it and the result costs more than the sums."""
+    wide = _is_wide_depthwise(image, filters, windows, groups, hardware, NARROWEST_PLANAR)
+    if image.primitive is not PARAMETER or not wide:
+        return False
+    evenly_padded = all(windows.after(dim) <= windows.before[dim] for dim in range(2))
+    return evenly_padded and windows.stride[1] == 1 and hint(windows.counts[1]) >= SHORTEST_PLANE
+
+
+def _planar_depthwise(image: Value, weight: Value, windows: Windows) -> Value:
+    int(windows.kernel[0])  # The routine needs it fixed.
+    shape, before = (*image.shape[:2], *windows.counts), tuple(map(int, windows.before))
+    return depthwise(DEPTHWISE_PLANES, image, weight.squeeze(1), shape, windows, before=before)
 
 
 def _wide_depthwise(image: Value, weight: Value, windows: Windows) -> Value:
     (batch, channels), taps = image.shape[:2], weight.squeeze(1)
-    # An input of the plan has its channels first. Turning it and the result would cost more than the sums.
-    if image.primitive is PARAMETER and windows.stride[1] == 1 and hint(windows.counts[1]) >= SHORTEST_PLANE:
-        shape = (batch, channels, *windows.counts)
-        int(windows.kernel[0])  # The routine needs it fixed.
-        return depthwise(DEPTHWISE_PLANES, windows.padded(image), taps, shape, windows)
     pixels, shape = _padded_pixels(image, windows), (batch, *windows.counts, channels)
     return depthwise(DEPTHWISE, pixels, taps.movedim(0, -1), shape, windows).movedim(-1, 1)
 

@@ -142,8 +142,9 @@ def DEPTHWISE(shapes: Any, image: Any, weight: Any, **steps: Any) -> list[Any]:
 
 
 @_routine
-def DEPTHWISE_PLANES(shapes: Any, image: Any, weight: Any, **steps: Any) -> list[Any]:
-    pixels, taps = np.moveaxis(image, 1, -1), np.moveaxis(weight, 0, -1)
+def DEPTHWISE_PLANES(shapes: Any, image: Any, weight: Any, before: Any, **steps: Any) -> list[Any]:
+    padded = np.pad(image, [(0, 0), (0, 0), *((own, own) for own in before)])
+    pixels, taps = np.moveaxis(padded, 1, -1), np.moveaxis(weight, 0, -1)
     terms = (_slid(pixels, tap, shapes[0][2:], **steps) * taps[tap] for tap in np.ndindex(weight.shape[1:]))
     return [np.moveaxis(np.asarray(sum(terms), image.dtype), -1, 1)]
 
@@ -158,11 +159,14 @@ def DEPTHWISE_WEIGHT(shapes: Any, image: Any, response: Any, **steps: Any) -> li
 
 
 def depthwise(
-    primitive: Primitive, padded: Value, other: Value, shape: Sequence[Index], windows: Any
+    primitive: Primitive, image: Value, other: Value, shape: Sequence[Index], windows: Any, **options: Any
 ) -> Value:
-    """Convolve each channel alone, or find the weights' gradient. Channels lie last, except in planes."""
-    steps = {"stride": windows.stride, "dilation": windows.dilation}
-    return _applied(primitive, [padded, other], [(shape, padded.dtype)], **steps)[0]
+    """Convolve each channel alone, or find the weights' gradient.
+
+    The image is padded and its channels lie last, except in planes, which have `before` zeros on each side.
+    """
+    options |= {"stride": windows.stride, "dilation": windows.dilation}
+    return _applied(primitive, [image, other], [(shape, image.dtype)], **options)[0]
 
 
 # The matrices' routines give their floats as bits. As integers those have no derivative of their own, so that

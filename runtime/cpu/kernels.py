@@ -69,7 +69,7 @@ def assembly(code: KernelCode) -> str:
     return compiler.assembly(code.text, host_target())
 
 
-def listing(kernel: Kernel, plan: MemoryPlan, title: str, assembled: bool) -> str:
+def listing(kernel: Kernel | RoutineStep, plan: MemoryPlan, title: str, assembled: bool) -> str:
     code = kernel_code(kernel, plan)
     return f"# {title}\n{assembly(code)}" if assembled else f"; {title}\n{code.text}"
 

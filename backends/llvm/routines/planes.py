@@ -1,6 +1,6 @@
 """Depthwise convolution of an image with its channels first, with vectors along its rows.
 
-A run of results, one under the other, shares its loads.
+A tile is copied to the L1 cache with its padding. There results under one another share their loads.
 """
 
 from __future__ import annotations
@@ -14,48 +14,63 @@ from braze.ir.kernel import RoutineStep
 from braze.ir.symbolic import ceildiv, hint
 
 LONGEST_RUN = 14
+TILE_COLUMNS = 128
 
 
 def planes_kernel(step: RoutineStep, target: Target) -> KernelCode:
     node, builder, element = step.node, Builder(target), operations.memory_type(step.reads[0].dtype)
     (image, weight), result = (x.shape for x in node.operands), node.attributes["results"][0][0]
-    lanes, tall, sizes = (
-        target.vector_bytes // BYTES[element],
-        hint(weight[1]),
-        [*image, *result[2:], weight[2]],
-    )
+    lanes, (tall, wide) = target.vector_bytes // BYTES[element], map(hint, weight[1:])
     stride, (down, across) = node.attributes["stride"][0], node.attributes["dilation"]
+    above, left = node.attributes["before"]
     run = min(LONGEST_RUN, max(target.registers - tall - 2, 4))
     run = -(-result[2] // -(-result[2] // run)) if isinstance(result[2], int) else run
     pairs = sorted((row * stride + tap * down, row, tap) for row in range(run) for tap in range(tall))
-    interface = RoutineInterface(step, sizes)
-    with builder.function("kernel", "void", ["ptr", "i64", "i64", "ptr"]) as (arguments, begin, end, _):
+    lines, reach = pairs[-1][0] + 1, (wide - 1) * across
+    pitch = TILE_COLUMNS + -(-reach // lanes) * lanes
+    interface = RoutineInterface(step, sizes := [*image, *result[2:]])
+    with builder.function("kernel", "void", ["ptr", "i64", "i64", "ptr"]) as (arguments, begin, end, tile):
         slots = (builder.at(arguments, "i64", position) for position in range(1 << 30))
         pointers = {storage: builder.load(next(slots), "ptr") for storage in interface.storages}
         values = {symbol: builder.load(next(slots), "i64") for symbol in interface.symbols}
         source, taps, made = map(pointers.__getitem__, step.reads + step.writes)
-        _, channels, height, width, rows, columns, wide = (evaluated(builder, x, values) for x in sizes)
-        with builder.loop(begin, end) as plane, builder.loop(0, rows, run) as top:
+        _, channels, height, width, rows, columns = (evaluated(builder, x, values) for x in sizes)
+        with (
+            builder.loop(begin, end) as plane,
+            builder.loop(0, rows, run) as top,
+            builder.loop(0, columns, TILE_COLUMNS) as edge,
+        ):
             own_taps = builder.at(taps, element, plane % channels * tall * wide)
-            # Past the last row it is repeated, and the results are not stored.
-            lines = {
-                line: (plane * height + builder.minimum(top * stride + line, height - 1)) * width
-                for line, _, _ in pairs
-            }
-            with builder.loop(0, columns, lanes) as column:
-                mask = builder.lanes_below(columns - column, lanes)
+            count = builder.minimum(columns - edge, TILE_COLUMNS)
+            with builder.loop(0, count + reach, lanes) as column:
+                x = edge + column - left
+                within = builder.lanes_below(width - x, lanes) ^ builder.lanes_below(0 - x, lanes)
+                with builder.loop(0, lines) as line:
+                    y = top * stride + line - above
+                    place = builder.at(source, element, (plane * height + y) * width + x)
+                    value = builder.load(
+                        place, element, lanes, builder.select((y >= 0) & (y < height), within, 0)
+                    )
+                    builder.prefetch(builder.at(place, element, width * lines), 2)
+                    builder.store(value, builder.at(tile, element, line * pitch + column))
+            with builder.loop(0, count, lanes) as column:
                 totals = [Variable(builder.constant(0, element, lanes)) for _ in range(run)]
                 with builder.loop(0, wide) as shift:
                     places = [builder.at(own_taps, element, shift + tap * wide) for tap in range(tall)]
                     factors = [builder.splat(builder.load(x, element), lanes) for x in places]
-                    start = builder.at(source, element, column + shift * across)
-                    for line, offset in lines.items():
-                        value = builder.load(builder.at(start, element, offset), element, lanes, mask)
-                        for _, row, tap in (pair for pair in pairs if pair[0] == line):
-                            totals[row].set(builder.fma(value, factors[tap], totals[row].get()))
+                    start, loaded = builder.at(tile, element, column + shift * across), {}
+                    for offset, row, tap in pairs:
+                        if offset not in loaded:
+                            loaded[offset] = builder.load(
+                                builder.at(start, element, offset * pitch), element, lanes
+                            )
+                        totals[row].set(builder.fma(loaded[offset], factors[tap], totals[row].get()))
+                mask = builder.lanes_below(count - column, lanes)
                 for row, total in enumerate(totals):
                     with builder.when(top + row < rows):
-                        place = (plane * rows + top + row) * columns + column
+                        place = (plane * rows + top + row) * columns + edge + column
                         builder.store(total.get(), builder.at(made, element, place), mask)
-    work = result[2] * ceildiv(result[3], lanes) * lanes * tall * weight[2]
-    return KernelCode(builder.text(), interface, image[0] * image[1], work, 0, ())
+    work = result[2] * ceildiv(result[3], lanes) * lanes * tall * wide
+    return KernelCode(
+        builder.text(), interface, image[0] * image[1], work, lines * pitch * BYTES[element], ()
+    )
