@@ -59,6 +59,22 @@ def test_convolution(name, precision):
     assert transformed == (name.startswith("winograd") and precision == "high")
 
 
+def test_channels_stay_last_through_interpolation():
+    def block(t, image, first, second):
+        F = t.nn.functional
+        return F.conv2d(F.interpolate(F.conv2d(image, first), scale_factor=2, mode="bilinear"), second)
+
+    inputs = uniform(2, 5, 9, 11), uniform(37, 5, 1, 1), uniform(16, 37, 3, 3)
+    assert_near_exact(block, *inputs)
+    heads = [
+        line
+        for line in kernels(block(braze, *(x.on(braze) for x in inputs))).splitlines()
+        if "reduce(" in line
+    ]
+    assert len(heads) == 2
+    assert all(line.endswith("< 37, r0 < 2):") for line in heads)
+
+
 def test_a_convolution_of_zeros_and_ones_counts_exactly():
     image, weight = (
         integers(*shape, low=0, high=2, dtype="float32") for shape in CONVOLUTIONS["winograd"][:2]

@@ -23,6 +23,7 @@ from braze.ir.kernel import (
     Schedule,
     Storage,
     Store,
+    indirect_scalars,
     new_axis,
     scalars_in_order,
 )
@@ -76,6 +77,13 @@ def _present(axes: Sequence[Axis | None]) -> tuple[Axis, ...]:
     return tuple(axis for axis in axes if axis is not None)
 
 
+def _moves_with(index: Index) -> set[object]:
+    """Return the atoms of an index, and those that the positions which it looks up depend on."""
+    own = set(symbolic.atoms(index))
+    looked_up = scalars_in_order(indirect_scalars(index))
+    return {*own, *(atom for x in looked_up if x.op in ("load", "index") for atom in symbolic.atoms(x.index))}
+
+
 def _is_empty(node: Value) -> bool:
     return any(same(extent, 0) for extent in node.shape)
 
@@ -113,7 +121,7 @@ class _Lowering:
         if not self.stored[node] or len(present) < 2:
             return True
         loads = [x.index for x in scalars_in_order([value]) if x.op == "load"]
-        loads = [index for index in loads if set(symbolic.atoms(index)).issuperset(present)]
+        loads = [index for index in loads if _moves_with(index).issuperset(present)]
         for index in loads:
             for axis in present[:-1]:
                 along = same(symbolic.coefficient(index, axis), 1)
