@@ -5,6 +5,7 @@ import pytest
 import torch
 
 import braze
+from braze.runtime.cpu.kernels import HARDWARE
 from tests.oracle import assert_same, compare, evaluate, integers, leaves, uniform
 from tests.test_plans import counted
 
@@ -157,10 +158,12 @@ def test_inference_packs_a_weight_once_and_again_when_it_changes(dtype):
             assert_same(result, theirs(x.on(torch)))
         return change.launched
 
-    assert [launched(), launched()] == [2, 1]
+    # A narrow dot instruction reads the weight where it lies.
+    expected = [1, 1] if dtype in HARDWARE.narrow_dots else [2, 1]
+    assert [launched(), launched()] == expected
     for change in (lambda w: w.mul_(2), lambda w: w[3].zero_()):
         change(mine.weight.data), change(theirs.weight.data)
-        assert [launched(), launched()] == [2, 1]
+        assert [launched(), launched()] == expected
     if dtype == "float32":
         for value in (1, 2):
             mine.weight.detach().numpy()[5] = theirs.weight.detach().numpy()[5] = value
