@@ -13,7 +13,7 @@ from braze.backends.llvm.packing import STRIP, Factor, GroupPacker, Packer, Span
 from braze.backends.llvm.points import LINE, KernelCode, Point, Scratch, kernel_function
 from braze.backends.llvm.target import Target
 from braze.ir import symbolic
-from braze.ir.kernel import Kernel, Scalar
+from braze.ir.kernel import Kernel, Scalar, dot_of
 from braze.ir.symbolic import Axis, ceildiv
 
 
@@ -34,7 +34,7 @@ class _Matmul:
     def __init__(self, kernel: Kernel, target: Target, threads: int) -> None:
         self.kernel = kernel
         self.builder = Builder(target)
-        self.dot = next(scalar for scalar in kernel.scalars if scalar.op == "dot")
+        self.dot = dot_of(kernel)
         self.packer = _packer_for(kernel, self.dot, self.builder)
         self.element, self.tiles = self.packer.element, self.packer.tiles
         self.blocks = blocks = Blocking(kernel, self.dot, self.packer, threads)

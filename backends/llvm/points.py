@@ -9,11 +9,11 @@ from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from braze.backends.interface import Interface
+from braze.backends.interface import Interface, RoutineInterface
 from braze.backends.llvm import operations
 from braze.backends.llvm.builder import Builder, Operand, Register
 from braze.ir import dtypes, symbolic
-from braze.ir.kernel import FOLDS, Indirect, Kernel, Scalar, Storage, Store, scalars_in_order
+from braze.ir.kernel import FOLDS, Indirect, Kernel, RoutineStep, Scalar, Storage, Store, scalars_in_order
 from braze.ir.symbolic import Atom, Axis, Index, Quotient
 
 # Lanes this far apart are read with wide loads and a shuffle, which beats a gather.
@@ -267,6 +267,19 @@ def evaluated(builder: Builder, size: Index, symbols: Mapping[Any, Register]) ->
 def _floor_divided(first: Register, second: Register) -> Register:
     builder = first.builder
     return builder.binary("sdiv", builder.select(first < 0, first - second + 1, first), second)
+
+
+@contextlib.contextmanager
+def routine_function(
+    builder: Builder, step: RoutineStep, interface: RoutineInterface, sizes: Sequence[Index]
+) -> Iterator[tuple[list[Register], list[Register], list[Register]]]:
+    """Define a routine's kernel. Yields its operands and results, its sizes, and begin, end and scratch."""
+    with builder.function("kernel", "void", ["ptr", "i64", "i64", "ptr"]) as (arguments, *rest):
+        slots = (builder.at(arguments, "i64", position) for position in range(1 << 30))
+        pointers = {storage: builder.load(next(slots), "ptr") for storage in interface.storages}
+        values = {symbol: builder.load(next(slots), "i64") for symbol in interface.symbols}
+        known = [evaluated(builder, size, values) for size in sizes]
+        yield [pointers[storage] for storage in step.reads + step.writes], known, rest
 
 
 @contextlib.contextmanager

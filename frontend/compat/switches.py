@@ -76,13 +76,23 @@ class Flags(ModuleType):
                 setattr(self, name, value)
 
 
-def _is_tf32(precision: str) -> bool:
-    if precision not in ("none", "ieee", "tf32"):
-        raise RuntimeError(f"fp32_precision must be 'none', 'ieee' or 'tf32', not {precision!r}")
-    return precision == "tf32"
+class _Precision:
+    """The newer spelling of `allow_tf32`."""
+
+    allow_tf32: bool
+
+    @property
+    def fp32_precision(self) -> str:
+        return "tf32" if self.allow_tf32 else "ieee"
+
+    @fp32_precision.setter
+    def fp32_precision(self, precision: str) -> None:
+        if precision not in ("none", "ieee", "tf32"):
+            raise RuntimeError(f"fp32_precision must be 'none', 'ieee' or 'tf32', not {precision!r}")
+        self.allow_tf32 = precision == "tf32"
 
 
-class ConvolutionFlags(Flags):
+class ConvolutionFlags(Flags, _Precision):
     """Of cuDNN's switches, these apply to braze's own kernels on a GPU."""
 
     @property
@@ -98,14 +108,6 @@ class ConvolutionFlags(Flags):
             settings.tf32_convolutions = bool(allowed)
 
     @property
-    def fp32_precision(self) -> str:
-        return "tf32" if self.allow_tf32 else "ieee"
-
-    @fp32_precision.setter
-    def fp32_precision(self, precision: str) -> None:
-        self.allow_tf32 = _is_tf32(precision)
-
-    @property
     def conv(self) -> ConvolutionFlags:
         return self
 
@@ -118,7 +120,7 @@ class ConvolutionFlags(Flags):
         settings.tunes_at_once = wanted
 
 
-class MatmulFlags:
+class MatmulFlags(_Precision):
     allow_fp16_reduced_precision_reduction = allow_bf16_reduced_precision_reduction = True
 
     @property
@@ -128,14 +130,6 @@ class MatmulFlags:
     @allow_tf32.setter
     def allow_tf32(self, allowed: bool) -> None:
         set_float32_matmul_precision("high" if allowed else "highest")
-
-    @property
-    def fp32_precision(self) -> str:
-        return "tf32" if settings.allow_tf32 else "ieee"
-
-    @fp32_precision.setter
-    def fp32_precision(self, precision: str) -> None:
-        self.allow_tf32 = _is_tf32(precision)
 
 
 _attention: dict[str, Callable[..., Any]] = {}

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from braze.backends.interface import RoutineInterface
 from braze.backends.llvm import operations
 from braze.backends.llvm.builder import Builder
-from braze.backends.llvm.points import KernelCode, evaluated
+from braze.backends.llvm.points import KernelCode, routine_function
 from braze.backends.llvm.routines import depthwise, fourier, matrices, ordering, planes
 from braze.backends.llvm.target import Target
 from braze.ir.kernel import RoutineStep
@@ -60,10 +60,6 @@ def routine_kernel(step: RoutineStep, target: Target) -> KernelCode:
     builder, (sizes, items, work, scratch) = Builder(target), _geometry(step)
     interface = RoutineInterface(step, sizes)
     routine = f"{step.node.primitive.name}_{operations.memory_type(step.reads[0].dtype)}"
-    with builder.function("kernel", "void", ["ptr", "i64", "i64", "ptr"]) as (arguments, *rest):
-        slots = (builder.at(arguments, "i64", position) for position in range(1 << 30))
-        pointers = {storage: builder.load(next(slots), "ptr") for storage in interface.storages}
-        values = {symbol: builder.load(next(slots), "i64") for symbol in interface.symbols}
-        sized = [evaluated(builder, size, values) for size in sizes]
-        builder.call(routine, "void", [*map(pointers.__getitem__, step.reads + step.writes), *sized, *rest])
+    with routine_function(builder, step, interface, sizes) as (arrays, known, rest):
+        builder.call(routine, "void", [*arrays, *known, *rest])
     return KernelCode(builder.text(), interface, items, work, scratch, (routine,))

@@ -12,7 +12,7 @@ from typing import Any
 from braze.backends.interface import RoutineInterface
 from braze.backends.llvm import operations
 from braze.backends.llvm.builder import BYTES, Builder, Operand, Register, Variable
-from braze.backends.llvm.points import KernelCode, evaluated
+from braze.backends.llvm.points import KernelCode, routine_function
 from braze.backends.llvm.target import Target
 from braze.ir.kernel import RoutineStep
 from braze.ir.symbolic import ceildiv, exact_quotient, hint
@@ -39,12 +39,8 @@ class _Depthwise:
 
     def code(self) -> KernelCode:
         builder, interface = self.builder, RoutineInterface(self.step, self.sizes)
-        with builder.function("kernel", "void", ["ptr", "i64", "i64", "ptr"]) as (arguments, begin, end, _):
-            slots = (builder.at(arguments, "i64", position) for position in range(1 << 30))
-            pointers = {storage: builder.load(next(slots), "ptr") for storage in interface.storages}
-            values = {symbol: builder.load(next(slots), "i64") for symbol in interface.symbols}
-            self.image, self.given, self.made = map(pointers.__getitem__, self.step.reads + self.step.writes)
-            self.known = [evaluated(builder, size, values) for size in self.sizes]
+        with routine_function(builder, self.step, interface, self.sizes) as (arrays, known, (begin, end, _)):
+            (self.image, self.given, self.made), self.known = arrays, known
             with builder.loop(begin, end) as item:
                 (self._row if self.forward else self._taps)(item)
         batch, rows, columns, channels, taps = self.sizes[:5]

@@ -8,7 +8,7 @@ from __future__ import annotations
 from braze.backends.interface import RoutineInterface
 from braze.backends.llvm import operations
 from braze.backends.llvm.builder import BYTES, Builder, Variable
-from braze.backends.llvm.points import KernelCode, evaluated
+from braze.backends.llvm.points import KernelCode, routine_function
 from braze.backends.llvm.target import Target
 from braze.ir.kernel import RoutineStep
 from braze.ir.symbolic import ceildiv, hint
@@ -29,12 +29,8 @@ def planes_kernel(step: RoutineStep, target: Target) -> KernelCode:
     lines, reach = pairs[-1][0] + 1, (wide - 1) * across
     pitch = TILE_COLUMNS + -(-reach // lanes) * lanes
     interface = RoutineInterface(step, sizes := [*image, *result[2:]])
-    with builder.function("kernel", "void", ["ptr", "i64", "i64", "ptr"]) as (arguments, begin, end, tile):
-        slots = (builder.at(arguments, "i64", position) for position in range(1 << 30))
-        pointers = {storage: builder.load(next(slots), "ptr") for storage in interface.storages}
-        values = {symbol: builder.load(next(slots), "i64") for symbol in interface.symbols}
-        source, taps, made = map(pointers.__getitem__, step.reads + step.writes)
-        _, channels, height, width, rows, columns = (evaluated(builder, x, values) for x in sizes)
+    with routine_function(builder, step, interface, sizes) as (arrays, known, (begin, end, tile)):
+        (source, taps, made), (_, channels, height, width, rows, columns) = arrays, known
         with (
             builder.loop(begin, end) as plane,
             builder.loop(0, rows, run) as top,
